@@ -1,0 +1,110 @@
+"""Find a hub repository's files in the cache, and fetch only what is missing."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from hfload.errors import HfloadWarning, SourceError
+from hfload.sources.cache import RepoCache, default_cache
+from hfload.sources.files import ModelFiles, list_folder
+from hfload.sources.names import SETTINGS_FILES, TEMPLATE_FOLDER, settings_files, vocabulary_files, wanted_files
+
+
+@dataclass(frozen=True)
+class HubOptions:
+    revision: str | None = None
+    subfolder: str | None = None
+    token: str | bool | None = None
+    cache_dir: str | os.PathLike[str] | None = None
+    local_files_only: bool = False
+    refresh: bool = False
+
+    def __repr__(self) -> str:  # the token stays out of logs
+        return f"HubOptions(revision={self.revision!r}, subfolder={self.subfolder!r})"
+
+
+class HubRepo:
+    def __init__(self, repo: str, options: HubOptions, vocabulary: bool, backend: str | None) -> None:
+        self.repo, self.options, self.vocabulary, self.backend = repo, options, vocabulary, backend
+        self.revision = options.revision or "main"
+        self.prefix = f"{options.subfolder.strip('/')}/" if options.subfolder else ""
+        self.cache = RepoCache(Path(options.cache_dir or default_cache()).expanduser(), repo)
+
+    def files(self) -> ModelFiles:
+        commit = self.cache.commit(self.revision)
+        listing = self.cache.listing(commit) if commit else None
+        complete = bool(commit and listing is not None and not self._missing(commit, listing))
+        if commit and listing is not None and complete and not self.options.refresh:
+            return self._result(commit, self._wanted(listing))
+        try:
+            return self._fetch(None if self.options.refresh else commit)
+        except SourceError as error:
+            if commit is None:
+                raise
+            return self._make_do(commit, listing, error)
+
+    def _wanted(self, listing: list[str]) -> list[str]:
+        names = [name.removeprefix(self.prefix) for name in listing if name.startswith(self.prefix)]
+        wanted = wanted_files(names, self.vocabulary, self.backend)
+        if not wanted:
+            folders = sorted({name.rpartition("/")[0] for name in listing if "tokenizer" in name})
+            remedy = f"try subfolder={folders[0] or None!r}" if folders else "load the model that it was made from"
+            raise SourceError(f"{self.repo}: has no tokenizer files in {self.prefix or 'its top folder'}; {remedy}")
+        return wanted
+
+    def _missing(self, commit: str, listing: list[str]) -> list[str]:
+        paths = [self.prefix + name for name in self._wanted(listing)]
+        return [path for path in paths if not (self.cache.snapshot(commit) / path).is_file()]
+
+    def _fetch(self, cached_commit: str | None) -> ModelFiles:
+        """A partly filled cache is completed at its own commit, so that the tokenizer matches the cached weights."""
+        if switch := self._offline_switch():
+            raise SourceError(
+                f"{self.repo}: revision {self.revision!r} is not in the cache at {self.cache.root}, and offline mode "
+                f"({switch}) forbids asking the hub; load it once online, or pass a local folder"
+            )
+        from hfload.sources import client
+
+        commit, listing = client.list_repo(self.repo, cached_commit or self.revision, self.options.token)
+        if missing := self._missing(commit, listing):
+            client.download(self.repo, commit, missing, self.options.token, self.cache.root)
+        self.cache.record(self.revision, commit, listing)
+        return self._result(commit, self._wanted(listing))
+
+    def _offline_switch(self) -> str | None:
+        if self.options.local_files_only:
+            return "local_files_only"
+        switches = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
+        return next((name for name in switches if os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE")), None)
+
+    def _make_do(self, commit: str, listing: list[str] | None, error: SourceError) -> ModelFiles:
+        """Load what the cache holds, and name what the hub might have added to it."""
+        folder = self.cache.snapshot(commit) / self.prefix
+        present = [name for name in list_folder(folder) if (folder / name).is_file()] if folder.is_dir() else []
+        if not wanted_files(present, self.vocabulary, self.backend):
+            raise error
+        if listing is not None:
+            doubts = self._missing(commit, listing)
+        else:
+            names = [*SETTINGS_FILES, *["tokenizer.json"] * self.vocabulary, f"{TEMPLATE_FOLDER}/"]
+            doubts = [n for n in names if n not in present and not self.cache.known_absent(commit, self.prefix + n)]
+        if (
+            doubts
+            and self.vocabulary
+            and not vocabulary_files(present, self.backend)
+            and "adapter_config.json" not in present
+        ):
+            raise error
+        reason = f"offline mode is on ({switch})" if (switch := self._offline_switch()) else str(error)
+        note = f"{self.repo}: using cached commit {commit[:7]}"
+        note += (
+            f" without these unverified files: {', '.join(doubts)}" if doubts else " without checking for a newer one"
+        )
+        warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=6)
+        return self._result(commit, present, (note,))
+
+    def _result(self, commit: str, names: list[str], notes: tuple[str, ...] = ()) -> ModelFiles:
+        vocabularies = vocabulary_files(names, self.backend) if self.vocabulary else []
+        folder = self.cache.snapshot(commit) / self.prefix
+        return ModelFiles(self.repo, folder, tuple(settings_files(names)), tuple(vocabularies), commit, notes)

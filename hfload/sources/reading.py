@@ -1,0 +1,105 @@
+"""Read a file as people have it, and say what is wrong when it is not what its name promises."""
+
+import codecs
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from hfload.errors import FileError
+
+MAX_CONFIG_BYTES = 64 << 20
+MAX_VOCABULARY_BYTES = 512 << 20
+MAX_DEPTH = 100
+REFETCH = "download or copy it again"
+
+
+def read_bytes(path: Path, limit: int = MAX_CONFIG_BYTES, *, head: int = -1) -> bytes:
+    """The file's bytes, or only the first `head` of them."""
+    try:
+        if path.exists() and not path.is_file():
+            raise FileError(f"{path}: is not a regular file; replace it with the model's file")
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > limit:
+                raise FileError(
+                    f"{path}: has {size:,} bytes, over the limit of {limit:,}; check that it is the right file"
+                )
+            data = file.read(head)
+    except OSError as error:
+        if path.is_symlink() and not path.exists():
+            raise FileError(
+                f"{path}: is a dangling link to {os.readlink(path)}; copy the folder with `cp -rL`, or {REFETCH}"
+            ) from None
+        raise FileError(f"{path}: cannot be read ({error.strerror}); check the path and its permissions") from None
+    _reject_stand_ins(path, data)
+    return data
+
+
+def _reject_stand_ins(path: Path, data: bytes) -> None:
+    start = data[:512].decode(encoding_of(data), "ignore").lstrip().lower()
+    if not start and len(data) < 512:
+        raise FileError(f"{path}: is empty; {REFETCH}")
+    if start.startswith("version https://git-lfs"):
+        raise FileError(f"{path}: is a Git LFS pointer, not the file itself; run `git lfs pull` in the repository")
+    if start.startswith(("<!doctype html", "<html")):
+        raise FileError(f"{path}: is an HTML page, not the file itself; download it from its /resolve/ address")
+
+
+def encoding_of(data: bytes) -> str:
+    """UTF-8 or UTF-16, told by a byte order mark or by where the zero bytes of leading ASCII fall."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if data[1:8:2] == b"\0" * 4:
+        return "utf-16-le"
+    if data[0:8:2] == b"\0" * 4:
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def decode(data: bytes, where: object) -> str:
+    """Text with LF line ends."""
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(
+            f"{where}: line {line}: byte {error.start} is not valid {error.encoding}; "
+            f"save the file as UTF-8, or if it is cut off, {REFETCH}"
+        ) from None
+    return text.replace("\r\n", "\n") if "\r" in text else text
+
+
+def read_text(path: Path, limit: int = MAX_CONFIG_BYTES) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def parse_json(text: str, where: object) -> Any:
+    too_deep = FileError(f"{where}: is nested more than {MAX_DEPTH} levels deep; check that it is the right file")
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        cut_off = error.pos >= len(text.rstrip()) - 5 or error.msg.startswith("Unterminated")
+        remedy = f"the file looks cut off; {REFETCH}" if cut_off else "correct it there"
+        raise FileError(
+            f"{where}: line {error.lineno}, column {error.colno}: invalid JSON ({error.msg}); {remedy}"
+        ) from None
+    except RecursionError:
+        raise too_deep from None
+    except ValueError:
+        raise FileError(f"{where}: holds a number with thousands of digits; check that it is the right file") from None
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            v for item in level for v in (item.values() if type(item) is dict else item) if type(v) in (dict, list)
+        ]
+    if level:
+        raise too_deep
+    return value
+
+
+def read_object(path: Path, limit: int = MAX_CONFIG_BYTES) -> dict[str, Any]:
+    value = parse_json(read_text(path, limit), path)
+    if not isinstance(value, dict):
+        raise FileError(f"{path}: holds a JSON {type(value).__name__} where an object belongs; {REFETCH}")
+    return value
