@@ -1,0 +1,1 @@
+"""Base tokenizers: text to ids and back, on three engines."""

@@ -1,0 +1,8 @@
+"""Failures inside the Rust libraries."""
+
+
+def failure(error: BaseException) -> str:
+    """What went wrong, on one line. A Rust panic is no `Exception`, so callers catch everything and ask here."""
+    if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+        raise error
+    return " ".join(str(error).split())[:200]
