@@ -1,0 +1,78 @@
+"""Find the tokens at given characters. tokenizers 1.x has no offsets, so they come from what each id spells."""
+
+from bisect import bisect_right
+from itertools import accumulate, pairwise
+
+from hfload.base.engine import Engine
+from hfload.errors import MaskError
+
+_SPACES = b" \t\n\r\v\f"
+
+
+def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]]:
+    """For each offset, in rising order: how many tokens end by it, and how many begin before it."""
+    pieces = list(map(engine.pieces().__getitem__, ids))
+    stretches = [text[start:end].encode() for start, end in pairwise([0, *offsets, len(text)])]
+    if b"".join(pieces) != b"".join(stretches):
+        return _inexact_positions(engine, pieces, stretches)
+    ends = [0, *accumulate(map(len, pieces))]
+    positions = []
+    for offset in accumulate(map(len, stretches[:-1])):
+        ended = bisect_right(ends, offset) - 1
+        positions.append((ended, ended + (ends[ended] < offset)))
+    return positions
+
+
+def _weight(data: bytes) -> int:
+    return len(data.translate(None, _SPACES))
+
+
+def _inexact_positions(engine: Engine, pieces: list[bytes], stretches: list[bytes]) -> list[tuple[int, int]]:
+    """Engines add and swallow spaces, and normalize. Count all but whitespace, then settle the spaces nearby."""
+    ends = [0, *accumulate(map(_weight, pieces))]
+    if b"".join(pieces).translate(None, _SPACES) == b"".join(stretches).translate(None, _SPACES):
+        weights = list(map(_weight, stretches))
+    else:
+        weights = _normalized_weights(engine, stretches)
+    if sum(weights) != ends[-1]:
+        raise MaskError(
+            "no mask can be established: the tokens do not spell the text, even after normalization; use the ids alone"
+        )
+    whole = b"".join(stretches)
+    positions = []
+    for offset, weight in zip(accumulate(map(len, stretches[:-1])), accumulate(weights), strict=False):
+        after = bisect_right(ends, weight) - 1  # the token with the next character that is not a space
+        if ends[after] < weight:
+            positions.append((after, after + 1))
+        else:
+            positions.append(_settle_spaces(pieces, after, whole, offset))
+    return positions
+
+
+def _settle_spaces(pieces: list[bytes], after: int, whole: bytes, offset: int) -> tuple[int, int]:
+    """The spaces after the offset go with the following tokens, and so does any that the engine put there itself."""
+    ahead = 0
+    while whole[offset + ahead : offset + ahead + 1].isspace():
+        ahead += 1
+    behind = whole[max(offset - 1, 0) : offset].isspace()
+    if after < len(pieces):
+        ahead -= len(pieces[after]) - len(pieces[after].lstrip(_SPACES))
+    while after and not _weight(pieces[after - 1]) and (ahead > 0 or not behind):
+        after -= 1
+        ahead -= len(pieces[after])
+    if ahead > 0 and after and pieces[after - 1][-1:].isspace():
+        return after - 1, after
+    return after, after + (ahead < 0 and behind)
+
+
+def _normalized_weights(engine: Engine, stretches: list[bytes]) -> list[int]:
+    """What each stretch adds when it is encoded after the one before it."""
+
+    def encoded(data: bytes) -> int:
+        return _weight(b"".join(map(engine.pieces().__getitem__, engine.encode_text(data.decode()))))
+
+    weights, before = [], b""
+    for stretch in stretches:
+        weights.append(encoded(before + stretch) - encoded(before))
+        before = stretch if stretch.strip() else before + stretch
+    return weights

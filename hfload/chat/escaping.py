@@ -1,0 +1,104 @@
+"""Keep the caller's text from becoming control tokens."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection, Iterable
+from itertools import accumulate
+
+from hfload.base.added import AddedTokens, Match
+from hfload.chat.sandbox.program import Program
+from hfload.chat.traced import BLURRED, GENERATION, NOBODY, Origin, plain, spans_of
+from hfload.errors import TemplateError
+
+_DEPTH = 6  # a token's first few characters are grounds enough to look closer
+_EDGE = r"\s*\0"
+
+
+class Screen:
+    """A quick test for whether the caller's text could make up any part of a control token.
+
+    It may also be only a part: a text that ends in "<|im_" can meet one that starts with "end|>", and a template that
+    prints "<" before a name can be given "|im_end|>".
+    """
+
+    def __init__(self, control: Collection[str], program: Program | None = None) -> None:
+        self._patterns = []
+        for char in {token[0] for token in control}:  # each has a literal start, which `re` finds fastest
+            rests = {token[1:_DEPTH] for token in control if token[0] == char}
+            self._patterns.append((char, re.compile(f"{re.escape(char)}(?i:{_any_of(rests)})")))
+        starts = {token[:length] for token in control for length in range(1, min(len(token), 24))}
+        literals = program.literals if program else ()
+        opened = {text[-length:] for text in literals for length in range(1, 24) if text[-length:] in starts}
+        if rests := {
+            token[len(start) :][:_DEPTH]
+            for start in opened
+            for token in control
+            if token.startswith(start) and token != start
+        }:
+            first = "|".join(
+                re.escape(char) + _any_of({rest[1:] for rest in rests if rest[0] == char})
+                for char in {rest[0] for rest in rests}
+            )
+            self._patterns.append(("\0", re.compile(rf"\0\s*(?i:{first})")))
+        self._removed = program.removed_literals if program else ()
+
+    def suspects(self, caller_text: str) -> bool:
+        for char, pattern in self._patterns:
+            if char in caller_text:
+                if pattern.search(caller_text):
+                    return True
+                for literal in self._removed:
+                    if literal in caller_text and pattern.search(caller_text.replace(literal, "\0")):
+                        return True
+        return False
+
+
+def _any_of(texts: set[str]) -> str:
+    """A pattern for any of these texts, or for the start of one where a string ends."""
+    if "" in texts:
+        return ""
+    branches = (
+        re.escape(char) + _any_of({text[1:] for text in texts if text[0] == char})
+        for char in sorted({text[0] for text in texts})
+    )
+    return f"(?:{'|'.join(branches)}|{_EDGE})"
+
+
+def separate(
+    traced: str, added: AddedTokens, refused: Collection[str], caller_text: str
+) -> tuple[list[Match], list[tuple[Match, Origin]]]:
+    """The added tokens that stay tokens, and the `refused` ones in which the caller had a hand."""
+    spans = sorted(
+        (span for span in spans_of(traced) if span[0] < span[1] and span[2] is not GENERATION), key=lambda span: span[0]
+    )
+    starts = [span[0] for span in spans]
+    furthest = list(accumulate(spans, lambda best, span: span if span[1] > best[1] else best))
+    blurred = [span for span in spans if span[2] is BLURRED]
+    kept, escaped = [], []
+    for match in added.find(plain(traced)):
+        start, end, token = match
+        place = bisect_left(starts, end) - 1
+        if token.content not in refused or place < 0 or furthest[place][1] <= start:
+            kept.append(match)
+        elif any(left < end and right > start for left, right, _ in blurred) and token.content not in caller_text:
+            raise TemplateError(
+                f"the template mixes its {token.content!r} with the caller's text beyond telling apart; pass allowed_special"
+            )
+        else:
+            escaped.append((match, furthest[place][2]))
+    return kept, escaped
+
+
+def describe(escaped: Iterable[tuple[Match, Origin]]) -> str:
+    places = {
+        f"message {origin.message}"
+        if origin.message != NOBODY
+        else f"the {'tool' if origin.kind == 'schema' else origin.kind}s": None
+        for _, origin in escaped
+    }
+    tokens = list({repr(match[2].content): None for match, _ in escaped})
+    return f"escaped {_some(tokens)} in {_some(list(places))}: control tokens in the caller's text are encoded as plain text"
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:4]) + (f" and {len(items) - 4} more" if len(items) > 4 else "")

@@ -1,0 +1,92 @@
+"""Find what a template left out, from the spans of a traced render."""
+
+import json
+from collections.abc import Hashable
+
+from hfload.chat.request import Request, tool_name
+from hfload.chat.traced import Origin, plain, spans_of
+
+_SHORT = 200
+
+
+def find_losses(request: Request, origins: list[Origin], rendered: str, notes: list[str]) -> list[str]:
+    text = plain(rendered)
+    printed: dict[Origin, list[tuple[int, int]]] = {}
+    for start, end, origin in spans_of(rendered):
+        printed.setdefault(origin, []).append((start, end))
+    shown = {(origin.message, origin.kind, origin.item) for origin in printed}
+    messages, losses = request.messages, []
+
+    for origin in origins:
+        if origin.kind == "content" and not _is_whole(
+            origin, printed.get(origin), text, messages[origin.message]["role"]
+        ):
+            if "tool_calls" in messages[origin.message]:
+                notes.append(
+                    f"the template cannot hold text beside a tool call, so that of message {origin.message} is left out"
+                )
+            else:
+                losses.append(
+                    f"{'some of ' * (origin in printed)}message {origin.message} ({messages[origin.message]['role']})"
+                )
+    for index, message in enumerate(messages):
+        for number, call in enumerate(message.get("tool_calls", ())):
+            kinds = ("arguments",) if call["function"]["arguments"] else ("name", "id")
+            if not any((index, kind, number) in shown for kind in kinds):
+                losses.append(f"tool call {number} ({call['function']['name'][:40]!r}) of message {index}")
+    last = len(messages) - 1
+    if messages[last].get("reasoning_content") and (last, "reasoning", 0) not in shown:
+        notes.append(f"the template does not print the reasoning of the last message, {last}")
+
+    for noun, items in (("tool", request.tools or []), ("document", request.documents or [])):
+        missing = [number for number, item in enumerate(items) if item and (-1, noun, number) not in shown]
+        if missing and len(missing) == len(items):
+            losses.append(f"the {noun}s")
+        else:
+            losses += [f"{noun} {number}" for number in missing]
+    return list(dict.fromkeys(losses))
+
+
+def _is_whole(origin: Origin, places: list[tuple[int, int]] | None, text: str, role: str) -> bool:
+    """Trimming, dropping a marker such as /think, and cutting a reply's reasoning off are by design."""
+    if places and places[0][1] - places[0][0] >= len(origin.text):
+        return True
+    expected = origin.text
+    for separator in origin.cut_at:
+        if role == "assistant" and separator.strip() and separator[0] in "<[◁" and separator in expected:
+            return places is not None or not expected.rpartition(separator)[2].strip()
+        expected = expected.replace(separator, "")
+    solid = "".join("".join(text[start:end].split()) for start, end in places or ())
+    return len(solid) >= len("".join(expected.split()))
+
+
+def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | None:
+    """A cheap stand-in for a traced render. None if some text is not plainly there, in order.
+
+    Finding a text proves little alone: "a" is in every prompt. It counts only together with an earlier traced render
+    that lost nothing of a request with the same fingerprint, which says what follows what, and for texts that the
+    template itself might have printed, the exact sequence.
+    """
+    position, weak, find = 0, False, text.find
+    for message in request.messages:
+        content = message["content"]
+        if type(content) is not str:
+            return None
+        if len(content) < _SHORT:
+            weak = weak or 0 < len(content) < 4 or (content != "" and content.strip() in boilerplate)
+            at = find(content, position)
+        elif (at := find(content[:32], position)) >= 0 and not text.startswith(
+            content, at
+        ):  # a long needle is slow to set up
+            at = find(content, at)
+        if at < 0 and (at := find(content := content.strip(), position)) < 0:
+            at = find(content := json.dumps(content, ensure_ascii=False)[1:-1], position)
+            if at < 0:
+                return None
+        position = at + len(content)
+    tools = request.tools or ()
+    if not all((tool_name(tool) or "") in text for tool in tools):
+        return None
+    shapes = request.conversation.shapes
+    sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(zip(shapes, shapes[1:], strict=False)))
+    return sequence, len(tools), len(request.documents or ()), request.prompt

@@ -1,0 +1,166 @@
+"""One request to render, checked and copied, so that nothing the caller does later can change it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any, Literal, TypedDict
+
+from hfload.base.engine import require_text
+from hfload.chat.data import as_dict, checked_data
+from hfload.chat.messages import Conversation, Fields, as_list
+from hfload.chat.sandbox.objects import Clock
+from hfload.errors import ArgumentError, MessageError, require_choice, show
+
+RESERVED = ("messages", "tools", "documents", "add_generation_prompt", "continue_final_message")
+OnLoss = Literal["raise", "warn", "ignore"]
+
+
+class RenderOptions(TypedDict, total=False):
+    tools: Iterable[Any] | None
+    documents: Iterable[Any] | None
+    add_generation_prompt: bool | None
+    continue_final_message: bool
+    template: str | None
+    variables: Mapping[str, Any] | None
+    now: date | None
+    on_loss: OnLoss
+
+
+@dataclass(slots=True)
+class Request:
+    conversation: Conversation
+    tools: list[Fields] | None = None
+    documents: list[Fields] | None = None
+    prompt: bool = False
+    prefill: bool = False
+    template: str | None = None
+    variables: Fields | None = None
+    clock: Clock | None = None
+    on_loss: OnLoss = "raise"
+    other_strings: tuple[str, ...] = ()  # of the tools, documents and variables
+
+    @property
+    def messages(self) -> list[Fields]:
+        return self.conversation.messages
+
+    def all_text(self) -> str:
+        """Every string that the caller supplied, each between NULs."""
+        return "\0".join(["", *self.conversation.strings, *self.other_strings, ""])
+
+    def require_unicode(self) -> None:
+        """Name the place of a lone surrogate."""
+        groups = (
+            ("message", self.messages),
+            ("tool", self.tools),
+            ("document", self.documents),
+            ("variable", [self.variables]),
+        )
+        for noun, items in groups:
+            for index, item in enumerate(items or ()):
+                for key, value in (item or {}).items():
+                    strings: list[str] = []
+                    checked_data([key, value], strings, noun)
+                    for text in strings:
+                        require_text(
+                            text, f"{noun} {index}: {show(key)}" if noun != "variable" else f"variable {show(key)}"
+                        )
+
+
+def read_tools(tools: Iterable[Any], strings: list[str]) -> list[Fields]:
+    schemas = []
+    for index, tool in enumerate(
+        tools if type(tools) is list else as_list(tools, "tools", "a list of schemas or functions")
+    ):
+        if type(tool) is not dict and (fields := as_dict(tool)) is not None:
+            tool = fields if isinstance(tool, Mapping) else _without_nulls(fields)
+        elif callable(tool):
+            from hfload.chat.schemas import function_schema
+
+            tool = function_schema(tool)
+        elif type(tool) is not dict:
+            raise MessageError(f"tool {index} is {show(tool)}; pass a JSON schema as a dict, or a Python function")
+        schemas.append(checked_data(tool, strings, f"tool {index}"))
+    return schemas
+
+
+def _without_nulls(fields: Fields) -> Fields:
+    """An SDK object lists its unset options, such as `strict`, which the prompt should not."""
+    inner = as_dict(fields.get("function"))
+    return {k: v for k, v in fields.items() if v is not None} | ({"function": _without_nulls(inner)} if inner else {})
+
+
+def tool_name(tool: Fields) -> str | None:
+    function = tool["function"] if type(tool.get("function")) is dict else tool
+    name = function.get(
+        "name", tool.get("type") if tool.get("type") != "function" else None
+    )  # built-in tools have only a type
+    return name if isinstance(name, str) else None
+
+
+def read_documents(documents: Iterable[Any], strings: list[str]) -> list[Fields]:
+    copies = checked_data(as_list(documents, "documents", "a list of dicts"), strings, "documents")
+    for index, document in enumerate(copies):
+        if type(document) is not dict:
+            raise MessageError(
+                f"document {index} is {show(document)}; pass a dict, such as {{'title': ..., 'text': ...}}"
+            )
+    return list(copies)
+
+
+def _read_variables(variables: Mapping[str, Any], strings: list[str]) -> Fields:
+    if not isinstance(variables, Mapping) or not all(
+        isinstance(name, str) and name.isidentifier() for name in variables
+    ):
+        raise ArgumentError(f"variables={show(variables)}; pass a dict of names, such as {{'enable_thinking': False}}")
+    for name in RESERVED:
+        if name in variables:
+            raise ArgumentError(f"variables holds {name!r}, which is an argument of its own; pass it as that")
+    return {name: checked_data(value, strings, f"variable {name!r}", lenient=True) for name, value in variables.items()}
+
+
+def read_clock(now: date | None) -> Clock:
+    if now is not None and not isinstance(now, date):
+        raise ArgumentError(f"now={show(now)}; pass a datetime or a date")
+    return Clock(now if now is None or isinstance(now, datetime) else datetime(now.year, now.month, now.day))
+
+
+def read_request(
+    conversation: Conversation,
+    tools: list[Fields] | None,
+    strings: list[str],
+    documents: Iterable[Any] | None,
+    add_generation_prompt: bool | None,
+    prefill: bool,
+    template: str | None,
+    variables: Mapping[str, Any] | None,
+    now: date | None,
+    on_loss: OnLoss,
+) -> Request:
+    if on_loss != "raise":
+        require_choice("on_loss", on_loss, ("raise", "warn", "ignore"))
+    for index, tool in enumerate(tools or ()):
+        if not tool_name(tool):
+            raise MessageError(f"tool {index} has no name; pass {{'type': 'function', 'function': {{'name': ...}}}}")
+    last = conversation.messages[-1]
+    if prefill and add_generation_prompt:
+        raise ArgumentError(
+            "continue_final_message continues a turn and add_generation_prompt opens one; pass only one"
+        )
+    if prefill and "tool_calls" in last:
+        raise MessageError(
+            f"message {len(conversation.messages) - 1} ends in a tool call, which cannot be continued; pass text"
+        )
+    if add_generation_prompt is None:
+        add_generation_prompt = not prefill and last["role"] != "assistant"
+    return Request(
+        conversation,
+        tools,
+        None if documents is None else read_documents(documents, strings) or None,
+        bool(add_generation_prompt),
+        bool(prefill),
+        template,
+        None if variables is None else _read_variables(variables, strings) or None,
+        read_clock(now),
+        on_loss,
+        tuple(strings),
+    )

@@ -1,0 +1,1 @@
+"""Run a stranger's Jinja template on plain data, within a budget."""

@@ -1,0 +1,77 @@
+"""The Jinja environment that chat templates are written for, which is transformers', with a narrower sandbox."""
+
+from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import Undefined, nodes
+from jinja2.ext import Extension, LoopControlExtension
+from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Cycler
+
+from hfload.chat.sandbox import objects
+from hfload.chat.sandbox.codegen import RUNTIME, Generator
+from hfload.chat.sandbox.runtime import Format, tojson
+
+_READABLE = (str, dict, list, tuple, range, KeysView, ValuesView, ItemsView, LoopContext, Cycler, objects.DictBuilder)
+_HIDDEN = frozenset({"translate", "maketrans", "mapping", "escape"})
+_STRING_METHODS = frozenset({"strip", "lstrip", "rstrip", "split", "startswith", "endswith", "replace"})
+
+
+class GenerationTag(Extension):
+    """{% generation %}...{% endgeneration %}, with the scoping of a call block, as in transformers."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(nodes.Call(nodes.Const(RUNTIME), [], [], None, None), [], [], body).set_lineno(line)
+
+
+class _Absent:
+    """The undefined value for each key that a dict lacks. Most messages lack most keys, and making one is slow."""
+
+    __getitem__ = staticmethod(lru_cache(maxsize=1024)(lambda name: Undefined(obj={}, name=name)))
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = Generator
+    Namespace, ListLoop, make_loop = objects.Namespace, objects.ListLoop, staticmethod(objects.make_loop)
+    absent = _Absent()
+
+    def __init__(self) -> None:
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[GenerationTag, LoopControlExtension]
+        )
+        self.filters["tojson"] = tojson
+        del self.globals["lipsum"]
+        self.globals.update(
+            raise_exception=objects.raise_exception, dict=objects.DictBuilder(), namespace=objects.Namespace
+        )
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if attribute in _STRING_METHODS and isinstance(obj, str):
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return isinstance(obj, _READABLE) and attr not in _HIDDEN and super().is_safe_attribute(obj, attr, value)
+
+    def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        if super().wrap_str_format(value) is None:
+            return None
+        return Format(value.__self__, value.__name__ == "format_map")  # type: ignore[return-value]
+
+    # `map` and `select` reach filters and tests through these two.
+    def call_filter(
+        self, name: str, value: Any, args: Any = None, kwargs: Any = None, context: Any = None, eval_ctx: Any = None
+    ) -> Any:
+        return context.parent[RUNTIME].filter(name, value, *args or (), **kwargs or {})
+
+    def call_test(
+        self, name: str, value: Any, args: Any = None, kwargs: Any = None, context: Any = None, eval_ctx: Any = None
+    ) -> Any:
+        return context.parent[RUNTIME].test(name, value, *args or (), **kwargs or {})
