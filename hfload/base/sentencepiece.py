@@ -13,6 +13,7 @@ from hfload.errors import FileError
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, read_bytes
 
 _SPECIAL_TYPES = (b"\x18\x02", b"\x18\x03")  # how an unknown or a control piece's record ends
+_USER_DEFINED = b"\x18\x04"
 
 
 class SentencePieceTokenizer(Engine):
@@ -68,6 +69,14 @@ class SentencePieceTokenizer(Engine):
     @property
     def processor(self) -> Any:
         return self._processors[self.strips_first_space]
+
+    @property
+    def user_defined(self) -> list[AddedToken]:
+        """Pieces that the library itself always keeps whole."""
+        pieces = [piece for number, piece in protobuf.fields(self.model) if number == protobuf.PIECES]
+        ids = [id for id, piece in enumerate(pieces) if isinstance(piece, bytes) and piece.endswith(_USER_DEFINED)]
+        texts = {id: self.processor.id_to_piece(id) for id in ids if id not in self.added.by_id}
+        return [AddedToken(text, id, special=False, normalized=True) for id, text in texts.items()]
 
     def encode(
         self,

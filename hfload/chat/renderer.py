@@ -44,14 +44,15 @@ class Renderer:
         self._verified: set[Hashable] = set()
         self.encoder: Any = None  # for the layer above, which puts a vocabulary to it
 
-    def render(self, request: Request, *, trace: bool = False) -> Rendering:
+    def render(self, request: Request, *, trace: bool = False, thorough: bool = False) -> Rendering:
         """`trace`: the caller will want the spans, so one traced render beats a plain one followed by it."""
         result = Rendering(
             request, "", request.all_text(), self._check_variables(request.on_loss) if self.variables else []
         )
         losses: list[str] = []
         if trace or request.prefill:
-            result.traced = self.trace(request, result.notes, losses)[0]
+            result.thorough = thorough or request.prefill
+            result.traced, origins = self.trace(request, result.notes, losses, thorough=result.thorough)
             result.text = plain(result.traced)
         else:
             messages = self._adapt(request.conversation, request.messages, result.notes, losses)
@@ -60,12 +61,13 @@ class Renderer:
             )
         key = None if request.prefill else fingerprint(request, result.text, self._boilerplate)
         if key not in self._verified:
-            result.traced, origins = self.trace(request, thorough=True)
-            result.thorough, notes = True, len(result.notes)
+            if not result.thorough or result.traced is None:
+                (result.traced, origins), result.thorough = self.trace(request, thorough=True), True
             if result.traced != result.text:
                 raise TemplateError(
                     f"{self.program.where}: gives another text each time it runs; remove its use of random"
                 )
+            notes = len(result.notes)
             losses += find_losses(request, origins, result.traced, result.notes)
             if key is not None and not losses and len(result.notes) == notes:
                 self._remember(key)
@@ -130,9 +132,7 @@ class Renderer:
             documents = documents and [
                 tracer.data(item, NOBODY, "document", number) for number, item in enumerate(documents)
             ]
-            variables = {
-                k: tracer.data(v, NOBODY, "variable") for k, v in self.variables.items() if not k.endswith("_token")
-            }
+            variables = tracer.variables(self.variables)
         size = sum(map(len, request.conversation.strings)) + sum(map(len, request.other_strings))
         size += len(request.conversation.strings) + len(request.other_strings) + 1
 

@@ -67,6 +67,14 @@ class Tracer:
             ] = self._call(value, index, number) if key == "function" else self.data(value, index, kind, number)
         return traced
 
+    def variables(self, variables: dict[str, Any]) -> dict[str, Any]:
+        """Those that are text for the prompt. One that overrides a named token is meant as a token."""
+        return {
+            name: self.data(value, NOBODY, "variable")
+            for name, value in variables.items()
+            if not name.endswith("_token")
+        }
+
     def tool(self, tool: dict[str, Any], number: int) -> Any:
         traced = self.data(tool, NOBODY, "schema", number)
         function = traced["function"] if type(traced.get("function")) is dict else traced

@@ -1,0 +1,1 @@
+"""transformers' interface, for a one-line switch."""
