@@ -1,0 +1,186 @@
+"""Continue a rollout from the very ids that were sampled. Decoding and encoding again would not give them back."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from os.path import commonprefix
+from typing import Any
+
+from hfload.base.stream import Stream
+from hfload.chat.alignment import token_positions
+from hfload.chat.encoder import Encoder
+from hfload.chat.layout import Layout, Reply
+from hfload.chat.messages import Conversation, Fields, read_conversation
+from hfload.chat.model import ChatModel
+from hfload.chat.renderer import Rendering
+from hfload.chat.result import KnownMarks, Ranges, TokenizedChat
+from hfload.chat.traced import NOBODY, cut, join, plain
+from hfload.errors import (
+    ArgumentError,
+    HfloadError,
+    LossError,
+    MaskError,
+    MessageError,
+    ReplyFormatError,
+    TemplateError,
+    show,
+)
+from hfload.replies.parser import parser_for
+
+_REWRITTEN = "the template would print this history differently"
+
+
+def extend(
+    model: ChatModel, chat: TokenizedChat, sampled: list[int], new_messages: Iterable[Any], allowed: Collection[str]
+) -> TokenizedChat:
+    if not isinstance(chat, TokenizedChat) or not (chat._request.prompt or chat._request.prefill):
+        raise ArgumentError(
+            f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
+        )
+    encoder = model.encoder(chat._request)
+    new = read_conversation(new_messages, lambda: encoder.renderer.program.roles)
+    written = _spelled(model, chat, sampled)
+    rendering, layout, reply = _render_history(model, encoder, chat, sampled, new)
+
+    stop = model.engine.id_to_token(sampled[-1]) if sampled and sampled[-1] in model.stop_ids else None
+    start = _bridge_start(encoder, rendering.text, reply, written, stop)
+    last = model.engine.added.by_id.get(sampled[-1]) if sampled else None
+    ids, bridge = _encode_after(encoder, rendering, last.content if last else "\n", start, allowed)
+    text = chat.text + written + bridge.text
+
+    notes = list(dict.fromkeys([*chat._notes, *bridge.notes]))
+    if stop is None and start < reply.end:
+        notes.append(f"reply {reply.run.message} was cut off, and has been closed with tokens that are not trained")
+    if text != rendering.text and not any(note.startswith(_REWRITTEN) for note in notes):
+        at = len(commonprefix([text, rendering.text]))
+        notes.append(
+            f"{_REWRITTEN} from character {at}, at {show(text[at:], 30)}, as when it drops reasoning; the sampled ids were kept"
+        )
+
+    first, total = len(chat.ids), len(chat.ids) + len(sampled)
+    trained = [*(chat._marks.trained() if chat._rollout else ()), (first, total)]
+    try:
+        owners: Ranges | MaskError = _owners(model, chat, layout, reply, total, bridge.text, ids)
+    except MaskError as error:
+        owners = MaskError(*error.args)
+    marks = KnownMarks(trained, owners, [])
+    return TokenizedChat(
+        [*chat.ids, *sampled, *ids],
+        text,
+        notes,
+        marks,
+        rendering.request,
+        chat._escaped or bridge.escaped,
+        chat._cut,
+        True,
+    )
+
+
+def _spelled(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> str:
+    stream = Stream(model.engine, chat.ids[-8:], True, ())
+    return "".join(map(stream.push, sampled)) + stream.finish()
+
+
+def _stand_ins(model: ChatModel, chat: TokenizedChat, sampled: list[int], new: Conversation) -> Iterator[Fields]:
+    """The reply as a message, then plainer ones for a template that will not take it. Only what follows it is used."""
+    try:
+        message = parser_for(model, chat, None, strict=False)._read_all(sampled).message
+    except ReplyFormatError:
+        message = {"role": "assistant", "content": model.engine.decode(sampled)}
+    results = [result for result in new.messages if result["role"] == "tool"]
+    stubs = [{"function": {"name": result.get("name", "tool"), "arguments": {}}} for result in results]
+    calls = message.get("tool_calls") or stubs
+    # The caller's results may carry ids of their own, by which some templates find each call's name.
+    if not {result.get("tool_call_id") for result in results} <= {call.get("id") for call in calls}:
+        calls = [
+            call | {"id": result["tool_call_id"]} if "tool_call_id" in result else call
+            for call, result in zip(calls, results, strict=False)
+        ] + calls[len(results) :]
+    if calls:
+        yield message | {"tool_calls": calls}
+        yield {"role": "assistant", "content": "", "tool_calls": calls}
+        yield {"role": "assistant", "content": "", "tool_calls": calls[:1]}
+    elif message["content"].strip():
+        yield message
+    yield {"role": "assistant", "content": "."}
+
+
+def _render_history(
+    model: ChatModel, encoder: Encoder, chat: TokenizedChat, sampled: list[int], new: Conversation
+) -> tuple[Rendering, Layout, Reply]:
+    """The whole history is rendered, because some templates number their rounds or calls."""
+    old = chat._request.conversation
+    index = len(old.messages) - chat._request.prefill
+    failure: HfloadError | None = None
+    for message in _stand_ins(model, chat, sampled, new):
+        try:
+            own = read_conversation([message], tuple)
+            parts = (replace(old, messages=old.messages[:index], shapes=old.shapes[:index]), own, new)
+            history = Conversation(
+                *(
+                    [item for part in parts for item in part.messages],
+                    set(),
+                    [item for part in parts for item in part.shapes],
+                ),
+                [text for part in parts for text in part.strings],
+                all(part.plain for part in parts),
+            )
+            rendering = encoder.renderer.render(
+                replace(chat._request, conversation=history, prompt=True, prefill=False), trace=True, thorough=True
+            )
+            layout = Layout(rendering, encoder.turns)
+        except (TemplateError, LossError, MaskError, MessageError) as error:
+            failure = failure or error
+            continue
+        if len(replies := [reply for reply in layout.replies if reply.run.message == index]) == 1:
+            return rendering, layout, replies[0]
+    raise failure or TemplateError(
+        f"{encoder.renderer.program.where} does not print earlier replies, so a rollout cannot go on; use tokenize_messages"
+    )
+
+
+def _bridge_start(encoder: Encoder, text: str, reply: Reply, written: str, stop: str | None) -> int:
+    """The offset in the template's text from which to go on: past as much of the closing as the model wrote."""
+    turns, after_text = encoder.turns, reply.run.last_kind in ("content", "reasoning")
+    closing_start = reply.run.end if reply.run.last_kind == "content" else reply.end - len(reply.stop or "")
+    following = text[closing_start : reply.end + 64]
+    overlap = next((length for length in range(len(following), 0, -1) if written.endswith(following[:length])), 0)
+    # A cut-off reply that happens to end in "<" has not begun its stop token.
+    overlap = next((start for start, end, _ in turns.added.find(following) if start < overlap < end), overlap)
+    if stop is None or closing_start + overlap >= reply.end:
+        return closing_start + overlap
+    ending = turns.text_ending if after_text else turns.call_ending
+    if ending.left_open and reply.stop and stop != reply.stop:  # GLM: that token is also the next message's header
+        return reply.end - len(reply.stop)
+    return reply.end
+
+
+def _encode_after(
+    encoder: Encoder, rendering: Rendering, anchor: str, start: int, allowed: Collection[str]
+) -> tuple[list[int], Rendering]:
+    """The bridge's ids. It is encoded after an anchor, because the start of a text may get a space in front."""
+    traced = cut(rendering.traced or "", start, len(rendering.text))
+    bridge = replace(rendering, text=plain(traced), traced=traced)
+    anchored, before = (
+        replace(bridge, text=anchor + bridge.text, traced=join((anchor, traced))),
+        encoder.engine.encode_text(anchor),
+    )
+    ids = encoder.encode(anchored, allowed)
+    if ids[: len(before)] == before:
+        return ids[len(before) :], replace(bridge, escaped=anchored.escaped)
+    return encoder.encode(bridge, allowed), bridge
+
+
+def _owners(
+    model: ChatModel, chat: TokenizedChat, layout: Layout, reply: Reply, total: int, text: str, ids: list[int]
+) -> Ranges:
+    earlier = chat._marks.owners()
+    # Dropped turns leave the chat's indices ahead of its messages'.
+    shift = max(max(message for _, message in earlier) + 1 - len(chat._request.messages), 0)
+    start = len(layout.text) - len(text)
+    stretches = [(end - start, message) for end, message in layout.owners if end > start]
+    positions = token_positions(model.engine, text, ids, [end for end, _ in stretches])
+    later = [
+        (total + at[1], message + shift * (message != NOBODY))
+        for at, (_, message) in zip(positions, stretches, strict=True)
+    ]
+    return [*earlier, (total, reply.run.message + shift), *later, (total + len(ids), NOBODY)]
