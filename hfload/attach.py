@@ -85,14 +85,15 @@ def _open(
         )
         engine = TiktokenTokenizer(
             ranks,
-            pattern=pattern or ranks.pattern or (row and row.pattern),
+            pattern=pattern or ranks.pattern or (row.pattern if row else None),
             special_tokens=config.added_tokens,
             nfc=bool(row and row.nfc),
         )
     elif kind == "sentencepiece":
         if class_of(config.tokenizer_class, config.model_type).pipeline == "own code":
             raise FileError(
-                f"{path}: {config.tokenizer_class or config.model_type} renumbers or pre-processes this model in Python, so "
+                f"{path}: {config.tokenizer_class or config.model_type} renumbers or pre-processes this model "
+                "in Python, so "
                 "the file alone gives other ids; add the model's tokenizer.json"
             )
         engine = SentencePieceTokenizer(
@@ -123,7 +124,8 @@ def _own_tokens(engine: Engine, frame: Frame | None, path: Path) -> PartialConfi
         }
     tokens: dict[str, Any] = {name: engine.id_to_token(id) for name, id in ids.items() if id is not None}
     for name, spellings in _CONVENTIONS.items():
-        tokens |= {name: text for text in spellings if text in engine.added.special and name not in tokens}
+        if found := [text for text in spellings if text in engine.added.special]:
+            tokens.setdefault(name, found[0])
     if tokens.get("bos_token") == "[CLS]":  # BERT has neither BOS nor EOS
         tokens = {name: text for name, text in tokens.items() if name not in ("bos_token", "eos_token")}
     return PartialConfig(file=path.name, rank_as=VOCABULARY, **tokens)
@@ -172,7 +174,8 @@ def _report(config: Config, engine: Engine, frame: Frame, post_processor: Path |
             )
             if settings[name].conflicts:
                 notes.append(
-                    f"{name} is {settings[name].value} in {settings[name].file}, which overrides {fallback}'s post-processor"
+                    f"{name} is {settings[name].value} in {settings[name].file}, which overrides {fallback}'s "
+                    "post-processor"
                 )
     for name, token in config.named_tokens.items():
         if engine.token_to_id(token) is not None:
@@ -180,7 +183,8 @@ def _report(config: Config, engine: Engine, frame: Frame, post_processor: Path |
         if config.origin(name) == CALLER:
             guess = nearest(token, engine.added.ids)
             raise ArgumentError(
-                f"special_tokens: {token!r} is not in the vocabulary; {f'did you mean {guess!r}?' if guess else 'name a token that is'}"
+                f"special_tokens: {token!r} is not in the vocabulary; "
+                f"{f'did you mean {guess!r}?' if guess else 'name a token that is'}"
             )
         notes.append(f"{name} {token!r}, from {config.origin(name)}, is not in the vocabulary and has no id")
     notes += [
@@ -188,19 +192,16 @@ def _report(config: Config, engine: Engine, frame: Frame, post_processor: Path |
     ]
     for id in config.eos_token_ids:
         if id not in engine.added.by_id and id not in config.token_ids.values():
-            token = engine.id_to_token(id)
+            word = engine.id_to_token(id)
             notes.append(
                 f"EOS id {id} "
-                + (
-                    "is not in the vocabulary"
-                    if token is None
-                    else f"is the ordinary token {token!r}, and may be stale"
-                )
+                + ("is not in the vocabulary" if word is None else f"is the ordinary token {word!r}, and may be stale")
             )
     for token_with_id in config.added_tokens:
         if (id := engine.added.ids[token_with_id.content]) != token_with_id.id:
             notes.append(
-                f"{token_with_id.content!r} has id {id} in the vocabulary, which overrides the declared {token_with_id.id}"
+                f"{token_with_id.content!r} has id {id} in the vocabulary, which overrides the declared "
+                f"{token_with_id.id}"
             )
     flags = {name: settings[name].value for name in ("add_bos_token", "add_eos_token")}
     return replace(config, settings=settings, notes=tuple(notes), **flags)

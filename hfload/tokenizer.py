@@ -208,9 +208,15 @@ class Tokenizer:
         options = _DEFAULTS
         if (allowed_special, train_on, add_eos, max_length, truncation) != ((), "assistant", False, None, "error"):
             options = Options(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
-        request = self._chats.templates.read(
-            messages, tools, documents, add_generation_prompt, continue_final_message, template, variables, now, on_loss
-        )
+        rendering: dict[str, Any] = {
+            "tools": tools,
+            "documents": documents,
+            "template": template,
+            "variables": variables,
+            "now": now,
+        }
+        rendering |= {"add_generation_prompt": add_generation_prompt, "continue_final_message": continue_final_message}
+        request = self._chats.templates.read(messages, rendering | {"on_loss": on_loss})
         return self._chats.encoder(request).tokenize(request, options)
 
     def tokenize_batch(self, conversations: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
@@ -235,7 +241,7 @@ class Tokenizer:
     def response_parser(
         self, *, prompt: TokenizedChat | str | None = None, tools: Iterable[Any] | None = None
     ) -> "ResponseParser":
-        """Read a reply id by id. A chat as `prompt` brings its tools and variables, and may have opened the reasoning."""
+        """Read a reply id by id. A chat as `prompt` brings its tools, and may have opened the reasoning."""
         from hfload.replies.parser import parser_for
 
         return parser_for(self._chats, prompt, tools)
@@ -258,7 +264,7 @@ class Tokenizer:
         *,
         allowed_special: AllowedSpecial = (),
     ) -> TokenizedChat:
-        """The next prompt of a rollout. Its ids start with exactly `chat.ids + sampled_ids`; only sampled ids are trained."""
+        """A rollout's next prompt. Its ids start with `chat.ids + sampled_ids`, and only sampled ids are trained."""
         from hfload.replies.rollout import extend
 
         return extend(self._chats, chat, require_ids(sampled_ids), new_messages, self._engine.allowed(allowed_special))

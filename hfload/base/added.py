@@ -25,7 +25,7 @@ class AddedTokens:
 
     @cached_property
     def _index(self) -> tuple[re.Pattern[str], dict[str, list[int]]]:
-        """Where a token may start, and the lengths to try there. One regex of thousands of tokens is slow to compile."""
+        """Where a token may start, and the lengths to try there. A regex of all the tokens is slow to compile."""
         lengths: dict[str, set[int]] = {}
         for text in self.by_text:
             lengths.setdefault(text[0], set()).add(len(text))

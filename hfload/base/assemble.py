@@ -46,7 +46,7 @@ def assemble_bpe(path: Path, config: Config, pattern: str | None) -> Spec:
         raise values.wrong(
             show(token), vocab[token], f"an id of its own: {show(owners[vocab[token]])} has that one too"
         )
-    model = {"type": "BPE", "vocab": vocab, "merges": _read_merges(path.with_name("merges.txt"), vocab)}
+    model: dict[str, Any] = {"type": "BPE", "vocab": vocab, "merges": _read_merges(path.with_name("merges.txt"), vocab)}
     kind = _pipeline(config)
     steps: list[dict[str, Any]]
     if kind == "clip":
@@ -97,7 +97,8 @@ def _read_merges(path: Path, vocab: dict[str, int]) -> list[list[str]]:
         ]
         if len(orphans) > _TOLERANCE * len(vocab):
             raise FileError(
-                f"{path}: ends after {len(merges):,} merges, and none makes {len(orphans):,} tokens of vocab.json, such "
+                f"{path}: ends after {len(merges):,} merges, and none makes {len(orphans):,} tokens of "
+                "vocab.json, such "
                 f"as {show(orphans[0])}; the file looks cut off, so {REFETCH}"
             )
     return merges
@@ -119,7 +120,8 @@ def _require_fit(path: Path, vocab: dict[str, int], kind: str | None, config: Co
     misfits = [text for text in sample if "\ufffd" not in text and len(pattern.findall(text)) > 1]
     if len(misfits) > _TOLERANCE * len(sample) + 20:
         raise FileError(
-            f"{path}: has tokens such as {show(misfits[0])} that the split pattern of {declared} cannot produce, and no "
+            f"{path}: has tokens such as {show(misfits[0])} that the split pattern of {declared} cannot "
+            "produce, and no "
             f"file states the real one; add tokenizer.json, or {patterns.REMEDY}"
         )
 

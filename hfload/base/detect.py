@@ -21,6 +21,10 @@ _SENTENCEPIECE = re.compile(
 _RANK_LINE = re.compile(r"^[A-Za-z0-9+/]+=*[ \t]+\d+\s*$", re.MULTILINE)
 
 
+class NoVocabulary(FileError):
+    """The settings may still be sound."""
+
+
 def format_of(path: Path) -> str:
     head = read_bytes(path, MAX_VOCABULARY_BYTES, head=1 << 14)
     if _SENTENCEPIECE.match(head):
@@ -53,7 +57,8 @@ def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, str
         raise FileError(
             f"{files.source}: has no vocabulary for backend={backend!r}, only {', '.join(others)}; leave backend out"
         )
-    raise FileError(
-        f"{files.source}: has no vocabulary{f' for backend={backend!r}' if backend else ''}; add the model's tokenizer.json, "
+    raise NoVocabulary(
+        f"{files.source}: has no vocabulary{f' for backend={backend!r}' if backend else ''}; "
+        "add the model's tokenizer.json, "
         "tokenizer.model, tekken.json, *.tiktoken, vocab.json with merges.txt, or vocab.txt"
     )

@@ -7,6 +7,8 @@ from typing import Any
 
 from hfload.errors import MessageError
 
+_EXACT: dict[type, Any] = {str: str.__str__, int: int.__int__, float: float.__float__, list: list}
+
 
 class Foreign(Exception):
     """A value has no plain form."""
@@ -47,9 +49,9 @@ def plain_data(value: Any, strings: list[str], lenient: bool = False) -> Any:
 def _simpler(value: Any, lenient: bool) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
-    for kind, convert in ((str, str.__str__), (int, int.__int__), (float, float.__float__), (list, list)):
+    for kind, convert in _EXACT.items():
         if isinstance(value, kind):
-            return convert(value)  # type: ignore[operator]
+            return convert(value)
     if (fields := as_dict(value)) is not None:
         return fields
     if type(value).__module__ == "numpy" and (not lenient or value.ndim == 0):  # as pandas and Ray give lists

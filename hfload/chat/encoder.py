@@ -124,7 +124,7 @@ class Encoder:
 
     @cached_property
     def _control_ids(self) -> frozenset[int]:
-        return frozenset(self.engine.added.ids[token] for token in self.turns.control_tokens) - {self.engine.unk_id}  # type: ignore[return-value]
+        return frozenset(self.engine.added.ids[token] for token in self.turns.control_tokens) - {self.engine.unk_id}
 
     def finish(self, rendering: Rendering, ids: list[int], options: Options) -> TokenizedChat:
         marks, text = ChatMarks(self.engine, self.turns, rendering, ids, options.train_on), rendering.text

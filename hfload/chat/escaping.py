@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from hfload.base.added import AddedTokens, Match
 from hfload.chat.sandbox.program import Program
-from hfload.chat.traced import BLURRED, GENERATION, NOBODY, Origin, plain, spans_of
+from hfload.chat.traced import BLURRED, GENERATION, NOBODY, Origin, Span, plain, spans_of
 from hfload.errors import TemplateError
 
 _DEPTH = 6  # a token's first few characters are grounds enough to look closer
@@ -72,7 +72,7 @@ def separate(
         (span for span in spans_of(traced) if span[0] < span[1] and span[2] is not GENERATION), key=lambda span: span[0]
     )
     starts = [span[0] for span in spans]
-    furthest = list(accumulate(spans, lambda best, span: span if span[1] > best[1] else best))
+    furthest = list(accumulate(spans, _ending_later))
     blurred = [span for span in spans if span[2] is BLURRED]
     kept, escaped = [], []
     for match in added.find(plain(traced)):
@@ -82,11 +82,16 @@ def separate(
             kept.append(match)
         elif any(left < end and right > start for left, right, _ in blurred) and token.content not in caller_text:
             raise TemplateError(
-                f"the template mixes its {token.content!r} with the caller's text beyond telling apart; pass allowed_special"
+                f"the template mixes its {token.content!r} with the caller's text beyond telling apart; "
+                "pass allowed_special"
             )
         else:
             escaped.append((match, furthest[place][2]))
     return kept, escaped
+
+
+def _ending_later(first: Span, second: Span) -> Span:
+    return second if second[1] > first[1] else first
 
 
 def describe(escaped: Iterable[tuple[Match, Origin]]) -> str:
@@ -97,7 +102,10 @@ def describe(escaped: Iterable[tuple[Match, Origin]]) -> str:
         for _, origin in escaped
     }
     tokens = list({repr(match[2].content): None for match, _ in escaped})
-    return f"escaped {_some(tokens)} in {_some(list(places))}: control tokens in the caller's text are encoded as plain text"
+    return (
+        f"escaped {_some(tokens)} in {_some(list(places))}: control tokens in the caller's text are encoded as "
+        "plain text"
+    )
 
 
 def _some(items: list[str]) -> str:

@@ -42,7 +42,8 @@ class Layout:
 
     def _refuse(self, problem: str) -> MaskError:
         return MaskError(
-            f"no mask can be established: {self.turns.renderer.program.where} {problem}; use the ids alone, or pass another chat_template"
+            f"no mask can be established: {self.turns.renderer.program.where} {problem}; "
+            "use the ids alone, or pass another chat_template"
         )
 
     def _place_empty(self, empty: list[int]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Hashable
+from itertools import pairwise
 
 from hfload.chat.request import Request, tool_name
 from hfload.chat.traced import Origin, plain, spans_of
@@ -88,5 +89,5 @@ def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | Non
     if not all((tool_name(tool) or "") in text for tool in tools):
         return None
     shapes = request.conversation.shapes
-    sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(zip(shapes, shapes[1:], strict=False)))
+    sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(pairwise(shapes)))
     return sequence, len(tools), len(request.documents or ()), request.prompt

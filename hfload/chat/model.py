@@ -10,13 +10,13 @@ from hfload.base.engine import Engine
 from hfload.chat.encoder import Encoder, Options, TokenizeOptions
 from hfload.chat.messages import as_list
 from hfload.chat.renderer import Renderer
-from hfload.chat.request import Request
+from hfload.chat.request import Request, require_options
 from hfload.chat.result import TokenizedChat
 from hfload.chat.segments import SegmentCache
 from hfload.chat.selection import TemplateSet
 from hfload.chat.turns import REPLY, USER, USER_AGAIN
 from hfload.config import Config
-from hfload.errors import ArgumentError, HfloadError, MessageError, TemplateError, TokenError, choices
+from hfload.errors import HfloadError, MessageError, TemplateError, TokenError
 
 _MARKER = re.compile(r"<[|｜][^<>\s]+[|｜]>")
 
@@ -57,7 +57,8 @@ class ChatModel:
             if used and self.engine.token_to_id(token) is None and len(self.engine.encode_text(token)) > 1:
                 raise TokenError(
                     f"{renderer.program.where} prints {name}, {token!r}, which is not in the vocabulary; "
-                    f"load with special_tokens={{{name.removesuffix('_token')!r}: ...}}, or add it to added_tokens_decoder"
+                    f"load with special_tokens={{{name.removesuffix('_token')!r}: ...}}, or add it to "
+                    "added_tokens_decoder"
                 )
 
     @cached_property
@@ -84,7 +85,8 @@ class ChatModel:
             marker for marker in dict.fromkeys(_MARKER.findall(text)) if self.engine.token_to_id(marker) is None
         ]:
             notes.append(
-                f"the template's markers {', '.join(strays)} are not tokens of the vocabulary: they are encoded as plain "
+                f"the template's markers {', '.join(strays)} are not tokens of the vocabulary: they are "
+                "encoded as plain "
                 "text and cannot be escaped, and the template may belong to another model"
             )
         return notes
@@ -114,8 +116,7 @@ class ChatModel:
         return chats
 
     def options(self, given: Mapping[str, Any]) -> Options:
-        for name in given.keys() - TokenizeOptions.__annotations__.keys():
-            raise ArgumentError(f"{name} is not an option; {choices(name, TokenizeOptions.__annotations__)}")
+        require_options(given, TokenizeOptions)
         own = {name: given[name] for name in ("train_on", "add_eos", "max_length", "truncation") if name in given}
         return Options(self.engine.allowed(given.get("allowed_special", ())), **own)
 
@@ -129,23 +130,12 @@ class ChatModel:
                 **given,
                 **{key: conversation[key] for key in ("tools", "documents") if conversation.get(key) is not None},
             }
+            if variables := conversation.get("variables"):
+                given["variables"] = (
+                    {**(given.get("variables") or {}), **variables} if isinstance(variables, Mapping) else variables
+                )
             conversation = conversation["messages"]
-        return self.templates.read(
-            conversation,
-            *map(
-                given.get,
-                (
-                    "tools",
-                    "documents",
-                    "add_generation_prompt",
-                    "continue_final_message",
-                    "template",
-                    "variables",
-                    "now",
-                ),
-            ),  # type: ignore[arg-type]
-            given.get("on_loss", "raise"),
-        )
+        return self.templates.read(conversation, given)
 
 
 @contextmanager

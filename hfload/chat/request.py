@@ -9,7 +9,7 @@ from hfload.base.engine import require_text
 from hfload.chat.data import as_dict, checked_data
 from hfload.chat.messages import Conversation, Fields, as_list
 from hfload.chat.sandbox.objects import Clock
-from hfload.errors import ArgumentError, MessageError, require_choice, show
+from hfload.errors import ArgumentError, MessageError, choices, require_choice, show
 
 RESERVED = ("messages", "tools", "documents", "add_generation_prompt", "continue_final_message")
 OnLoss = Literal["raise", "warn", "ignore"]
@@ -24,6 +24,13 @@ class RenderOptions(TypedDict, total=False):
     variables: Mapping[str, Any] | None
     now: date | None
     on_loss: OnLoss
+
+
+def require_options(given: Mapping[str, Any], known: type) -> None:
+    for name in given.keys() - known.__annotations__.keys():
+        raise ArgumentError(
+            f"{name} is not an option, and template variables go in variables=; {choices(name, known.__annotations__)}"
+        )
 
 
 @dataclass(slots=True)
@@ -128,14 +135,12 @@ def read_request(
     conversation: Conversation,
     tools: list[Fields] | None,
     strings: list[str],
-    documents: Iterable[Any] | None,
-    add_generation_prompt: bool | None,
-    prefill: bool,
-    template: str | None,
-    variables: Mapping[str, Any] | None,
-    now: date | None,
-    on_loss: OnLoss,
+    template: str,
+    options: Mapping[str, Any],
 ) -> Request:
+    """`options` are `RenderOptions`. `strings` are those of the tools."""
+    add_generation_prompt, prefill = options.get("add_generation_prompt"), options.get("continue_final_message")
+    documents, variables, on_loss = options.get("documents"), options.get("variables"), options.get("on_loss", "raise")
     if on_loss != "raise":
         require_choice("on_loss", on_loss, ("raise", "warn", "ignore"))
     for index, tool in enumerate(tools or ()):
@@ -160,7 +165,7 @@ def read_request(
         bool(prefill),
         template,
         None if variables is None else _read_variables(variables, strings) or None,
-        read_clock(now),
+        read_clock(options.get("now")),
         on_loss,
         tuple(strings),
     )

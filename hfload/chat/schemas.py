@@ -12,8 +12,14 @@ from typing import Any
 from hfload.errors import MessageError
 
 _TYPES: dict[Any, str] = {
-    **{int: "integer", float: "number", str: "string", bool: "boolean", type(None): "null"},
-    **{list: "array", tuple: "array", dict: "object"},
+    int: "integer",
+    float: "number",
+    str: "string",
+    bool: "boolean",
+    type(None): "null",
+    list: "array",
+    tuple: "array",
+    dict: "object",
 }
 _SECTION = re.compile(r"^\s*(Args|Returns|Raises):", re.MULTILINE)
 _ARGUMENT = re.compile(r"^\s*(\w+)\s*(?:\(.*?\))?:\s*(.*)")

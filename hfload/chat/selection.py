@@ -1,13 +1,12 @@
 """Choose among a model's templates, and compile each when it is first used."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
 from functools import cached_property
 from typing import Any
 
 from hfload.chat.messages import Fields, read_conversation
 from hfload.chat.renderer import Renderer
-from hfload.chat.request import OnLoss, Request, read_request, read_tools
+from hfload.chat.request import Request, read_request, read_tools
 from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
@@ -25,26 +24,15 @@ class TemplateSet:
     def __reduce__(self) -> tuple[Any, ...]:
         return TemplateSet, (self.sources, self.special_tokens)
 
-    def read(
-        self,
-        messages: Iterable[Any],
-        tools: Iterable[Any] | None,
-        documents: Iterable[Any] | None,
-        add_generation_prompt: bool | None,
-        prefill: bool,
-        name: str | None,
-        variables: Mapping[str, Any] | None,
-        now: date | None,
-        on_loss: OnLoss,
-    ) -> Request:
+    def read(self, messages: Iterable[Any], options: Mapping[str, Any]) -> Request:
+        """`options` are `RenderOptions`."""
         strings: list[str] = []
+        tools, name = options.get("tools"), options.get("template")
         schemas = None if tools is None else read_tools(tools, strings) or None
-        chosen = name if name is not None else self.for_tools if schemas else self.default[0]
-        program = self.program(chosen)
-        conversation = read_conversation(messages, lambda: program.roles)
-        return read_request(
-            conversation, schemas, strings, documents, add_generation_prompt, prefill, chosen, variables, now, on_loss
-        )
+        if name is None:
+            name = self.for_tools if schemas else self.default[0]
+        program = self.program(name)
+        return read_request(read_conversation(messages, lambda: program.roles), schemas, strings, name, options)
 
     def renderer(self, request: Request) -> Renderer:
         return self.renderer_for(

@@ -1,12 +1,11 @@
 """A model's chat templates, with the special tokens that they print. It needs no vocabulary."""
 
 from collections.abc import Iterable, Mapping
-from datetime import date
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Unpack
 
 from hfload.base.engine import require_text
-from hfload.chat.request import OnLoss
+from hfload.chat.request import RenderOptions, require_options
 from hfload.chat.selection import TemplateSet
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
@@ -44,23 +43,10 @@ class ChatTemplate:
     def notes(self) -> tuple[str, ...]:
         return self._set.default[1]
 
-    def render(
-        self,
-        messages: Iterable[Any],
-        *,
-        tools: Iterable[Any] | None = None,
-        documents: Iterable[Any] | None = None,
-        add_generation_prompt: bool | None = None,
-        continue_final_message: bool = False,
-        template: str | None = None,
-        variables: Mapping[str, Any] | None = None,
-        now: date | None = None,
-        on_loss: OnLoss = "raise",
-    ) -> str:
-        """The prompt as text. By default a generation prompt is added unless the assistant spoke last."""
-        request = self._set.read(
-            messages, tools, documents, add_generation_prompt, continue_final_message, template, variables, now, on_loss
-        )
+    def render(self, messages: Iterable[Any], **options: Unpack[RenderOptions]) -> str:
+        """The prompt as text, with the options of `Tokenizer.tokenize_messages` up to `on_loss`."""
+        require_options(options, RenderOptions)
+        request = self._set.read(messages, options)
         text = self._set.renderer(request).render(request).text
         try:
             return require_text(text, "the prompt")

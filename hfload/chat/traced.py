@@ -6,7 +6,7 @@ decides, and no character that a user types can imitate it.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MappingView
 from typing import Any
 
 from markupsafe import Markup
@@ -143,7 +143,7 @@ def _bracket(value: Any, spans: list[Span]) -> Any:
     if isinstance(value, str):
         if not (own := spans_of(value)):
             return value
-        text, pieces, position = plain(value), [], 0
+        text, pieces, position = plain(value), list[str](), 0
         for start, end, origin in own:
             if origin is not GENERATION:
                 pieces += (
@@ -161,9 +161,6 @@ def _bracket(value: Any, spans: list[Span]) -> Any:
         return {_bracket(key, spans): _bracket(item, spans) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)([_bracket(item, spans) for item in value])
-    if isinstance(value, _VIEWS):  # printed as dict_items([...]), which a list is not: the result will be blurred
+    if isinstance(value, MappingView):  # a list prints differently, so the result may be blurred
         return [_bracket(item, spans) for item in value]
     return value
-
-
-_VIEWS = tuple(type(view) for view in ({}.keys(), {}.values(), {}.items()))

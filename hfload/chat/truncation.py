@@ -57,7 +57,10 @@ def drop_turns(chat: TokenizedChat, max_length: int, tokenize: Callable[[Request
         bound *= 2
     best = bisect_left(range(len(starts)), True, bound // 2, min(bound, len(starts)), key=too_long) - 1
     shorter, first = tried[best], starts[best]
-    note = f"dropped messages {head} to {first - 1} ({len(chat.ids) - len(shorter.ids)} tokens) to fit max_length={max_length}"
+    note = (
+        f"dropped messages {head} to {first - 1} ({len(chat.ids) - len(shorter.ids)} tokens) to fit "
+        f"max_length={max_length}"
+    )
     if shorter._notes:
         note += "; the other notes count only the messages that were kept"
     had_replies = not request.prompt and any(message["role"] == "assistant" for message in messages)

@@ -143,12 +143,13 @@ class Turns:
         always_prompts = self._always_prompts(last, shared)
         if found := tokens_in(shared, self.added):
             # Command R closes with two tokens in a row, and only the second ends every kind of turn.
-            row = [
-                match
-                for n, match in enumerate(found)
-                if not any(shared[a[1] : b[0]].strip() for a, b in zip(found[:n], found[1:], strict=False))
-            ]
-            row = row[:-1] or row if always_prompts and row[-1][1] == len(shared) else row
+            row = found[:1]
+            for match in found[1:]:
+                if shared[row[-1][1] : match[0]].strip():
+                    break
+                row.append(match)
+            if always_prompts and len(row) > 1 and row[-1][1] == len(shared):
+                row.pop()  # it opens the next turn
             _, end, token = next(
                 (match for match in found if match[2].content in self.eos), row[-1] if later is not None else row[0]
             )

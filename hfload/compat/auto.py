@@ -223,8 +223,12 @@ class AutoTokenizer(Vocabulary):
     ) -> Any:
         """A batch gives a list, as in transformers 5."""
         _refuse("decode", kwargs)
-        ids = token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids
-        if isinstance(ids, list | tuple) and ids and (isinstance(ids[0], list | tuple) or getattr(ids[0], "ndim", 0)):
+        ids: Any = token_ids.tolist() if hasattr(token_ids, "tolist") else token_ids
+        if (
+            isinstance(ids, list | tuple)
+            and ids
+            and (isinstance(ids[0], list | tuple) or getattr(ids[0], "ndim", 0) > 0)
+        ):
             return [self.decode(row, skip_special_tokens, clean_up_tokenization_spaces) for row in ids]
         text = self._engine.decode([ids] if isinstance(ids, int) else ids, include_special=not skip_special_tokens)
         tidy = (
@@ -314,7 +318,7 @@ class AutoTokenizer(Vocabulary):
         tokenizer_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> Any:
-        """The literal path: it adapts nothing, and escapes only on `sanitize_control_tokens`. Other keywords are variables."""
+        """It adapts nothing, and escapes only on `sanitize_control_tokens`. Other keywords are variables."""
         extra = dict(tokenizer_kwargs or {})
         shaping = self._shaping(
             padding, truncation, max_length, extra.pop("pad_to_multiple_of", None), extra.pop("padding_side", None)

@@ -112,7 +112,8 @@ def gather(rows: list[Row], batched: bool, return_tensors: Any) -> BatchEncoding
         for key, column in columns.items():
             if len({len(item) for item in column if isinstance(item, list)}) > 1:
                 raise ArgumentError(
-                    f"the rows of {key} differ in length, so they make no tensor; pass padding=True, and truncation=True"
+                    f"the rows of {key} differ in length, so they make no tensor; "
+                    "pass padding=True, and truncation=True"
                 )
     return BatchEncoding(as_tensors(columns, getattr(return_tensors, "value", return_tensors)))
 

@@ -23,7 +23,11 @@ _UNIGRAM, _BPE = 1, 2
 def save(
     folder: Path, engine: Engine, frame: Frame, settings: dict[str, Any], templates: Mapping[str, str]
 ) -> list[Path]:
-    spec = _as_json(engine) | {"truncation": None, "padding": None, "post_processor": _post_processor(engine, frame)}
+    spec: dict[str, Any] = _as_json(engine) | {
+        "truncation": None,
+        "padding": None,
+        "post_processor": _post_processor(engine, frame),
+    }
     _pin_added_tokens(spec, engine)
     added = {
         str(token["id"]): {key: value for key, value in token.items() if key != "id"} for token in spec["added_tokens"]

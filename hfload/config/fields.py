@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
 from hfload.errors import ArgumentError, choices
 
@@ -24,7 +24,7 @@ class Absent(Enum):
 
 ABSENT: Final = Absent.ABSENT
 T = TypeVar("T")
-Maybe = T | Absent | None
+Maybe: TypeAlias = Absent | T | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -48,7 +48,7 @@ def resolve(partials: Iterable[PartialConfig], token_of: Callable[[int], str | N
     added, notes = _added_tokens(ranked)
     declared = {token.id: token.content for token in reversed(added)}
     named = _named_tokens(ranked, lambda id: declared.get(id) or (token_of(id) if token_of else None))
-    texts = {name: setting.value for name, setting in named.items() if isinstance(setting.value, str)}
+    texts: dict[str, Any] = {name: setting.value for name, setting in named.items() if isinstance(setting.value, str)}
     templates = _templates(ranked)
     if default := _decide([(source.file, source.text) for source in templates.values() if source.name == "default"]):
         settings["chat_template"] = default
@@ -123,7 +123,7 @@ def _added_tokens(ranked: list[PartialConfig]) -> tuple[tuple[AddedToken, ...], 
     found: dict[str, tuple[str, AddedToken]] = {}
     notes = []
     for partial in ranked:
-        for token in partial.added_tokens or ():
+        for token in () if partial.added_tokens is ABSENT else partial.added_tokens:
             file, first = found.setdefault(token.content, (partial.file, token))
             if first.id != token.id and _rank(partial) not in _FALLBACKS:
                 notes.append(

@@ -64,7 +64,8 @@ def family_config(row: Family, engine: Engine) -> PartialConfig:
     for token in row.special_tokens:
         if engine.token_to_id(token) is None:
             raise ArgumentError(
-                f"family {row.name!r} needs the token {token!r}, which {engine.file} lacks; choose the vocabulary's own family"
+                f"family {row.name!r} needs the token {token!r}, which {engine.file} lacks; "
+                "choose the vocabulary's own family"
             )
     named = {"bos_token": row.bos_token, "eos_token": row.eos_token, "pad_token": row.pad_token}
     fields: dict[str, Any] = {

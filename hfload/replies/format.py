@@ -176,7 +176,7 @@ class ReplyFormat:
                 pattern_for(trigger),
                 Effect.CALL,
                 trigger[0]
-                if TAG.search(trigger) or beside_text and not self._channel and not trigger[0].isalnum()
+                if TAG.search(trigger) or (beside_text and not self._channel and not trigger[0].isalnum())
                 else None,
             )
             if self._channel:  # the recipient may also follow the channel

@@ -103,7 +103,8 @@ def parser_for(
     format = format_of(encoder)
     if schemas and format.calls is None and strict:
         raise ReplyFormatError(
-            f"{encoder.renderer.program.where} does not print tool calls in a form that can be read back, so their format "
+            f"{encoder.renderer.program.where} does not print tool calls in a form that can be read back, so "
+            "their format "
             "cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
         )
     properties = None if schemas is None else {tool_name(tool) or "": _properties(tool) for tool in schemas}

@@ -185,7 +185,7 @@ class Reader:
         separator, closer = (
             pattern.match(text, start, partial=not final) for pattern in (self._calls.separator, self._calls.closer)
         )
-        if separator and separator.partial or (not separator and closer and closer.partial):
+        if (separator and separator.partial) or (not separator and closer and closer.partial):
             return None
         if separator:
             self._state, self._opener = self._in_call, separator[0]

@@ -53,7 +53,8 @@ def extend(
     if text != rendering.text and not any(note.startswith(_REWRITTEN) for note in notes):
         at = len(commonprefix([text, rendering.text]))
         notes.append(
-            f"{_REWRITTEN} from character {at}, at {show(text[at:], 30)}, as when it drops reasoning; the sampled ids were kept"
+            f"{_REWRITTEN} from character {at}, at {show(text[at:], 30)}, as when it drops reasoning; "
+            "the sampled ids were kept"
         )
 
     first, total = len(chat.ids), len(chat.ids) + len(sampled)
@@ -134,7 +135,8 @@ def _render_history(
         if len(replies := [reply for reply in layout.replies if reply.run.message == index]) == 1:
             return rendering, layout, replies[0]
     raise failure or TemplateError(
-        f"{encoder.renderer.program.where} does not print earlier replies, so a rollout cannot go on; use tokenize_messages"
+        f"{encoder.renderer.program.where} does not print earlier replies, so a rollout cannot go on; "
+        "use tokenize_messages"
     )
 
 

@@ -13,8 +13,13 @@ _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[\\
 _STRINGS = {quote: re.compile(rf"{quote}((?:[^\\]|\\.)*?){quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
 _ARGUMENT_END = r"(?=\s*(?:,\s*\w+\s*=|,?\s*\)\s*(?:\]|,\s*[\w.\-]+\(|```|[\ud800-\udfff<])))"
 _TYPES: dict[str, tuple[type, ...]] = {
-    **{"string": (str,), "integer": (int,), "number": (int, float), "boolean": (bool,)},
-    **{"array": (list,), "object": (dict,), "null": (type(None),)},
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "array": (list,),
+    "object": (dict,),
+    "null": (type(None),),
 }
 
 

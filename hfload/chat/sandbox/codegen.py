@@ -143,7 +143,7 @@ class Generator(CodeGenerator):
     def _invoke(self, frame: Frame, method: str, *operands: nodes.Expr) -> None:
         self._emit(frame, f"rt.{method}(", *(piece for operand in operands for piece in (operand, ", ")), ")")
 
-    def visit_Add(self, node: nodes.Add, frame: Frame) -> None:
+    def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
         if _is_number(node.left) or _is_number(node.right):
             self._emit(frame, "(", node.left, " + ", node.right, ")")
             return
@@ -152,19 +152,19 @@ class Generator(CodeGenerator):
             operands[:1] = first.left, first.right
         self._invoke(frame, "add_any" if self._has_markup else "add", *operands)
 
-    def visit_Sub(self, node: nodes.Sub, frame: Frame) -> None:
+    def visit_Sub(self, node: nodes.BinExpr, frame: Frame) -> None:
         if _is_number(node.right):
             self._emit(frame, "(", node.left, " - ", node.right, ")")
         else:
             self._invoke(frame, "subtract", node.left, node.right)
 
-    def visit_Mul(self, node: nodes.Mul, frame: Frame) -> None:
+    def visit_Mul(self, node: nodes.BinExpr, frame: Frame) -> None:
         self._invoke(frame, "multiply", node.left, node.right)
 
-    def visit_Pow(self, node: nodes.Pow, frame: Frame) -> None:
+    def visit_Pow(self, node: nodes.BinExpr, frame: Frame) -> None:
         self._invoke(frame, "power", node.left, node.right)
 
-    def visit_Mod(self, node: nodes.Mod, frame: Frame) -> None:
+    def visit_Mod(self, node: nodes.BinExpr, frame: Frame) -> None:
         self._invoke(frame, "modulo", node.left, node.right)
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:

@@ -102,9 +102,8 @@ class Program:
     @cached_property
     def inputs(self) -> frozenset[str]:
         """`names`, less those that it only uses as its own variables."""
-        own = {
-            node.name for node in self._nodes if isinstance(node, nodes.Macro) or getattr(node, "ctx", "") == "store"
-        }  # type: ignore[attr-defined]
+        own = {node.name for node in self._nodes if isinstance(node, nodes.Name) and node.ctx == "store"}
+        own |= {node.name for node in self._nodes if isinstance(node, nodes.Macro)}
         checks = (
             n
             for n in self._nodes
