@@ -1,0 +1,86 @@
+"""Tables and colour on a terminal, plain text in a pipe. A model's or a user's text never acts on the terminal."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """With control characters spelled out, but for newlines and tabs."""
+    return _CONTROL.sub(lambda char: char[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def complain(message: str, kind: str = "error") -> None:
+    print(f"hfload: {kind}: {one_line(message)}", file=sys.stderr)
+
+
+class Output:
+    def __init__(self, color: str) -> None:
+        self.terminal = sys.stdout.isatty()
+        self.color = color == "always" or (
+            color == "auto" and self.terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        if reconfigure := getattr(sys.stdout, "reconfigure", None):
+            reconfigure(errors="backslashreplace", **{} if self.terminal else {"encoding": "utf-8", "newline": "\n"})
+
+    @cached_property
+    def console(self) -> "Console":
+        from rich.console import Console
+
+        return Console(
+            force_terminal=self.color or None, no_color=not self.color, markup=False, emoji=False, highlight=False
+        )
+
+    def text(self, text: str) -> None:
+        """In a pipe, exactly this text."""
+        sys.stdout.write(visible(text).removesuffix("\n") + "\n" if self.terminal else text)
+
+    def json(self, value: Any) -> None:
+        text = json.dumps(value, ensure_ascii=False, indent=2 if self.terminal and len(str(value)) < 2000 else None)
+        print(_CONTROL.sub(lambda char: f"\\u{ord(char[0]):04x}", text))
+
+    def notes(self, notes: Iterable[str]) -> None:
+        sys.stdout.flush()
+        for note in notes:
+            complain(note, "note")
+
+    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        cells = [[one_line(str(cell)) for cell in row] for row in rows]
+        if not cells:
+            return
+        if not (self.terminal or self.color):
+            lines = [list(header), *cells] if any(header) else cells
+            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+            body = ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+            print(title, *body, "", sep="\n")
+            return
+        from rich import box
+        from rich.table import Table
+
+        table = Table(
+            title=title,
+            title_justify="left",
+            title_style="bold",
+            box=box.SIMPLE_HEAD,
+            show_header=any(header),
+            show_edge=False,
+        )
+        for index, name in enumerate(header):
+            table.add_column(name, overflow="fold", style="" if index else "cyan")
+        for row in cells:
+            table.add_row(*row)
+        self.console.print(table)
+        self.console.print()
