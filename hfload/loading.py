@@ -90,7 +90,7 @@ def _gather(
 ) -> tuple[ModelFiles, list[PartialConfig]]:
     files = locate(source, hub, vocabulary=vocabulary, backend=backend)
     partials = [caller, *read(files)]
-    base_model = next((partial.base_model for partial in partials if partial.base_model), None)
+    base_model = next((partial.base_model for partial in partials if isinstance(partial.base_model, str)), None)
     if not base_model or files.vocabularies or (not vocabulary and "tokenizer_config.json" in files.settings):
         return files, partials
     # A LoRA checkpoint saved without its tokenizer: its own files go on top of its base model's.

@@ -141,7 +141,10 @@ def other_fixtures():
     write("sentencepiece", {"tokenizer.model": model, "tokenizer_config.json": settings | {"chat_template": BRACKETS}})
 
     model = train_pieces(
-        vocab_size=110,
+        vocab_size=366,
+        add_dummy_prefix=False,
+        remove_extra_whitespaces=False,
+        byte_fallback=True,
         model_type="unigram",
         normalization_rule_name="identity",
         user_defined_symbols=["<start_of_turn>", "<end_of_turn>"],

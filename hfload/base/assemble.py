@@ -9,7 +9,7 @@ from hfload.base.spelling import from_byte_level
 from hfload.base.tokenizers import Spec
 from hfload.config import Config
 from hfload.config.classes import class_of
-from hfload.config.values import Values
+from hfload.config.values import MAX_ID, Values
 from hfload.errors import FileError, show
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, read_object, read_text
 
@@ -37,16 +37,13 @@ def _pipeline(config: Config) -> str | None:
 
 def assemble_bpe(path: Path, config: Config, pattern: str | None) -> Spec:
     vocab = read_object(path, MAX_VOCABULARY_BYTES)
-    values = Values(path, vocab)
-    if len({values.id(show(token), id) if type(id) is not int or id < 0 else id for token, id in vocab.items()}) < len(
-        vocab
-    ):
-        owners: dict[int, str] = {}
-        token = next(token for token, id in vocab.items() if owners.setdefault(id, token) != token)
-        raise values.wrong(
-            show(token), vocab[token], f"an id of its own: {show(owners[vocab[token]])} has that one too"
-        )
+    values, owners = Values(path, vocab), dict[int, str]()
     model: dict[str, Any] = {"type": "BPE", "vocab": vocab, "merges": _read_merges(path.with_name("merges.txt"), vocab)}
+    for token, id in vocab.items():
+        if type(id) is not int or not 0 <= id <= MAX_ID:
+            values.id(show(token), id)
+        if owners.setdefault(id, token) != token:
+            raise values.wrong(show(token), id, f"an id of its own: {show(owners[id])} has that one too")
     kind = _pipeline(config)
     steps: list[dict[str, Any]]
     if kind == "clip":

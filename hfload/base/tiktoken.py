@@ -39,7 +39,7 @@ class TiktokenTokenizer(Engine):
         if not (pattern := pattern or ranks.pattern):
             raise FileError(
                 f"{self.file}: a rank file has no split pattern, and no known family has {len(ranks.ids):,} ranks "
-                f"(is the file cut off?); pass family=, or {patterns.REMEDY}"
+                f"(is the file cut off?); {patterns.REMEDY}, or pass family="
             )
         self.pattern = patterns.expand(pattern)
         self.base_size = max(ranks.ids.values()) + 1

@@ -1,6 +1,6 @@
 """Find the tokens at given characters. tokenizers 1.x has no offsets, so they come from what each id spells."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from itertools import accumulate, pairwise
 
 from hfload.base.engine import Engine
@@ -14,7 +14,7 @@ def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int
     pieces = list(map(engine.pieces().__getitem__, ids))
     stretches = [text[start:end].encode() for start, end in pairwise([0, *offsets, len(text)])]
     if b"".join(pieces) != b"".join(stretches):
-        return _inexact_positions(engine, pieces, stretches)
+        return _inexact_positions(engine, ids, pieces, stretches)
     ends = [0, *accumulate(map(len, pieces))]
     positions = []
     for offset in accumulate(map(len, stretches[:-1])):
@@ -27,7 +27,9 @@ def _weight(data: bytes) -> int:
     return len(data.translate(None, _SPACES))
 
 
-def _inexact_positions(engine: Engine, pieces: list[bytes], stretches: list[bytes]) -> list[tuple[int, int]]:
+def _inexact_positions(
+    engine: Engine, ids: list[int], pieces: list[bytes], stretches: list[bytes]
+) -> list[tuple[int, int]]:
     """Engines add and swallow spaces, and normalize. Count all but whitespace, then settle the spaces nearby."""
     ends = [0, *accumulate(map(_weight, pieces))]
     if b"".join(pieces).translate(None, _SPACES) == b"".join(stretches).translate(None, _SPACES):
@@ -45,16 +47,17 @@ def _inexact_positions(engine: Engine, pieces: list[bytes], stretches: list[byte
         if ends[after] < weight:
             positions.append((after, after + 1))
         else:
-            positions.append(_settle_spaces(pieces, after, whole, offset))
+            before = engine.added.by_id.get(ids[bisect_left(ends, weight) - 1]) if weight else None
+            behind = whole[offset - 1 : offset].isspace() and not (before and before.rstrip)  # as Phi-3's tokens do
+            positions.append(_settle_spaces(pieces, after, whole, offset, behind))
     return positions
 
 
-def _settle_spaces(pieces: list[bytes], after: int, whole: bytes, offset: int) -> tuple[int, int]:
-    """The spaces after the offset go with the following tokens, and so does any that the engine put there itself."""
+def _settle_spaces(pieces: list[bytes], after: int, whole: bytes, offset: int, behind: bool) -> tuple[int, int]:
+    """Spaces after the offset go with the following tokens. With none `behind` it, so do any that the engine added."""
     ahead = 0
     while whole[offset + ahead : offset + ahead + 1].isspace():
         ahead += 1
-    behind = whole[max(offset - 1, 0) : offset].isspace()
     if after < len(pieces):
         ahead -= len(pieces[after]) - len(pieces[after].lstrip(_SPACES))
     while after and not _weight(pieces[after - 1]) and (ahead > 0 or not behind):

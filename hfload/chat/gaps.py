@@ -12,7 +12,8 @@ from hfload.base.added import AddedTokens, Match
 from hfload.chat.traced import NOBODY, spans_of
 
 _SOLID = re.compile(r"\S")
-_ATOM = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]|\w+|\S")
+TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]|\[\|\w+\|\]"
+_ATOM = re.compile(rf"{TAG}|\w+|\S")
 
 
 @dataclass(slots=True)
@@ -28,8 +29,10 @@ class Run:
 def runs_of(traced: str) -> list[Run]:
     runs: list[Run] = []
     seen = set()
-    for start, end, origin in sorted(spans_of(traced), key=itemgetter(0)):
-        if origin.message == NOBODY:
+    spans = sorted(spans_of(traced), key=itemgetter(0))
+    with_text = {origin.message for start, end, origin in spans if start < end}
+    for start, end, origin in spans:
+        if origin.message == NOBODY or (start == end and origin.message in with_text):
             continue
         if origin.kind in ("name", "id"):  # printed again above the call's result, by gpt-oss and Gemma 4
             if origin in seen:

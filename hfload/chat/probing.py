@@ -155,8 +155,8 @@ class Probe:
 
     @cached_property
     def call_form(self) -> tuple[bool, Any] | None:
-        """Whether it wants arguments as JSON text, and the content it wants beside a call: "", None, [] or ABSENT."""
-        empties = [[], ""] if self.form("assistant") == "parts" else ["", None, ABSENT]
+        """Whether it wants arguments as JSON text, and which kind of empty content it wants beside a call."""
+        empties = [[], ""] if self.form("assistant") == "parts" else ["", None, ABSENT, as_parts("")]
         fallback = None
         for content in empties:
             for as_text in (False, True):

@@ -42,7 +42,7 @@ class TemplateSet:
     def renderer_for(
         self, name: str, variables: Fields | None = None, tools: bool = False, documents: bool = False
     ) -> Renderer:
-        key = (name, variables and repr(variables), tools, documents)
+        key = (name, repr(variables) if variables else None, tools, documents)
         if (renderer := self._renderers.get(key)) is None:
             if len(self._renderers) >= _MAX_RENDERERS:
                 self._renderers = {}

@@ -6,7 +6,7 @@ decides, and no character that a user types can imitate it.
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, MappingView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from typing import Any
 
 from markupsafe import Markup
@@ -161,6 +161,6 @@ def _bracket(value: Any, spans: list[Span]) -> Any:
         return {_bracket(key, spans): _bracket(item, spans) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)([_bracket(item, spans) for item in value])
-    if isinstance(value, MappingView):  # a list prints differently, so the result may be blurred
+    if isinstance(value, KeysView | ValuesView | ItemsView):  # a list prints differently, so the result may be blurred
         return [_bracket(item, spans) for item in value]
     return value

@@ -116,6 +116,14 @@ class CallFormat:
         found, end = self.body.read(text, head.end())
         return {field: text for field, text in head.groupdict().items() if text} | found, end
 
+    @property
+    def start(self) -> str:
+        """A pattern for enough of a call's beginning to tell it from text, where no marker does."""
+        if self.head.groupindex or not isinstance(self.body, JsonBody):
+            return rf"[\w.\-]{{1,200}}{SPACE}[({{\ud800-\udfff]"
+        keys = sorted({path[0] for path in self.body.paths.values()} | {"type"})
+        return rf'\{{{SPACE}"(?:{"|".join(map(re.escape, keys))})"'.replace(NAME, r"[\w.\-]+")
+
     def start_in(self, sample: str, at: int = 0) -> int:
         """Where the first call from `at` on begins in a sample."""
         if self.head.groupindex:

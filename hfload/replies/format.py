@@ -147,7 +147,7 @@ class ReplyFormat:
         ):
             return None
         closer = re.sub(f"(?:{pattern_for(self.closing)})\\s*$", "", one[end:]) if self.closing.strip() else one[end:]
-        separator = pattern_for(separator) if separator.strip() else "[,;]" if not closer.strip() else "(?!)"
+        separator = pattern_for(separator) if separator.strip() else f"[,;]?{SPACE}(?P<call>{format.start})"
         closer = pattern_for(closer).replace(probing.ID, r"[\w\-]+").replace(probing.NAME, r"[\w.\-]+")
         return Calls(format, self._add_call_markers(format), regex.compile(separator), regex.compile(closer))
 
@@ -184,14 +184,7 @@ class ReplyFormat:
         return re.compile(SPACE + f"(?:{'|'.join(sorted(leads, key=len, reverse=True))})")
 
     def _add_bare_marker(self, opener: str, format: CallFormat, beside_text: bool) -> None:
-        if format.head.groupindex or not isinstance(format.body, JsonBody):
-            start = rf"[\w.\-]{{1,200}}{SPACE}[({{\ud800-\udfff]"
-        else:
-            keys = {path[0] for path in format.body.paths.values()} | {"type"}
-            start = rf"\{{{SPACE}(?:{'|'.join(re.escape(json.dumps(key)) for key in sorted(keys))})".replace(
-                probing.NAME, r"[\w.\-]+"
-            )
-        pattern = f"{pattern_for(opener)}{SPACE}(?P<call>{start})"
+        pattern = f"{pattern_for(opener)}{SPACE}(?P<call>{format.start})"
         self._add(f"{TOKEN}?{SPACE}{pattern}", Effect.BARE_CALL, None)  # Llama 3 may put <|python_tag|> first
         if beside_text and (opener or not format.head.groupindex):
             self._add(pattern, Effect.BARE_CALL, (opener or "{")[0])

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from hfload.base.added import AddedTokens, cut
+from hfload.chat import gaps
 
 TOKEN = "[\ud800-\udfff]"
 SPACE = r"\s{0,32}"
-TAG = re.compile(rf"{TOKEN}|<[^<>\s]+>|\[/?[A-Z_]+\]")
+TAG = re.compile(f"{TOKEN}|{gaps.TAG}")
 _FIRST, _COUNT = 0xD800, 2048
 
 

@@ -188,8 +188,9 @@ class Reader:
         if (separator and separator.partial) or (not separator and closer and closer.partial):
             return None
         if separator:
-            self._state, self._opener = self._in_call, separator[0]
-            return int(separator.end())
+            end = separator.start("call") if separator.groupdict() else separator.end()
+            self._state, self._opener = self._in_call, text[start:end]
+            return int(end)
         self._state = self._in_text
         if closer:
             return int(closer.end())

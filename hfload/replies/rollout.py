@@ -78,7 +78,12 @@ def extend(
 
 def _spelled(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> str:
     stream = Stream(model.engine, chat.ids[-8:], True, ())
-    return "".join(map(stream.push, sampled)) + stream.finish()
+    text = "".join(map(stream.push, sampled)) + stream.finish()
+    if (last := model.engine.added.by_id.get(chat.ids[-1])) and model.engine.strips_first_space:
+        # Some SentencePiece models put a space after every added token, which is no part of the text.
+        spaced = model.engine.decode(model.engine.encode_text(f"{last.content}a"), include_special=True).endswith(" a")
+        return text.removeprefix(" " * spaced)
+    return text
 
 
 def _stand_ins(model: ChatModel, chat: TokenizedChat, sampled: list[int], new: Conversation) -> Iterator[Fields]:
@@ -179,10 +184,11 @@ def _owners(
     # Dropped turns leave the chat's indices ahead of its messages'.
     shift = max(max(message for _, message in earlier) + 1 - len(chat._request.messages), 0)
     start = len(layout.text) - len(text)
-    stretches = [(end - start, message) for end, message in layout.owners if end > start]
+    stretches = [(end - start, message) for end, message in layout.owners[:-1] if end > start]
     positions = token_positions(model.engine, text, ids, [end for end, _ in stretches])
     later = [
         (total + at[1], message + shift * (message != NOBODY))
         for at, (_, message) in zip(positions, stretches, strict=True)
     ]
+    earlier = earlier[:-1] if earlier[-1][1] == NOBODY else earlier  # the generation prompt is now a header
     return [*earlier, (total, reply.run.message + shift), *later, (total + len(ids), NOBODY)]

@@ -86,7 +86,7 @@ class Budget:
                 if items + len(below) > self.steps:
                     self.spend(items + len(below))
             level = below
-        self.spend(items + characters // CHARACTERS_PER_STEP)
+        self.spend(4 + 2 * items + characters // CHARACTERS_PER_STEP)
         return characters + 4 * items, items, depth
 
     def foresee(self, name: str, subject: Any, arguments: list[Any]) -> None:

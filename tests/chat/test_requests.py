@@ -1,0 +1,245 @@
+"""Adapting and loss."""
+
+import enum
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+import pytest
+from support import CHATML, TOOLS, A, S, T, U, call, calling, fixture, with_template
+
+import hfload
+from hfload.chat.schemas import function_schema
+
+PLAIN = [S("s"), U("one\ntwo"), calling({"n": 1}), T('{"ok": true}'), A("r", reasoning_content="hmm")]
+IMAGE = [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text", "text": "What?"}]
+
+
+def each(body):
+    return hfload.ChatTemplate("{% for m in messages %}" + body + "{% endfor %}")
+
+
+@dataclass
+class Turn:
+    role: str
+    content: object
+
+
+def test_every_shape_of_a_request_gives_one_prompt():
+    other = [
+        hfload.Message("developer", "s"),
+        Turn("user", [{"type": "text", "text": "one"}, {"type": "text", "content": "two"}]),
+        A(None, tool_calls=[call('{"n": 1}')], refusal=None, function_call=None),
+        {"role": "ipython", "content": {"ok": True}},
+        A([{"type": "text", "text": "r"}], reasoning="hmm", tool_calls=[]),
+    ]
+    text = fixture().render(other)
+    assert text == fixture().render(PLAIN)
+    assert '<call>{"name": "weather", "arguments": {"n": 1}}</call>' in text
+    assert "<think>hmm</think>r" in text
+
+
+def test_openai_sdk_objects():
+    chat = pytest.importorskip("openai.types.chat", reason="needs the OpenAI SDK, which this environment lacks")
+    message = chat.ChatCompletionMessage.model_validate(A(None, tool_calls=[call('{"n": 1}')]))
+    assert fixture().render([U("q"), message]) == fixture().render([U("q"), calling({"n": 1})])
+
+
+def test_the_request_is_copied():
+    messages = [U("q"), calling({"n": 1}) | {"weight": 1}]
+    before, chat = json.dumps(messages), fixture().tokenize_messages(messages)
+    assert json.dumps(messages) == before
+    messages[1]["tool_calls"].clear()
+    assert any(chat.loss_mask)
+
+
+CALLS = "{% for c in m.tool_calls %}"
+
+
+@pytest.mark.parametrize(
+    ("body", "messages", "expected"),
+    [
+        ("{% for p in m.content %}[{{ p.text }}]{% endfor %}", [U("a"), A("b")], "[a][b]"),
+        (
+            "{% if m.role != 'system' %}[{{ m.content }}]{% endif %}",
+            [S("s"), U("a"), A("b"), S("t"), U("c")],
+            "[s\n\na][b][t\n\nc]",
+        ),
+        ("{{ raise_exception('no') if m.role == 'system' }}[{{ m.content }}]", [S("s"), U("a")], "[s\n\na]"),
+        ("{{ m.role }}:{{ m.content }} ", [{"role": "developer", "content": "s"}, U("a")], "system:s user:a "),
+        ("{{ 'D' if m.role == 'developer' }}{{ m.content }}", [{"role": "developer", "content": "s"}, U("a")], "Dsa"),
+        (
+            "{{ m.content }}" + CALLS + "{{ '' + c.function.arguments }}{% endfor %}",
+            [U("a"), calling({"é": 1})],
+            'a{"é": 1}',
+        ),
+        (
+            "{{ m.content }}" + CALLS + "{{ c.function.arguments }}{% endfor %}",
+            [U("a"), calling({"n": None})],
+            'a{"n": null}',
+        ),
+        (
+            "{% if m.content is none %}{{ m.tool_calls[0].function.arguments | tojson }}{% else %}{{ m.content }}{% endif %}",
+            [U("a"), calling({"n": 1}, content="x")],
+            'a{"n": 1}',
+        ),
+        ("{{ m.reasoning }}{{ m.content }}", [U("a"), A("b", reasoning_content="r")], "arb"),
+        (
+            "{% for p in m.content %}{{ '<img>' if p.type == 'image' else p.text }}{% endfor %}",
+            [U(IMAGE)],
+            "<img>What?",
+        ),
+        (
+            "{{ 'O' if m.role == 'observation' }}{{ m.content }}",
+            [U("a"), {"role": "observation", "content": "b"}],
+            "aOb",
+        ),
+    ],
+)
+def test_departs_from_the_one_form_where_the_template_needs_it(body, messages, expected):
+    assert each(body).render(messages) == expected
+
+
+def test_short_call_ids_for_mistral():
+    tok = hfload.load(fixture("tekken").base.file, family="mistral")
+    chat = tok.tokenize_messages(
+        [U("q"), A("", tool_calls=[call({"n": 1}, "call_from_openai")]), T("1", "call_from_openai")]
+    )
+    assert chat.text.count('"call00001"') == 2
+    assert "replaced" in chat.notes[0]
+
+
+@pytest.mark.parametrize("text", ["a", "user", "Hello there", "<|end|>", "1"])
+def test_short_and_repeated_texts_are_judged_by_what_was_used(text):
+    template = each(
+        "{% if loop.revindex < 5 %}<|turn|>user Hello there {{ loop.index }} {{ m.content }}<|end|>{% endif %}"
+    )
+    assert template.render([U(text), A(text)] * 2).count("<|turn|>") == 4
+    with pytest.raises(hfload.LossError, match=r"message 0 \(user\), message 1 \(assistant\)"):
+        template.render([U(text), A(text)] * 3)
+    assert template.render([U(""), A(" "), *[U(text), A(text)] * 2])
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "options", "lost"),
+    [
+        (CHATML, [U("weather")], {"tools": TOOLS}, "the tools"),
+        (CHATML, [U("q")], {"documents": [{"text": "q"}]}, "the documents"),
+        (CHATML, [U("q"), calling({"q": "q"})], {}, "tool call 0 .* of message 1"),
+        (CHATML, [U(IMAGE)], {}, r"part 0 \('image_url'\) of message 0"),
+        ("{% for m in messages %}{{ m.content[:9] }}{% endfor %}", [U("one two three four")], {}, "some of message 0"),
+        (
+            "{% for m in messages %}{{ m.content }}{{ m.tool_calls and m.tool_calls[0] }}{% endfor %}",
+            [U("q"), calling({"n": 1}, {"n": 1})],
+            {},
+            "tool call 1",
+        ),
+    ],
+)
+def test_on_loss(template, messages, options, lost):
+    tok = with_template(template)
+    with pytest.raises(hfload.LossError, match=lost):
+        tok.render(messages, **options)
+    with pytest.warns(hfload.HfloadWarning, match=lost):
+        tok.render(messages, on_loss="warn", **options)
+    assert "left out" in tok.tokenize_messages(messages, on_loss="ignore", **options).notes[0]
+
+
+def test_what_is_no_loss():
+    assert "hmm" not in fixture().render(
+        [U("q"), A("<think>hmm</think>r"), U("q"), A("r", reasoning_content="hmm"), U("z")]
+    )
+    assert each("{{ m.content.replace('/think', '') | trim }}").render([U(" a /think b ")]) == "a  b"
+    only_calls = "{% for m in messages %}{{ m.tool_calls | tojson if m.tool_calls else m.content }}{% endfor %}"
+    assert (
+        "beside a tool call"
+        in with_template(only_calls).tokenize_messages([U("q"), calling({}, content="Sure")]).notes[0]
+    )
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "message"),
+    [
+        ([], {}, "is empty"),
+        ("Hi", {}, "pass a list of messages"),
+        ([{"role": "asistant", "content": "x"}], {}, "message 0 .*did you mean 'assistant'"),
+        ([{"role": "human", "content": "x"}], {}, "did you mean 'user'"),
+        ([{"role": "user", "contents": "x"}], {}, "'contents' but no 'content'"),
+        ([U(5)], {}, "content is 5"),
+        ([U("q"), calling("{oops")], {}, "message 1: tool call 0: .*not valid JSON"),
+        ([U("q"), A("r", weight=0.5)], {}, "all or nothing"),
+        ([U("q"), U("a\ud83e")], {}, "message 1.*offset 1"),
+        ([U("q")], {"variables": {"thnik": True}}, "did you mean 'think'"),
+        ([U("q")], {"tools": [{"type": "function"}]}, "tool 0 has no name"),
+        ([U("q")], {"on_loss": "ignor"}, "did you mean 'ignore'"),
+    ],
+)
+def test_bad_requests(messages, options, message):
+    for method in (fixture().render, fixture().tokenize_messages):
+        with pytest.raises(hfload.HfloadError, match=message):
+            method(messages, **options)
+
+
+def test_an_unread_variable_warns():
+    with pytest.warns(hfload.HfloadWarning, match="does not read the variable 'colour'"):
+        fixture().render([U("q")], variables={"colour": 1})
+
+
+@pytest.mark.parametrize(
+    ("model", "prefill", "variables", "ending"),
+    [
+        ("tokenizer-json", "It is ", {}, "assistant\nIt is "),
+        ("tokenizer-json", "", {}, "assistant\n"),
+        ("sentencepiece", "It is ", {}, "[/INST] It is"),
+        ("tokenizer-json", "<think>So</think>It", {}, "assistant\n<think>So</think>It"),
+        ("tokenizer-json", "<think>So", {"think": True}, "assistant\n<think>So"),
+    ],
+)
+def test_prefill(model, prefill, variables, ending):
+    assert (
+        fixture(model)
+        .tokenize_messages([U("q"), A(prefill)], continue_final_message=True, variables=variables)
+        .text.endswith(ending)
+    )
+
+
+class Unit(enum.Enum):
+    C, F = "c", "f"
+
+
+def forecast(
+    city: str,
+    days: list[int],
+    unit: Unit,
+    span: tuple[int, float] | None = None,
+    mode: Literal["a", 1] = "a",
+    tag: int | str = 0,
+    by: dict[str, bool] | None = None,
+) -> str:
+    """Get the forecast.
+
+    It may be wrong.
+
+    Args:
+        city: Where to look,
+            by name (choices: ["Paris", "Rome"])
+        days (list): Which days
+        unit: The unit
+        span: A range
+        mode: A mode
+        tag: A tag
+        by: Switches
+
+    Returns:
+        The forecast.
+    """
+
+
+def test_functions_as_tools():
+    assert '"required": ["city", "days", "unit"]' in fixture().render([U("q")], tools=[forecast])
+    with pytest.raises(hfload.MessageError, match="no docstring"):
+        fixture().render([U("q")], tools=[lambda x: x])
+
+
+def test_function_schema_is_transformers(transformers5):
+    assert json.dumps(function_schema(forecast)) == json.dumps(transformers5.utils.get_json_schema(forecast))

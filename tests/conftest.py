@@ -1,0 +1,43 @@
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import CORPUS, SHARED, SMOLLM2, unavailable
+
+import hfload
+
+settings.register_profile(
+    "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not CORPUS.is_dir():
+        unavailable("needs the corpus of real models in ../shared")
+    sys.path.append(str(SHARED / "conformance"))
+    return CORPUS
+
+
+@pytest.fixture(scope="session")
+def real_hub():
+    try:
+        hfload.load(SMOLLM2)
+    except hfload.SourceError as error:
+        unavailable(f"needs the Hugging Face hub: {error}")
+
+
+@pytest.fixture(scope="session")
+def transformers():
+    return pytest.importorskip("transformers", reason="compares with transformers, which this environment lacks")
+
+
+@pytest.fixture(scope="session")
+def transformers5(transformers):
+    if not transformers.__version__.startswith("5"):
+        pytest.skip("compares with transformers 5")
+    return transformers

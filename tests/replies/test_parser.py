@@ -1,0 +1,153 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import CHATML, TOOLS, A, U, calling, fixture, with_template
+
+import hfload
+
+ARGUMENTS = {"city": 'São "Paulo", (SP)\n  two', "zip": "12345", "days": 3, "units": ["c", {"f": None}]}
+EACH = "{% for key, value in c.arguments.items() %}"
+RAW = "{{ value if value is string else value | tojson }}"
+# How the calls of one message are written; `calls` are its functions.
+FORMATS = {
+    "object": "{% for c in calls %}<call>\n{{ c | tojson }}\n</call>{% endfor %}",
+    "array": "<|pad|>{{ calls | tojson }}",
+    "bare": "{% for c in calls %}{{ {'name': c.name, 'parameters': c.arguments} | tojson }}{% endfor %}",
+    "name then json": "{% for c in calls %}<fn={{ c.name }}>{{ c.arguments | tojson }}</fn>{% endfor %}",
+    "tagged": "{% for c in calls %}<call>{{ c.name }}"
+    + EACH
+    + "<key>{{ key }}</key><is>\n"
+    + RAW
+    + "\n</is>{% endfor %}</call>{% endfor %}",
+    "python": "[{% for c in calls %}{{ c.name }}("
+    + EACH
+    + "{{ key }}={{ value | tojson }}{{ ', ' if not loop.last }}{% endfor %}){{ ', ' if not loop.last }}{% endfor %}]",
+}
+
+
+def model(kind):
+    calls = (
+        "{% if m.tool_calls %}{% set calls = m.tool_calls | map(attribute='function') | list %}"
+        + FORMATS[kind]
+        + "{% endif %}"
+    )
+    thought = "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n{% endif %}"
+    return with_template(
+        "{{ tools | tojson if tools }}" + CHATML.replace("{{ m.content }}", thought + "{{ m.content }}" + calls)
+    )
+
+
+def sampled(tok, reply):
+    prompt = tok.tokenize_messages([U("q")], tools=TOOLS)
+    return prompt, tok.encode(tok.render([U("q"), reply], tools=TOOLS).removeprefix(prompt.text).rstrip())
+
+
+def functions(message):
+    return [call["function"] for call in message.get("tool_calls", [])]
+
+
+def parse(text, tok=None, **options):
+    tok = tok or fixture()
+    return tok.parse_response(tok.encode(text), prompt=tok.tokenize_messages([U("q")], tools=TOOLS, **options))
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_reads_back_what_the_template_writes(kind):
+    tok, reply = model(kind), calling(ARGUMENTS, {}, content="One moment.") | {"reasoning_content": "Hm,\nwell."}
+    prompt, ids = sampled(tok, reply)
+    for response in (
+        tok.parse_response(ids, prompt=prompt),
+        tok.parse_response(tok.decode(ids, include_special=True), tools=TOOLS),
+    ):
+        assert (functions(response.message), response.complete, response.problems) == (functions(reply), True, ())
+        assert (response.message["content"], response.message["reasoning_content"]) == ("One moment.", "Hm,\nwell.")
+        assert sampled(tok, response.message)[1] == sampled(tok, response.to_openai())[1] == ids
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_call_cut_anywhere_never_raises_and_never_vanishes(kind):
+    tok = model(kind)
+    prompt, ids = sampled(tok, calling({"city": "Paris", "days": 3}))
+    for end in range(len(ids)):
+        response, text = tok.parse_response(ids[:end], prompt=prompt), tok.decode(ids[:end], include_special=True)
+        assert (response.complete, response.text) == (False, text)
+        assert (
+            functions(response.message) == [{"name": "weather", "arguments": {"city": "Paris", "days": 3}}]
+            or response.message["content"] == text
+        )
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@given(data=st.data())
+def test_stream_equals_one_shot(kind, data):
+    tok = model(kind)
+    prompt, whole = sampled(tok, calling(ARGUMENTS, {"city": "x"}, content="Sure 🙂") | {"reasoning_content": "Hm"})
+    places = st.integers(0, len(whole))
+    ids = (
+        whole[: data.draw(places)]
+        + data.draw(st.lists(st.sampled_from(whole), max_size=3))
+        + whole[data.draw(places) :]
+    )
+    parser, expected = tok.response_parser(prompt=prompt), tok.parse_response(ids, prompt=prompt)
+    deltas = [*map(parser.push, ids), parser.finish()]
+    assert parser.response == expected
+    for field in ("content", "reasoning_content"):
+        assert "".join(getattr(delta, field) for delta in deltas) == expected.message.get(field, "")
+    assert [call for delta in deltas for call in delta.tool_calls] == expected.message.get("tool_calls", [])
+
+
+def test_stream_is_prompt_and_leaks_no_half_marker():
+    tok = model("name then json")
+    prompt, ids = sampled(tok, calling({"city": "x"}, content="a < b"))
+    parser = tok.response_parser(prompt=prompt)
+    deltas = [parser.push(id) for id in ids[:-1]]
+    assert "".join(delta.content for delta in deltas) == "a < b"
+    wire = [call for delta in deltas for call in delta.to_openai().get("tool_calls", [])]
+    assert [(call["index"], call["function"]["arguments"]) for call in wire] == [(0, '{"city": "x"}')]
+
+
+def test_the_prompt_may_have_opened_the_reasoning_or_the_reply():
+    assert parse("hm</think>ok<|end|>", variables={"think": True}).message == A("ok", reasoning_content="hm")
+    assert parse("about <think> tags<|end|>").message == A("about <think> tags")
+    prefilled = fixture().tokenize_messages([U("q"), A("<think>so")], continue_final_message=True)
+    assert fixture().parse_response(" on</think>ok<|end|>", prompt=prefilled).message == A(
+        "ok", reasoning_content="so on"
+    )
+
+
+def test_a_control_marker_counts_only_as_its_token():
+    tok, text = model("array"), '<|pad|>[{"name": "weather", "arguments": {}}]<|end|>'
+    response = tok.parse_response(tok.encode(text, allowed_special=()), tools=TOOLS)
+    assert (response.message, response.complete) == (A(text), False)
+
+
+@pytest.mark.parametrize(
+    ("text", "problem", "calls"),
+    [
+        ('ok <call>{"name": "weather", "argu', "cut off", 0),
+        ('<call>{oops}</call><call>{"name": "weather", "arguments": {}}</call><|end|>', "malformed", 1),
+        ('<call>{"name": "wether", "arguments": {}}</call><|end|>', "not one of the tools", 1),
+        ('<call>{"name": "weather", "arguments": {"days": "many"}}</call><|end|>', "does not fit its schema", 1),
+        ('<call>{"name": "weather", "arguments": {}}<|end|>', "not closed", 1),
+        ("<call>" + "[" * 5000 + "<|end|>", "malformed", 0),
+    ],
+)
+def test_problems(text, problem, calls):
+    response = parse(text)
+    assert (problem in response.problems[0], len(functions(response.message)), response.text) == (True, calls, text)
+
+
+def test_python_is_never_evaluated_and_json_answers_are_not_calls():
+    response = parse('[weather(city=__import__("os").getcwd())]<|end|>', model("python"))
+    assert (functions(response.message), bool(response.problems)) == ([], True)
+    response = parse('{"name": "Bob", "age": 3}<|end|>', model("bare"))
+    assert (json.loads(response.message["content"]), response.problems) == ({"name": "Bob", "age": 3}, ())
+
+
+def test_a_format_that_cannot_be_learned():
+    tok = with_template("{{ tools | tojson }}" + CHATML)
+    with pytest.raises(hfload.ReplyFormatError, match="cannot be learned"):
+        parse("x", tok)
+    assert tok.parse_response("Hi<|end|>", tools=[]).message == A("Hi")

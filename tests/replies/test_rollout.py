@@ -1,0 +1,58 @@
+import pytest
+from support import CHAT_MODELS, TOOLS, A, T, U, fixture, trained, with_template
+
+import hfload
+
+
+@pytest.mark.parametrize("model", CHAT_MODELS)
+def test_equals_tokenizing_the_whole_when_the_ids_were_the_usual_ones(model):
+    tok, messages = fixture(model), [U("one")]
+    chat = tok.tokenize_messages(messages)
+    for text in ("two </s><|end|>", "three"):
+        closed = tok.tokenize_messages([*messages, A("the fox")])
+        sampled = [label for label in closed.labels[len(chat.ids) :] if label != -100]
+        messages += [A("the fox"), U(text)]
+        chat, whole = tok.extend(chat, sampled, [U(text)]), tok.tokenize_messages(messages)
+        assert (chat, chat.message_indices) == (whole, whole.message_indices)
+
+
+def test_keeps_unusual_ids_for_hundreds_of_rounds():
+    tok = fixture()
+    sampled = [*(id for letter in "the" for id in tok.encode(letter)), tok.eos_id]
+    assert sampled != tok.encode("the<|end|>")
+    chat = tok.tokenize_messages([U("example"), A("not sampled"), U("go")])
+    for round_ in range(200):
+        before, chat = chat, tok.extend(chat, sampled, [U(str(round_))])
+        assert chat.ids[: len(before.ids) + 4] == before.ids + sampled
+    assert (trained(tok, chat), chat.notes) == (["the<|end|>"] * 200, ())
+
+
+def test_tool_results_cut_off_replies_and_dropped_reasoning():
+    tok = fixture()
+    prompt, call = (
+        tok.tokenize_messages([U("q")], tools=TOOLS),
+        '<think>hm</think><call>{"name": "weather", "arguments": {}}</call><|end|>',
+    )
+    chat = tok.extend(prompt, tok.encode(call), [T("sun")])
+    assert (chat.text, chat.notes) == (
+        f"{prompt.text}{call}\n<|turn|>tool\n<result>sun</result><|end|>\n<|turn|>assistant\n",
+        (),
+    )
+    longer = tok.extend(chat, tok.encode("It is <"), [U("z")])
+    assert longer.text == f"{chat.text}It is <<|end|>\n<|turn|>user\nz<|end|>\n<|turn|>assistant\n"
+    assert trained(tok, longer) == [call, "It is <"]
+    assert ("cut off" in longer.notes[0], "sampled ids were kept" in longer.notes[1]) == (True, True)
+
+
+def test_stop_on_the_next_header():
+    tok = with_template(
+        "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor %}{{ '<|pad|>' if add_generation_prompt }}"
+    )
+    prompt = tok.tokenize_messages([U("q")])
+    for reply, expected in (("r<|turn|>", "r<|turn|>z"), ("r", "r<|turn|>z"), ("r<|end|>", "r<|end|><|turn|>z")):
+        assert tok.extend(prompt, tok.encode(reply), [U("z")]).text == f"{prompt.text}{expected}<|pad|>"
+
+
+def test_needs_a_prompt():
+    with pytest.raises(hfload.ArgumentError, match="add_generation_prompt"):
+        fixture().extend(fixture().tokenize_messages([U("q"), A("r")]), [5], [U("z")])
