@@ -3,16 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hfload import config
-from hfload.base.protocol import BaseTokenizer
-from hfload.base.sentencepiece import SentencePieceTokenizer
-from hfload.base.stream import Stream
-from hfload.base.tiktoken import TiktokenTokenizer
-from hfload.base.tokenizers import HuggingFaceTokenizer
-from hfload.chat.messages import Message
-from hfload.chat.result import TokenizedChat
-from hfload.chat.template import ChatTemplate
-from hfload.config import Config
 from hfload.errors import (
     ArgumentError,
     FileError,
@@ -28,15 +18,25 @@ from hfload.errors import (
     TokenError,
     TooLongError,
 )
-from hfload.families import Family
-from hfload.loading import load, load_template, read_config
-from hfload.tokenizer import ModelTokenizer, Tokenizer
 
 if TYPE_CHECKING:
+    from hfload import config
+    from hfload.base.protocol import BaseTokenizer
+    from hfload.base.sentencepiece import SentencePieceTokenizer
+    from hfload.base.stream import Stream
+    from hfload.base.tiktoken import TiktokenTokenizer
+    from hfload.base.tokenizers import HuggingFaceTokenizer
+    from hfload.chat.messages import Message
+    from hfload.chat.result import TokenizedChat
+    from hfload.chat.template import ChatTemplate
     from hfload.compat.auto import AutoTokenizer
+    from hfload.config import Config
     from hfload.dataset.batch import BatchTokenizer
+    from hfload.families import Family
+    from hfload.loading import load, load_template, read_config
     from hfload.replies.parser import ResponseParser
     from hfload.replies.response import Delta, Response
+    from hfload.tokenizer import ModelTokenizer, Tokenizer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -76,18 +76,34 @@ __all__ = [
     "read_config",
 ]
 
-# Imported on first use: a process that only builds prompts should not wait for them.
-_LAZY = {
-    "AutoTokenizer": "compat.auto",
-    "BatchTokenizer": "dataset.batch",
-    "Delta": "replies.response",
-    "Response": "replies.response",
-    "ResponseParser": "replies.parser",
+# Each is imported on first use, so that a process waits only for what it needs.
+_MODULES = {
+    "base.protocol": ("BaseTokenizer",),
+    "base.sentencepiece": ("SentencePieceTokenizer",),
+    "base.stream": ("Stream",),
+    "base.tiktoken": ("TiktokenTokenizer",),
+    "base.tokenizers": ("HuggingFaceTokenizer",),
+    "chat.messages": ("Message",),
+    "chat.result": ("TokenizedChat",),
+    "chat.template": ("ChatTemplate",),
+    "compat.auto": ("AutoTokenizer",),
+    "config": ("Config", "config"),
+    "dataset.batch": ("BatchTokenizer",),
+    "families": ("Family",),
+    "loading": ("load", "load_template", "read_config"),
+    "replies.parser": ("ResponseParser",),
+    "replies.response": ("Delta", "Response"),
+    "tokenizer": ("ModelTokenizer", "Tokenizer"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'hfload' has no attribute {name!r}")
-        return getattr(import_module(f"hfload.{_LAZY[name]}"), name)
+        for module_name, names in _MODULES.items():
+            if name in names:
+                module = import_module(f"hfload.{module_name}")
+                return globals().setdefault(name, getattr(module, name, module))
+        raise AttributeError(f"module 'hfload' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *globals()})

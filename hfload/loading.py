@@ -1,23 +1,29 @@
 """The four stages: locate, read, resolve, attach."""
 
 import os
-from collections.abc import Mapping
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from hfload.attach import attach
 from hfload.chat.segments import DEFAULT_CACHE_BYTES
-from hfload.chat.template import ChatTemplate, token_field
 from hfload.config import Config, PartialConfig, resolve
-from hfload.config.fields import TOKEN_FIELDS
+from hfload.config.fields import TOKEN_FIELDS, token_field
 from hfload.config.precedence import CALLER
 from hfload.config.readers import read
 from hfload.errors import ArgumentError, SourceError, TemplateError, nearest, show
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 from hfload.sources.reading import read_text
-from hfload.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from hfload.chat.template import ChatTemplate
+    from hfload.tokenizer import Tokenizer
 
 Backend = Literal["tokenizers", "sentencepiece", "tiktoken"]
 
@@ -37,13 +43,16 @@ def load(
     chat_template: str | Path | None = None,
     special_tokens: Mapping[str, str | None] | None = None,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
-) -> Tokenizer:
+) -> "Tokenizer":
     """Load a hub id, a directory or one vocabulary file. A cached hub model loads with no request."""
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh)
     files, partials = _gather(
         source, hub, _caller_config(chat_template, special_tokens), vocabulary=True, backend=backend
     )
-    attached = attach(files, partials, backend, family, pattern)
+    with _importing("hfload.tokenizer"):
+        attached = attach(files, partials, backend, family, pattern)
+    from hfload.tokenizer import Tokenizer
+
     config = _stamp(attached.config, files)
     return Tokenizer(
         attached.engine, _template_of(config), config=config, cache_bytes=cache_bytes, _frame=attached.frame
@@ -68,7 +77,7 @@ def read_config(
     return _stamp(resolve(partials), files)
 
 
-def load_template(source: Source, *, family: str | Family | None = None, **options: Any) -> ChatTemplate:
+def load_template(source: Source, *, family: str | Family | None = None, **options: Any) -> "ChatTemplate":
     """The chat template, with `read_config`'s options. It opens the vocabulary only for what no other file knows."""
     config = read_config(source, **options)
     if family is not None or (not config.settings and not os.path.isdir(source)):
@@ -130,5 +139,21 @@ def _stamp(config: Config, files: ModelFiles) -> Config:
     return replace(config, source=files.source, commit=files.commit, notes=(*files.notes, *config.notes))
 
 
-def _template_of(config: Config) -> ChatTemplate:
+@contextmanager
+def _importing(module: str) -> Iterator[None]:
+    """Import Jinja and the chat layer on another core, while the vocabulary is built outside the interpreter's lock."""
+    thread = None if module in sys.modules else threading.Thread(target=import_module, args=(module,))
+    with suppress(RuntimeError):  # no thread can be started; the import then happens afterwards
+        if thread:
+            thread.start()
+    try:
+        yield
+    finally:
+        if thread and thread.ident:
+            thread.join()
+
+
+def _template_of(config: Config) -> "ChatTemplate":
+    from hfload.chat.template import ChatTemplate
+
     return ChatTemplate(config.templates, special_tokens=config.named_tokens)

@@ -70,6 +70,7 @@ def measure(python, contender, workload, model, folder):
     """The worker's result. For "start" and "dataset" the time is that of the whole process."""
     variables = os.environ | {"PYTHONPATH": str(ROOT), "HF_DATASETS_CACHE": tempfile.mkdtemp(dir=folder)}
     variables |= {"TRANSFORMERS_VERBOSITY": "error", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     began = time.perf_counter()
     done = subprocess.run(
         [python, WORKER, contender, workload, model, folder], env=variables, capture_output=True, text=True
@@ -85,9 +86,10 @@ def compare(workload, pythons, model, folder, rounds):
     for _ in range(rounds + (workload == "start")):  # a first start fills the caches
         for name, (place, contender) in contenders.items():
             results[name].append(measure(pythons[place], contender, workload, model, folder))
-    if workload == "dataset":
-        for name, (_, contender) in contenders.items():
-            results[name][-1] |= measure(pythons["transformers5"], contender, "dataset_digest", model, folder)
+            if workload == "dataset":
+                results[name][-1]["digest"] = measure(
+                    pythons["transformers5"], contender, "dataset_digest", model, folder
+                )["digest"]
     for key in {"start": ["process"], "dataset": ["process", "seconds"]}.get(workload, ["seconds"]):
         print(
             f"\n{workload}"

@@ -99,13 +99,21 @@ def turn(contender, model, folder):
 def dataset(contender, model, folder):
     """From a JSON Lines file to input_ids and labels on disk, on every core."""
     if contender == "hfload":
+        import re
         from pathlib import Path
 
         import hfload
         from hfload.dataset.run import cores, tokenize_file
 
         path = Path(folder)
-        tokenizer = hfload.BatchTokenizer(hfload.load(model))
+        template = None
+        if (path / "marked.jinja").exists():  # the same text, but with no blocks to go by
+            template = re.sub(
+                r"(\{%-? *)(end)?generation",
+                lambda tag: tag[1] + ("endif" if tag[2] else "if true"),
+                read(path / "marked.jinja"),
+            )
+        tokenizer = hfload.BatchTokenizer(hfload.load(model, chat_template=template))
         arguments = (path / "dataset.jsonl", path / "hfload.parquet", None, cores(), lambda *_: None)
         return {"seconds": timed(tokenize_file, tokenizer, *arguments)[1]}
 

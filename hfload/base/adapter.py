@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from hfload.config import AddedToken
@@ -12,11 +13,13 @@ FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 class Pipeline:
     """A built tokenizer.json, with stored truncation and padding off. Nothing changes it afterwards."""
 
-    def __init__(self, source: str, extra: Iterable[AddedToken] = ()) -> None:
+    def __init__(self, source: str | Path, extra: Iterable[AddedToken] = ()) -> None:
         import tokenizers
 
         library: Any = tokenizers
-        spec = library.Tokenizer.from_str(source)
+        spec = (
+            library.Tokenizer.from_str(source) if isinstance(source, str) else library.Tokenizer.from_file(str(source))
+        )
         spec.add_tokens([library.AddedToken(t.content, **{flag: getattr(t, flag) for flag in FLAGS}) for t in extra])
         self.normalizer, self.decoder = _steps(spec.normalizer, "normalizers"), _steps(spec.decoder, "decoders")
         self.word_suffix: str = getattr(spec.model, "end_of_word_suffix", None) or ""

@@ -20,7 +20,7 @@ from hfload.config.values import Values
 from hfload.errors import FileError, TokenError, show
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
 
-_ADDED_TOKENS = re.compile(r'"added_tokens"\s*:\s*(?=\[)')
+_ADDED_TOKENS = re.compile(rb'"added_tokens"\s*:\s*(?=\[)')
 _GENTLE_NORMALIZERS = ("NFC", "ByteLevel")  # these never turn other text into a token's spelling
 
 
@@ -46,8 +46,9 @@ class HuggingFaceTokenizer(Engine):
     ) -> None:
         self.spec = path if isinstance(path, Spec) else Spec(str(path), read_bytes(Path(path), MAX_VOCABULARY_BYTES))
         self.file, self.bos_id, self.eos_id = self.spec.file, bos_id, eos_id
-        source = decode(self.spec.data, self.file)
-        own = self._declared_tokens(source)
+        is_clean_file = not isinstance(path, Spec) and self.spec.data.startswith(b"{") and self.spec.data[1:2] != b"\0"
+        source = Path(self.file) if is_clean_file else decode(self.spec.data, self.file)
+        own = self._declared_tokens(source.encode() if isinstance(source, str) else self.spec.data)
         tokens, known = as_added(special_tokens), {token.content for token in own}
         self._extra = list(
             {t.content: t for t in reversed(tokens) if t.id is not None and t.content not in known}.values()
@@ -72,12 +73,14 @@ class HuggingFaceTokenizer(Engine):
         )
         self._study_pipeline()
 
-    def _declared_tokens(self, source: str) -> list[AddedToken]:
+    def _declared_tokens(self, data: bytes) -> list[AddedToken]:
         """Only this list is parsed in Python. If it is broken, the library says where."""
         entries = []
-        if start := _ADDED_TOKENS.search(source):
+        start = found.end() if (found := _ADDED_TOKENS.search(data)) else len(data)
+        for size in (1 << 16, 1 << 21, len(data)):
             with suppress(ValueError, RecursionError):
-                entries = json.JSONDecoder().raw_decode(source, start.end())[0]
+                entries = json.JSONDecoder().raw_decode(data[start : start + size].decode(errors="ignore"))[0]
+                break
         values = Values(Path(self.file), {})
         ids = [entry.get("id") if isinstance(entry, dict) else None for entry in entries]
         keys = [f"added_tokens[{index}]" for index in range(len(entries))]
@@ -87,13 +90,13 @@ class HuggingFaceTokenizer(Engine):
         )
         return [token for token in tokens if token.content]
 
-    def _open(self, source: str | None = None) -> None:
+    def _open(self, source: str | Path | None = None) -> None:
         source = source or decode(self.spec.data, self.file)
         try:
             self.pipeline = Pipeline(source, self._extra)
         except BaseException as error:
             problem = failure(error)
-            parse_json(source, self.file)
+            parse_json(decode(self.spec.data, self.file), self.file)
             raise FileError(
                 f"{self.file}: the tokenizers library rejects it ({problem}); {REFETCH}, or if it is newer than the "
                 "library, upgrade tokenizers"

@@ -7,10 +7,41 @@ from hfload.base.engine import Engine
 from hfload.errors import MaskError
 
 _SPACES = b" \t\n\r\v\f"
+_NEAR = 100
 
 
 def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]]:
     """For each offset, in rising order: how many tokens end by it, and how many begin before it."""
+    return _near_added_tokens(engine, text, ids, offsets) or _by_counting(engine, text, ids, offsets)
+
+
+def _near_added_tokens(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]] | None:
+    """Replies mostly start and end just after an added token, which is quick to find among the ids."""
+    if engine.folds or engine.strips_first_space:
+        return None
+    ends, counts = [0], [0]
+    try:
+        for _, end, token in engine.added.find(text):
+            ends.append(end)
+            counts.append(ids.index(engine.added.ids[token.content], counts[-1]) + 1)
+    except ValueError:  # it was escaped
+        return None
+    pieces, positions = engine.pieces(), []
+    for offset in offsets:
+        anchor = bisect_right(ends, offset) - 1
+        if offset - ends[anchor] > _NEAR:
+            return None
+        count, wanted, spelled = counts[anchor], text[ends[anchor] : offset].encode(), b""
+        while len(spelled) < len(wanted) and count < len(ids):
+            spelled += pieces[ids[count]]
+            count += 1
+        if not spelled.startswith(wanted):
+            return None
+        positions.append((count - (spelled != wanted), count))
+    return positions
+
+
+def _by_counting(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]]:
     pieces = list(map(engine.pieces().__getitem__, ids))
     stretches = [text[start:end].encode() for start, end in pairwise([0, *offsets, len(text)])]
     if b"".join(pieces) != b"".join(stretches):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 from typing import Any
 
 from hfload.chat.adapting import adapt
@@ -13,7 +14,7 @@ from hfload.chat.probing import Probe
 from hfload.chat.request import RESERVED, Request
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
-from hfload.chat.traced import NOBODY, Origin, cut, join, plain
+from hfload.chat.traced import Origin, cut, join, plain
 from hfload.chat.tracing import Tracer, TracingRuntime
 from hfload.errors import ArgumentError, HfloadWarning, LossError, TemplateError, nearest
 
@@ -41,7 +42,8 @@ class Renderer:
     ) -> None:
         self.program, self.tokens, self.variables = program, tokens, variables
         self.probe = Probe(program, {**tokens, **variables}, tools, documents)
-        self._verified: set[Hashable] = set()
+        self._verified: set[Hashable] = set()  # fingerprints of requests that lost nothing
+        self._taken_as_is: set[Hashable] = set()  # shapes of messages that needed no adapting
         self.encoder: Any = None  # for the layer above, which puts a vocabulary to it
 
     def render(self, request: Request, *, trace: bool = False, thorough: bool = False) -> Rendering:
@@ -56,9 +58,7 @@ class Renderer:
             result.text = plain(result.traced)
         else:
             messages = self._adapt(request.conversation, request.messages, result.notes, losses)
-            result.text = self._run(
-                request, messages, request.tools, request.documents, {}, Runtime, len(result.caller_text)
-            )
+            result.text = self._run(request, {"messages": messages}, len(result.caller_text))
         key = None if request.prefill else fingerprint(request, result.text, self._boilerplate)
         if key not in self._verified:
             if not result.thorough or result.traced is None:
@@ -88,32 +88,30 @@ class Renderer:
     def _adapt(
         self, conversation: Conversation, messages: list[Fields], notes: list[str], losses: list[str]
     ) -> list[Fields]:
-        if conversation.plain and all(
-            role != "developer" and self.probe.form(role) == "string" for role in set(conversation.shapes)
-        ):
+        if self._taken_as_is.issuperset(conversation.shapes):
             return messages
-        return adapt(messages, self.probe, notes, losses)
+        adapted = adapt(messages, self.probe, notes, losses)
+        if (
+            len(adapted) == len(messages)
+            and all(map(is_, adapted, messages))
+            and len(self._taken_as_is) < _MAX_FINGERPRINTS
+        ):
+            self._taken_as_is.update(conversation.shapes)
+        return adapted
 
-    def _run(
-        self,
-        request: Request,
-        messages: list[Fields],
-        tools: Any,
-        documents: Any,
-        variables: Fields,
-        runtime: type[Runtime],
-        size: int,
-    ) -> str:
-        context = {
-            "strftime_now": request.clock,
-            **self.probe.variables,
-            **variables,
-            "messages": messages,
-            "tools": self.probe.shaped_tools(tools) if tools else None,
-            "documents": documents,
-            "add_generation_prompt": request.prompt,
-        }
-        return self.program.run(context, runtime(size, len(messages)))
+    def _run(self, request: Request, inputs: Fields, size: int, runtime: type[Runtime] = Runtime) -> str:
+        """`inputs` has the adapted messages, and whatever else of the request is traced."""
+        context = {"strftime_now": request.clock, **self.probe.variables, "add_generation_prompt": request.prompt}
+        context |= {"tools": request.tools, "documents": request.documents, **inputs}
+        given = set()
+        if tools := context["tools"]:
+            context["tools"] = self.probe.shaped_tools(tools)
+            given = {id(tool) for tool in request.tools or ()}
+        if not request.conversation.plain:
+            given.update(
+                id(call["function"]["arguments"]) for m in request.messages for call in m.get("tool_calls", ())
+            )
+        return self.program.run(context, runtime(size, len(inputs["messages"]), given))
 
     def trace(
         self,
@@ -126,13 +124,11 @@ class Renderer:
         """The text with its spans, and the origins of all the strings that could be in it."""
         tracer = Tracer()
         messages = [tracer.message(message, index) for index, message in enumerate(request.messages)]
-        tools, documents, variables = request.tools, request.documents, {}
-        if thorough:
-            tools = tools and [tracer.tool(tool, number) for number, tool in enumerate(tools)]
-            documents = documents and [
-                tracer.data(item, NOBODY, "document", number) for number, item in enumerate(documents)
-            ]
-            variables = tracer.variables(self.variables)
+        inputs = (
+            tracer.variables(self.variables) | tracer.tools_and_documents(request.tools, request.documents)
+            if thorough
+            else {}
+        )
         size = sum(map(len, request.conversation.strings)) + sum(map(len, request.other_strings))
         size += len(request.conversation.strings) + len(request.other_strings) + 1
 
@@ -140,7 +136,7 @@ class Renderer:
             adapted = self._adapt(
                 request.conversation, messages, [] if notes is None else notes, [] if losses is None else losses
             )
-            return self._run(request, adapted, tools, documents, variables, TracingRuntime, size)
+            return self._run(request, inputs | {"messages": adapted}, size, TracingRuntime)
 
         if not request.prefill:
             return run(request, messages), tracer.origins

@@ -8,6 +8,7 @@ from hfload.base.engine import require_text
 from hfload.chat.request import RenderOptions, require_options
 from hfload.chat.selection import TemplateSet
 from hfload.config import TemplateSource
+from hfload.config.fields import token_field
 from hfload.config.precedence import CALLER
 from hfload.errors import ArgumentError, TokenError, show
 
@@ -53,7 +54,3 @@ class ChatTemplate:
         except TokenError:
             request.require_unicode()
             raise
-
-
-def token_field(name: str) -> str:
-    return name if name.endswith("_token") else f"{name}_token"

@@ -6,7 +6,7 @@ decides, and no character that a user types can imitate it.
 
 import os
 import re
-from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Sequence, ValuesView
 from typing import Any
 
 from markupsafe import Markup
@@ -73,16 +73,13 @@ def plain(text: str) -> str:
     return str.__str__(text)
 
 
-def join(parts: Iterable[str]) -> str:
+def join(parts: Sequence[str]) -> str:
     spans: list[Span] = []
     offset = 0
-    for part in (parts := parts if isinstance(parts, list | tuple) else list(parts)):
+    for part in parts:
         if type(part) is not str:
-            spans += (
-                [(start + offset, end + offset, origin) for start, end, origin in spans_of(part)]
-                if offset
-                else spans_of(part)
-            )
+            for start, end, origin in part._spans if type(part) is Traced else spans_of(part):
+                spans.append((start + offset, end + offset, origin))
         offset += len(part)
     if not spans:
         return "".join(parts)

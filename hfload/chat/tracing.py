@@ -35,6 +35,8 @@ class Tracer:
         return value
 
     def message(self, message: dict[str, Any], index: int) -> dict[str, Any]:
+        if len(message) == 2 and type(content := message.get("content")) is str and "role" in message:
+            return message | {"content": self.data(content, index, "content")}
         traced = {}
         for key, value in message.items():
             if key == "tool_calls" and type(value) is list:
@@ -75,7 +77,13 @@ class Tracer:
             if not name.endswith("_token")
         }
 
-    def tool(self, tool: dict[str, Any], number: int) -> Any:
+    def tools_and_documents(self, tools: list[Any] | None, documents: list[Any] | None) -> dict[str, Any]:
+        return {
+            "tools": tools and [self._tool(tool, number) for number, tool in enumerate(tools)],
+            "documents": documents and [self.data(item, NOBODY, "document", n) for n, item in enumerate(documents)],
+        }
+
+    def _tool(self, tool: dict[str, Any], number: int) -> Any:
         traced = self.data(tool, NOBODY, "schema", number)
         function = traced["function"] if type(traced.get("function")) is dict else traced
         for span in spans_of(function.get("name", traced.get("type"))):

@@ -11,7 +11,6 @@ from hfload.chat.request import read_documents, read_tools
 from hfload.chat.sandbox.objects import Clock
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
-from hfload.chat.traced import NOBODY
 from hfload.chat.tracing import Tracer, TracingRuntime
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
@@ -43,16 +42,20 @@ class Literal:
     clock: Clock
 
     def render(self, program: Program, tokens: Mapping[str, str], *, trace: bool = False) -> str:
-        messages, tools, documents, variables = self.messages, self.tools, self.documents, self.variables
+        messages, inputs = self.messages, {**self.variables, "tools": self.tools, "documents": self.documents}
         if trace:
             tracer = Tracer()
             messages = [tracer.message(message, index) for index, message in enumerate(messages)]
-            tools, documents = tracer.data(tools, NOBODY, "tool"), tracer.data(documents, NOBODY, "document")
-            variables = tracer.variables(variables) | {k: v for k, v in variables.items() if k.endswith("_token")}
+            inputs |= tracer.variables(self.variables) | tracer.tools_and_documents(self.tools, self.documents)
         if self.continued_field:
             messages = [*messages[:-1], self._continued(messages[-1], self.continued_field, program)]
-        context = {"strftime_now": self.clock, **tokens, **variables}
-        context |= {"messages": messages, "tools": tools, "documents": documents, "add_generation_prompt": self.prompt}
+        context = {
+            "strftime_now": self.clock,
+            **tokens,
+            **inputs,
+            "messages": messages,
+            "add_generation_prompt": self.prompt,
+        }
         size = sum(map(len, self.strings)) + len(self.strings)
         text = program.run(context, (TracingRuntime if trace else Runtime)(size, len(messages)))
         if not self.continued_field:

@@ -10,6 +10,11 @@ from hfload.errors import ArgumentError, choices
 TOKEN_FIELDS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
 
 
+def token_field(name: str) -> str:
+    """A caller may write "eos" for "eos_token"."""
+    return name if name.endswith("_token") else f"{name}_token"
+
+
 class Absent(Enum):
     """A file that is silent about a field says less than one that sets it to null."""
 

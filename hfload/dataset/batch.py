@@ -1,7 +1,6 @@
 """The batch function for `datasets.map` and Ray Data's `map_batches`."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
 from hfload.chat.encoder import TokenizeOptions
@@ -38,7 +37,9 @@ class BatchTokenizer:
         request = chats.read(read_row(row), self._given)
         return chats.encoder(request).tokenize(request, self._options)
 
-    def __call__(self, batch: Mapping[str, Any]) -> dict[str, list[list[int]]]:
+    def __call__(self, batch: Any) -> dict[str, list[list[int]]]:
+        """`batch` is a mapping of columns, or an Arrow table."""
+        batch = batch.to_pydict() if hasattr(batch, "to_pydict") else batch
         names = [name for name in _COLUMNS if name in batch] or list(batch)
         columns: dict[str, list[list[int]]] = {"input_ids": [], "labels": []}
         for index, values in enumerate(zip(*(batch[name] for name in names), strict=True)):

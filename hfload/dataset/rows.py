@@ -82,12 +82,16 @@ def _message(message: Any, index: int) -> Any:
     return fields | {"tool_calls": _decoded(fields.get("tool_calls"), f"tool_calls of message {index}")}
 
 
-def without_padding(value: Any) -> Any:
-    """A value from Arrow, which gives every object in a column the keys of all the others, set to null."""
+def without_padding(value: Any, from_numpy: bool = False) -> Any:
+    """A value from Arrow, which gives every object in a column the keys of all the others, set to null.
+
+    NumPy, Ray's default format, has no null for integers, so it turns such a column of them into floats.
+    """
     if isinstance(value, dict):
-        return {
-            key: item if type(item) is str else without_padding(item) for key, item in value.items() if item is not None
-        }
+        present = ((key, item) for key, item in value.items() if item is not None)
+        return {key: item if type(item) is str else without_padding(item, from_numpy) for key, item in present}
     if isinstance(value, list):
-        return [without_padding(item) for item in value]
-    return without_padding(value.tolist()) if hasattr(value, "tolist") else value
+        return [without_padding(item, from_numpy) for item in value]
+    if hasattr(value, "tolist"):
+        return without_padding(value.tolist(), value.dtype == object)
+    return int(value) if from_numpy and isinstance(value, float) and value.is_integer() else value

@@ -14,6 +14,8 @@ class Family:
     nfc: bool = False
     legacy: bool | None = None  # for SentencePiece: whether text after a special token gets a space in front
     appended_tokens: Mapping[str | AddedToken, int] = field(default_factory=dict)  # offsets past the file's last id
+    reserved_ids: int = 0  # how many ids follow the file's; those that no token takes are named by number
+    reserved_name: str = "<|reserved_special_token_{}|>"
     special_tokens: tuple[str, ...] = ()  # tokens that the file has, but does not mark as special
     bos_token: str | None = None
     eos_token: str | None = None
@@ -23,13 +25,8 @@ class Family:
     chat_template: str | Path | None = None
 
 
-def _slots(count: int, spare: str, named: Mapping[int, str]) -> dict[str | AddedToken, int]:
-    numbers = iter(range(count))
-    return {named.get(offset) or spare.format(next(numbers)): offset for offset in range(count)}
-
-
-def _bars(**offsets: int) -> dict[int, str]:
-    return {offset: f"<|{name}|>" for name, offset in offsets.items()}
+def _bars(**offsets: int) -> dict[str | AddedToken, int]:
+    return {f"<|{name}|>": offset for name, offset in offsets.items()}
 
 
 def _in_a_row(*tokens: str | AddedToken) -> dict[str | AddedToken, int]:
@@ -70,7 +67,8 @@ _ROWS = (
     Family(
         name="llama3",
         pattern="llama3",
-        appended_tokens=_slots(256, "<|reserved_special_token_{}|>", _LLAMA3),
+        appended_tokens=_LLAMA3,
+        reserved_ids=256,
         bos_token="<|begin_of_text|>",
         eos_token="<|end_of_text|>",
         pad_token="<|finetune_right_pad_id|>",
@@ -81,7 +79,8 @@ _ROWS = (
     Family(
         name="llama4",
         pattern="o200k",
-        appended_tokens=_slots(2048, "<|reserved_special_token_{}|>", _LLAMA4),
+        appended_tokens=_LLAMA4,
+        reserved_ids=2048,
         bos_token="<|begin_of_text|>",
         eos_token="<|end_of_text|>",
         pad_token="<|finetune_right_pad|>",
@@ -111,7 +110,9 @@ _ROWS = (
         name="qwen",
         pattern="qwen2",
         nfc=True,
-        appended_tokens=_slots(208, "<|extra_{}|>", _bars(endoftext=0, im_start=1, im_end=2)),
+        appended_tokens=_bars(endoftext=0, im_start=1, im_end=2),
+        reserved_ids=208,
+        reserved_name="<|extra_{}|>",
         eos_token="<|endoftext|>",
     ),
     Family(

@@ -49,9 +49,11 @@ def template_text(template: str | Path) -> str:
 
 def family_tokens(row: Family, engine: Engine) -> list[AddedToken]:
     """The row's tokens, but for ids that the model's own files have named: those names vary by release."""
+    spare = sorted(set(range(row.reserved_ids)) - set(row.appended_tokens.values()))
+    offsets = {**row.appended_tokens, **{row.reserved_name.format(n): offset for n, offset in enumerate(spare)}}
     appended = (
         replace(AddedToken(token) if isinstance(token, str) else token, id=engine.base_size + offset)
-        for token, offset in row.appended_tokens.items()
+        for token, offset in offsets.items()
     )
     named = (token for token in (row.bos_token, row.eos_token, row.pad_token, *row.stop_tokens) if token)
     return [

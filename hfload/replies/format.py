@@ -1,6 +1,5 @@
 """How a template writes a whole reply: the markers around its reasoning, its text and its calls."""
 
-import json
 import re
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -14,7 +13,7 @@ from hfload.chat.messages import Fields
 from hfload.chat.probing import ANSWER, THOUGHT, call, says
 from hfload.chat.turns import REASONED, REPLY, USER, Turns
 from hfload.errors import ReplyFormatError
-from hfload.replies.calls import ARGUMENTS, NUMBER, CallFormat, JsonBody, is_bare, learn_call
+from hfload.replies.calls import ARGUMENTS, NUMBER, CallFormat, is_bare, learn_call
 from hfload.replies.markers import SPACE, TAG, TOKEN, Alphabet, pattern_for, without_leading
 from hfload.replies.values import Malformed, typed
 

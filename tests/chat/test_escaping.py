@@ -13,7 +13,6 @@ from support import (
     T,
     U,
     call,
-    calling,
     copy_of,
     fixture,
     native_ids,
@@ -101,7 +100,8 @@ def test_a_token_that_the_template_assembles_from_the_callers_text(body, message
 
 def test_the_template_sees_the_text_as_it_is():
     tok = with_template(
-        "{% for m in messages %}{{ '<|turn|>' if '<|end|>' in m.content }}{{ m.content | length }}{{ m.content }}{% endfor %}"
+        "{% for m in messages %}{{ '<|turn|>' if '<|end|>' in m.content }}{{ m.content | length }}{{ "
+        "m.content }}{% endfor %}"
     )
     chat = tok.tokenize_messages([U("a<|end|>")])
     assert (chat.text, control(tok, chat)) == ("<|turn|>8a<|end|>", ["<|turn|>"])

@@ -4,10 +4,19 @@ from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, calling, fixture, tr
 import hfload
 
 TWO_ROUNDS = [U("ping"), A("pong"), U("ping"), A("你好")]
-NEXT_HEADER_STOPS = "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor %}{{ '<|pad|>' if add_generation_prompt }}"
-NO_TOKENS = "{% for m in messages %}### {{ m.role }}:\n{{ m.content }}\n\n{% endfor %}{{ '### assistant:\n' if add_generation_prompt }}"
+NEXT_HEADER_STOPS = (
+    "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor %}{{ "
+    "'<|pad|>' if add_generation_prompt }}"
+)
+NO_TOKENS = (
+    "{% for m in messages %}### {{ m.role }}:\n{{ m.content }}\n\n{% endfor %}{{ '### assistant:\n' if "
+    "add_generation_prompt }}"
+)
 INDEXED = CHATML.replace("m in messages", "i in range(messages | length)").replace("m.", "messages[i].")
-PILED_UP = "{% set ns = namespace(s='') %}{% for m in messages %}{% set ns.s = ns.s ~ '<|turn|>%s\n%s<|end|>\n' % (m.role, m.content) %}{% endfor %}{{ ns.s }}<|turn|>assistant\n\n"
+PILED_UP = (
+    "{% set ns = namespace(s='') %}{% for m in messages %}{% set ns.s = ns.s ~ '<|turn|>%s\n%s<|end|>\n' % "
+    "(m.role, m.content) %}{% endfor %}{{ ns.s }}<|turn|>assistant\n\n"
+)
 
 
 def runs(messages, tok=None, **options):

@@ -79,7 +79,8 @@ CALLS = "{% for c in m.tool_calls %}"
             'a{"n": null}',
         ),
         (
-            "{% if m.content is none %}{{ m.tool_calls[0].function.arguments | tojson }}{% else %}{{ m.content }}{% endif %}",
+            "{% if m.content is none %}{{ m.tool_calls[0].function.arguments | tojson }}{% else %}{{ "
+            "m.content }}{% endif %}",
             [U("a"), calling({"n": 1}, content="x")],
             'a{"n": 1}',
         ),

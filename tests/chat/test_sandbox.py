@@ -24,21 +24,34 @@ def run(source, runtime=Runtime, data=DATA):
 @pytest.mark.parametrize(
     "source",
     [
-        "{{ m.role }}|{{ m['role'] }}|{{ m.nope }}|{{ m.nope is defined }}|{{ m['items'] }}|{{ m.items() | list }}|{{ m._x }}",
-        "{{ m.get('nope', 5) }}|{{ m.n[0] }}|{{ m.n[9] }}|{{ m.n[::-1] }}|{{ s[1:3] }}|{{ s[-1] }}|{{ s[::-1] }}|{{ s.nope }}",
-        "{% for x in m.n %}{{ loop.index }}{{ loop.last }}{{ loop.previtem }}{{ loop.nextitem }}{{ loop.revindex }}{% endfor %}",
-        "{% for x in m.n if x > 1 %}{{ loop.length }}{{ loop.cycle('a', 'b') }}{{ loop.changed(x) }}{% else %}no{% endfor %}",
+        "{{ m.role }}|{{ m['role'] }}|{{ m.nope }}|{{ m.nope is defined }}|{{ m['items'] }}|{{ m.items() | "
+        "list }}|{{ m._x }}",
+        "{{ m.get('nope', 5) }}|{{ m.n[0] }}|{{ m.n[9] }}|{{ m.n[::-1] }}|{{ s[1:3] }}|{{ s[-1] }}|{{ "
+        "s[::-1] }}|{{ s.nope }}",
+        "{% for x in m.n %}{{ loop.index }}{{ loop.last }}{{ loop.previtem }}{{ loop.nextitem }}{{ "
+        "loop.revindex }}{% endfor %}",
+        "{% for x in m.n if x > 1 %}{{ loop.length }}{{ loop.cycle('a', 'b') }}{{ loop.changed(x) }}{% else "
+        "%}no{% endfor %}",
         "{% for x in [[1, [2]], 3] recursive %}{{ loop(x) if x is iterable else x ~ loop.depth }}{% endfor %}",
         "{% for c in s %}{% if c == ',' %}{% continue %}{% elif c == 'c' %}{% break %}{% endif %}{{ c }}{% endfor %}",
-        "{% set ns = namespace(a=s) %}{% for x in m.n %}{% set ns.a = ns.a + e ~ x %}{% endfor %}{{ ns.a }}{{ ns.b }}{{ ns }}",
-        "{{ '<' + m.text | safe + s }}|{{ m.text | e }}|{{ (m.text | safe).strip() + '<' }}|{{ m | tojson | safe + m.text }}",
-        "{{ m.text | trim | upper }}|{{ m.text | title }}|{{ m.text | indent(2, true) }}|{{ m.text.split() }}|{{ s.rsplit(',', 1) }}",
-        "{{ s.replace(',', m.role, 2) }}|{{ s | replace(',', 1) }}|{{ '-'.join(s.split(',')) }}|{{ s.partition(',') }}|{{ s * 2 }}",
-        "{{ '%s=%3d' % (s, 7) }}|{{ '{}{x[role]:>6}'.format(s, x=m) }}|{{ '%s' | format(s) }}|{{ s | center(12) }}|{{ s.lstrip('a') }}",
-        "{{ m.n | map('string') | join(s) }}|{{ [m] | selectattr('role', 'eq', 'user') | list }}|{{ m | dictsort }}|{{ m.values() }}",
-        "{{ 2 ** 8 - 7 % 4 + 1.5 }}|{{ m.n + [4] }}|{{ s in [s] }}|{{ 'role' in m }}|{{ 1 < m.n[0] <= 3 }}|{{ dict(a=s) }}|{{ {s: 1} }}",
-        "{% macro f(x, y=s) %}[{{ x }}{{ y }}{{ caller() if caller }}]{% endmacro %}{{ f(1) }}{% call f(e) %}in{% endcall %}",
-        "{% set t %}{{ s }}!{% endset %}{{ t | length }}{% filter upper %}{{ t }}{% endfilter %}\n  {% if e %}x{% endif %}\n{{ e | default('d', true) }}\n",
+        "{% set ns = namespace(a=s) %}{% for x in m.n %}{% set ns.a = ns.a + e ~ x %}{% endfor %}{{ ns.a "
+        "}}{{ ns.b }}{{ ns }}",
+        "{{ '<' + m.text | safe + s }}|{{ m.text | e }}|{{ (m.text | safe).strip() + '<' }}|{{ m | tojson | "
+        "safe + m.text }}",
+        "{{ m.text | trim | upper }}|{{ m.text | title }}|{{ m.text | indent(2, true) }}|{{ m.text.split() "
+        "}}|{{ s.rsplit(',', 1) }}",
+        "{{ s.replace(',', m.role, 2) }}|{{ s | replace(',', 1) }}|{{ '-'.join(s.split(',')) }}|{{ "
+        "s.partition(',') }}|{{ s * 2 }}",
+        "{{ '%s=%3d' % (s, 7) }}|{{ '{}{x[role]:>6}'.format(s, x=m) }}|{{ '%s' | format(s) }}|{{ s | "
+        "center(12) }}|{{ s.lstrip('a') }}",
+        "{{ m.n | map('string') | join(s) }}|{{ [m] | selectattr('role', 'eq', 'user') | list }}|{{ m | "
+        "dictsort }}|{{ m.values() }}",
+        "{{ 2 ** 8 - 7 % 4 + 1.5 }}|{{ m.n + [4] }}|{{ s in [s] }}|{{ 'role' in m }}|{{ 1 < m.n[0] <= 3 "
+        "}}|{{ dict(a=s) }}|{{ {s: 1} }}",
+        "{% macro f(x, y=s) %}[{{ x }}{{ y }}{{ caller() if caller }}]{% endmacro %}{{ f(1) }}{% call f(e) "
+        "%}in{% endcall %}",
+        "{% set t %}{{ s }}!{% endset %}{{ t | length }}{% filter upper %}{{ t }}{% endfilter %}\n  {% if e "
+        "%}x{% endif %}\n{{ e | default('d', true) }}\n",
     ],
 )
 def test_equals_jinjas_sandbox_plain_and_traced(source):
@@ -94,7 +107,10 @@ def test_reaches_only_plain_data(expression):
 
 
 BIG = "{% set big = 'x' * 1000000 %}"
-BOMB = "{% set ns = namespace(a=[1], b=[1], t=(1,)) %}{% for i in range(60) %}{% set ns.a = [ns.a, ns.a] %}{% set ns.b = [ns.b, ns.b] %}{% set ns.t = (ns.t, ns.t) %}{% endfor %}"
+BOMB = (
+    "{% set ns = namespace(a=[1], b=[1], t=(1,)) %}{% for i in range(60) %}{% set ns.a = [ns.a, ns.a] %}{% set "
+    "ns.b = [ns.b, ns.b] %}{% set ns.t = (ns.t, ns.t) %}{% endfor %}"
+)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +174,10 @@ def test_runaway_templates_end_in_an_error(source):
 def test_limits_grow_with_the_input():
     messages = [(U, A)[n % 2](f"message {n} " * 10) for n in range(5000)]
     assert sum(fixture().tokenize_messages(messages).loss_mask) > 2500
-    piled = "{% set ns = namespace(out='') %}{% for m in messages %}{% set ns.out = ns.out + m.content + '.' %}{% endfor %}{{ ns.out }}"
+    piled = (
+        "{% set ns = namespace(out='') %}{% for m in messages %}{% set ns.out = ns.out + m.content + '.' %}{% "
+        "endfor %}{{ ns.out }}"
+    )
     assert hfload.ChatTemplate(piled).render(messages[:2000]) == "".join(m["content"] + "." for m in messages[:2000])
 
 

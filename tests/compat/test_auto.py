@@ -11,7 +11,8 @@ TEXTS = ["Hi there, it's me .", "the quick brown fox jumps over 12 lazy dogs", "
 CHAT = [S("s"), U("ping"), calling({"days": 1}), T("sun"), A("pong")]
 MARKED = CHATML.replace(
     "{{ m.content }}",
-    "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}{% else %}{{ m.content }}{% endif %}",
+    "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}{% else %}{{ m.content "
+    "}}{% endif %}",
 )
 
 

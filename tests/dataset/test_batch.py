@@ -40,14 +40,15 @@ def test_ray_map_batches(monkeypatch):
     )
     try:
         ray.data.DataContext.get_current().execution_options.preserve_order = True
-        rows = (
-            ray.data.from_items(ROWS, override_num_blocks=2)
-            .map_batches(hfload.BatchTokenizer(fixture()), batch_size=5)
-            .take_all()
-        )
+        source, function = ray.data.from_items(ROWS, override_num_blocks=2), hfload.BatchTokenizer(fixture())
+        rows = [
+            row
+            for kind in ("numpy", "pyarrow")
+            for row in source.map_batches(function, batch_size=5, batch_format=kind).take_all()
+        ]
     finally:
         ray.shutdown()
-    assert [{key: list(row[key]) for key in row} for row in rows] == EXPECTED
+    assert [{key: list(row[key]) for key in row} for row in rows] == EXPECTED * 2
 
 
 def test_bad_rows_and_bad_options():

@@ -46,7 +46,8 @@ def test_tool_results_cut_off_replies_and_dropped_reasoning():
 
 def test_stop_on_the_next_header():
     tok = with_template(
-        "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor %}{{ '<|pad|>' if add_generation_prompt }}"
+        "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor "
+        "%}{{ '<|pad|>' if add_generation_prompt }}"
     )
     prompt = tok.tokenize_messages([U("q")])
     for reply, expected in (("r<|turn|>", "r<|turn|>z"), ("r", "r<|turn|>z"), ("r<|end|>", "r<|end|><|turn|>z")):

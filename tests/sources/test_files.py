@@ -48,7 +48,10 @@ def test_blank_lines_in_a_rank_file(tmp_path):
 
 def test_template_is_utf8_in_any_locale(tmp_path):
     copy_of("tokenizer-json", tmp_path, {"chat_template.jinja": "é▁{{ messages[0].content }}"})
-    code = f"import hfload; assert hfload.load({str(tmp_path)!r}).render([dict(role='user', content='x')]) == '\\xe9\\u2581x'"
+    code = (
+        f"import hfload; assert hfload.load({str(tmp_path)!r}).render([dict(role='user', content='x')]) == "
+        "'\\xe9\\u2581x'"
+    )
     subprocess.run(
         [sys.executable, "-X", "utf8=0", "-c", code],
         check=True,
@@ -69,7 +72,7 @@ def test_stand_ins_for_a_file(model, name, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "name"),
-    [file for file in ALL_FILES if file[1].endswith((".json", ".xml")) or "piece" in file[0] and "model" in file[1]],
+    [file for file in ALL_FILES if file[1].endswith((".json", ".xml")) or ("piece" in file[0] and "model" in file[1])],
 )
 def test_cut_off(model, name, tmp_path):
     data = (FIXTURES / model / name).read_bytes()

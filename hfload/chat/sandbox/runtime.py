@@ -4,7 +4,7 @@ import json
 import operator
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import reduce
 from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any
@@ -44,12 +44,13 @@ class Format:
 class Runtime(Budget):
     """One render's state. Its subclass in `tracing` also follows where the caller's text goes."""
 
-    __slots__ = ("context", "depth")
+    __slots__ = ("context", "depth", "given")
     context: Context
 
-    def __init__(self, characters: int, messages: int) -> None:
+    def __init__(self, characters: int, messages: int, given: Container[int] = ()) -> None:
+        """`given`: the `id`s of untraced values from the request. They are no bigger than it, so need no weighing."""
         super().__init__(characters, messages)
-        self.depth = 0
+        self.depth, self.given = 0, given
 
     def apply(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Every operation that may turn values into new text comes through here."""
@@ -144,9 +145,14 @@ class Runtime(Budget):
 
     def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.spend(4)
-        if type(value) is str and not args and not kwargs and name in ("trim", "string"):
-            self.steps -= len(value) // CHARACTERS_PER_STEP
-            return value if name == "string" else self.made(value.strip())
+        if not args and not kwargs:
+            if type(value) is str and name in ("trim", "string"):
+                self.steps -= len(value) // CHARACTERS_PER_STEP
+                return value if name == "string" else self.made(value.strip())
+            if name == "tojson" and id(value) in self.given:
+                text = _to_json(value)
+                self.spend(len(text) // 16)
+                return self.made(text)
         if name not in _NOT_WALKED:
             if type(value) is GeneratorType and name != "tojson":
                 value = list(self._metered(value, 1))
