@@ -11,7 +11,7 @@ from hfload.errors import ArgumentError, require_choice, show
 def collate(chats: Iterable[TokenizedChat], pad_id: int, side: str, return_tensors: str | None) -> dict[str, Any]:
     """Padding is masked by its position, never by its id, so an EOS that also pads is still trained."""
     require_choice("side", side, ("right", "left"))
-    chats = [chats] if isinstance(chats, TokenizedChat) else list(chats)
+    chats = list(chats) if isinstance(chats, Iterable) and not isinstance(chats, TokenizedChat) else [chats]
     if not all(isinstance(chat, TokenizedChat) for chat in chats):
         raise ArgumentError(f"chats is {show(chats)}; pass what tokenize_messages or tokenize_batch returned")
     length = max((len(chat.ids) for chat in chats), default=0)

@@ -12,14 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from hfload.attach import attach
 from hfload.chat.segments import DEFAULT_CACHE_BYTES
-from hfload.config import Config, PartialConfig, resolve
-from hfload.config.fields import TOKEN_FIELDS, token_field
-from hfload.config.precedence import CALLER
+from hfload.config import Config, resolve
+from hfload.config.adapters import with_base_model
+from hfload.config.caller import read_caller
 from hfload.config.readers import read
-from hfload.errors import ArgumentError, SourceError, TemplateError, nearest, show
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
-from hfload.sources.reading import read_text
 
 if TYPE_CHECKING:
     from hfload.chat.template import ChatTemplate
@@ -46,17 +44,14 @@ def load(
 ) -> "Tokenizer":
     """Load a hub id, a directory or one vocabulary file. A cached hub model loads with no request."""
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh)
-    files, partials = _gather(
-        source, hub, _caller_config(chat_template, special_tokens), vocabulary=True, backend=backend
-    )
+    files = locate(source, hub, backend=backend)
+    partials = [read_caller(chat_template, special_tokens), *read(files)]
+    files, partials = with_base_model(files, partials, hub, vocabulary=True, backend=backend)
     with _importing("hfload.tokenizer"):
-        attached = attach(files, partials, backend, family, pattern)
+        engine, config = attach(files, partials, resolve(partials), backend, family, pattern)
     from hfload.tokenizer import Tokenizer
 
-    config = _stamp(attached.config, files)
-    return Tokenizer(
-        attached.engine, _template_of(config), config=config, cache_bytes=cache_bytes, _frame=attached.frame
-    )
+    return Tokenizer(engine, _template_of(config), config=_stamp(config, files), cache_bytes=cache_bytes)
 
 
 def read_config(
@@ -73,66 +68,26 @@ def read_config(
 ) -> Config:
     """The resolved settings. It neither downloads nor opens a vocabulary."""
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh)
-    files, partials = _gather(source, hub, _caller_config(chat_template, special_tokens), vocabulary=False)
+    files = locate(source, hub, vocabulary=False)
+    partials = [read_caller(chat_template, special_tokens), *read(files)]
+    files, partials = with_base_model(files, partials, hub, vocabulary=False)
     return _stamp(resolve(partials), files)
 
 
-def load_template(source: Source, *, family: str | Family | None = None, **options: Any) -> "ChatTemplate":
-    """The chat template, with `read_config`'s options. It opens the vocabulary only for what no other file knows."""
+def load_template(
+    source: Source,
+    *,
+    backend: Backend | None = None,
+    family: str | Family | None = None,
+    pattern: str | None = None,
+    **options: Any,
+) -> "ChatTemplate":
+    """The chat template, with `load`'s options. It opens the vocabulary only for what no other file knows."""
     config = read_config(source, **options)
-    if family is not None or (not config.settings and not os.path.isdir(source)):
-        return load(source, family=family, **options).template
     template = _template_of(config)
-    default = (
-        template._set.program(template._set.default[0])
-        if not config.templates or "default" in config.templates
-        else None
-    )
-    printed = {name for name in config.token_ids for found in config.templates.values() if name in found.text}
-    if printed and (default is None or printed & default.names):
-        return load(source, **options).template
+    if family is not None or os.path.isfile(source) or template._set.prints_any(config.token_ids):
+        return load(source, backend=backend, family=family, pattern=pattern, **options).template
     return template
-
-
-def _gather(
-    source: Source, hub: HubOptions, caller: PartialConfig, *, vocabulary: bool, backend: str | None = None
-) -> tuple[ModelFiles, list[PartialConfig]]:
-    files = locate(source, hub, vocabulary=vocabulary, backend=backend)
-    partials = [caller, *read(files)]
-    base_model = next((partial.base_model for partial in partials if isinstance(partial.base_model, str)), None)
-    if not base_model or files.vocabularies or (not vocabulary and "tokenizer_config.json" in files.settings):
-        return files, partials
-    # A LoRA checkpoint saved without its tokenizer: its own files go on top of its base model's.
-    try:
-        base = locate(base_model, replace(hub, revision=None, subfolder=None), vocabulary=vocabulary, backend=backend)
-    except SourceError as error:
-        raise SourceError(
-            f"{files.source}: is an adapter with no vocabulary, and its base model cannot be loaded: {error}"
-        ) from error
-    inherited = [replace(partial, file=f"{base_model}/{partial.file}", rank_as=partial.file) for partial in read(base)]
-    note = f"the vocabulary comes from the adapter's base model, {base_model}"
-    return replace(base, source=files.source, notes=(*files.notes, *base.notes, note)), partials + inherited
-
-
-def _caller_config(template: str | Path | None, special_tokens: Mapping[str, str | None] | None) -> PartialConfig:
-    if isinstance(template, os.PathLike):
-        template = read_text(Path(template))
-    elif template is not None and (not isinstance(template, str) or not ("{{" in template or "{%" in template)):
-        raise TemplateError(
-            f"chat_template={show(template)} is not Jinja text; pass the text itself, or a file as a pathlib.Path"
-        )
-    if special_tokens is not None and not isinstance(special_tokens, Mapping):
-        raise ArgumentError(f"special_tokens={show(special_tokens)}; pass a dict, such as {{'eos': '<|im_end|>'}}")
-    tokens: dict[str, Any] = {token_field(str(name)): text for name, text in (special_tokens or {}).items()}
-    for name, text in tokens.items():
-        if text is not None and (not text or not isinstance(text, str)):
-            raise ArgumentError(
-                f"special_tokens has {show(text)} for {name}; pass the token's text, or None for no token"
-            )
-        if name not in TOKEN_FIELDS and (guess := nearest(name, TOKEN_FIELDS, 0.9)):
-            raise ArgumentError(f"special_tokens has the unknown name {name!r}; did you mean {guess!r}?")
-    named = {name: tokens.pop(name) for name in TOKEN_FIELDS if name in tokens}
-    return PartialConfig(file=CALLER, templates={"default": template} if template else {}, other_tokens=tokens, **named)
 
 
 def _stamp(config: Config, files: ModelFiles) -> Config:

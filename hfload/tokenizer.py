@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, runtime_checka
 
 from hfload.base.engine import Engine, require_ids, require_text
 from hfload.base.foreign import ForeignEngine
-from hfload.base.frame import Frame, plain_frame
 from hfload.base.protocol import AllowedSpecial, BaseTokenizer
 from hfload.base.stream import Stream
 from hfload.chat.encoder import Options, TokenizeOptions, TrainOn, Truncation
@@ -47,7 +46,6 @@ class Tokenizer:
         *,
         config: Config | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
-        _frame: Frame | None = None,
     ) -> None:
         if type(cache_bytes) is not int or cache_bytes < 0:
             raise ArgumentError(f"cache_bytes={show(cache_bytes)}; pass a number of bytes, or 0 for no cache")
@@ -58,11 +56,10 @@ class Tokenizer:
             config = _config_of(base, engine, template)
             template = ChatTemplate(template._set.sources, special_tokens=config.named_tokens)
         self._base, self._engine, self._config, self._template = base, engine, config, template
-        self._frame = _frame or plain_frame((), ())
         self._chats = ChatModel(template._set, engine, config, cache_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self._base, self._template, self._config, self._chats.cache.limit, self._frame)
+        return _rebuild, (self._base, self._template, self._config, self._chats.cache.limit)
 
     def __repr__(self) -> str:
         return f"Tokenizer({self._config.source or self._engine.file!r}, engine={self._engine.name!r})"
@@ -150,7 +147,10 @@ class Tokenizer:
         return [self._framed(ids, add_bos, add_eos) for ids in self._engine.encode_texts(texts)]
 
     def _framed(self, ids: list[int], add_bos: bool | None, add_eos: bool | None) -> list[int]:
-        prefix, suffix = self._edge("bos", add_bos, self._frame.prefix), self._edge("eos", add_eos, self._frame.suffix)
+        prefix, suffix = (
+            self._edge("bos", add_bos, self._engine.frame.prefix),
+            self._edge("eos", add_eos, self._engine.frame.suffix),
+        )
         if prefix and prefix[0] not in ids[:1]:
             ids[:0] = prefix
         ids += suffix
@@ -177,10 +177,10 @@ class Tokenizer:
         return self._engine.decode(ids, include_special=include_special)
 
     def stream(
-        self, prompt_ids: Iterable[int] = (), *, include_special: bool = False, stop: str | Iterable[str] = ()
+        self, prompt_ids: Iterable[int] = (), *, include_special: bool = False, stop: str | Iterable[str] | None = ()
     ) -> Stream:
         """A decoder for one reply. `prompt_ids` are never returned; they decide whether it starts with a space."""
-        return Stream(self._engine, prompt_ids, include_special, stop)
+        return Stream(self._engine, prompt_ids, include_special, () if stop is None else stop)
 
     def render(self, messages: Iterable[Any], **options: Unpack[RenderOptions]) -> str:
         """The prompt as text; see `ChatTemplate.render`. Text cannot be escaped, so prefer `tokenize_messages`."""
@@ -208,15 +208,17 @@ class Tokenizer:
         options = _DEFAULTS
         if (allowed_special, train_on, add_eos, max_length, truncation) != ((), "assistant", False, None, "error"):
             options = Options(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
-        rendering: dict[str, Any] = {
+        rendering = {
             "tools": tools,
             "documents": documents,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
             "template": template,
             "variables": variables,
             "now": now,
+            "on_loss": on_loss,
         }
-        rendering |= {"add_generation_prompt": add_generation_prompt, "continue_final_message": continue_final_message}
-        request = self._chats.templates.read(messages, rendering | {"on_loss": on_loss})
+        request = self._chats.templates.read(messages, rendering)
         return self._chats.encoder(request).tokenize(request, options)
 
     def tokenize_batch(self, conversations: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
@@ -279,5 +281,5 @@ def _config_of(base: BaseTokenizer, engine: Engine, template: ChatTemplate) -> C
     return replace(config, eos_tokens=(config.eos_token,) if config.eos_token else ())
 
 
-def _rebuild(base: BaseTokenizer, template: ChatTemplate, config: Config, cache_bytes: int, frame: Frame) -> Tokenizer:
-    return Tokenizer(base, template, config=config, cache_bytes=cache_bytes, _frame=frame)
+def _rebuild(base: BaseTokenizer, template: ChatTemplate, config: Config, cache_bytes: int) -> Tokenizer:
+    return Tokenizer(base, template, config=config, cache_bytes=cache_bytes)

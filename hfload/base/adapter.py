@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hfload.config import AddedToken
-
-FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
+from hfload.config.fields import FLAGS
 
 
 class Pipeline:

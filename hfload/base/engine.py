@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from hfload.base.added import AddedTokens, Match, cut, stripped
+from hfload.base.frame import Frame
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
 from hfload.errors import ArgumentError, TokenError, nearest, show
@@ -27,6 +28,8 @@ class Table(dict[Any, Any]):
 
 
 class Engine(ABC):
+    """Users may rely on the `BaseTokenizer` members only. The rest serves the layers above, and may change."""
+
     name: ClassVar[str]
     file: str
     bos_id: int | None = None
@@ -35,6 +38,7 @@ class Engine(ABC):
     model_vocab_size = 0  # ids below this that the vocabulary lacks decode to nothing
     base_size: int  # the highest id plus one, before added tokens
     added = AddedTokens(())
+    frame = Frame()
 
     decodes_bytes = True  # decoding is joining `piece`s; otherwise a subclass overrides `_decode`
     strips_first_space = False
@@ -204,8 +208,8 @@ class Engine(ABC):
                 merged[token.content] = replace(known, special=True) if token.special and token.id is None else known
             elif token.id is not None:
                 merged[token.content] = token
-            elif len(token.content) > 1 and (id := self._id(token.content)) is not None:
-                merged[token.content] = replace(token, id=id)  # not a lone character: some CLIP copies pad with "!"
+            elif _looks_like_a_marker(token.content) and (id := self._id(token.content)) is not None:
+                merged[token.content] = replace(token, id=id)
         self.added = AddedTokens(merged.values())
 
     def __getstate__(self) -> dict[str, Any]:
@@ -220,9 +224,14 @@ class Engine(ABC):
         return f"{type(self).__name__}({self.file!r})"
 
 
+def _looks_like_a_marker(text: str) -> bool:
+    """Some CLIP copies pad with "!". Cutting that, or a word, out of every text would change its ids."""
+    return len(text) > 1 and not text.isalnum()
+
+
 def as_added(tokens: SpecialTokens) -> list[AddedToken]:
     if not isinstance(tokens, Mapping):
-        return [AddedToken(token) if isinstance(token, str) else token for token in tokens]
+        return [AddedToken(token) if isinstance(token, str) else token for token in tokens or ()]
     for text, id in tokens.items():
         if not text or not isinstance(text, str) or type(id) is not int or id < 0:
             raise ArgumentError(f"special_tokens has {show(text)}: {show(id)}; map each token's text to its id")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hfload.base.tokenizers import HuggingFaceTokenizer
+from hfload.base.adapter import Pipeline
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,17 @@ def plain_frame(prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Frame:
     return Frame(prefix, suffix, suffix + prefix, suffix, 1, (0,) * len(suffix) + (1,) * len(prefix))
 
 
-def post_processor_frame(engine: HuggingFaceTokenizer) -> Frame:
+def post_processor_frame(pipeline: Pipeline) -> Frame:
     """Learned by running the post-processor, which is written in many ways and differs between library versions."""
-    pipeline = engine.pipeline
     around = pipeline.wrap("")[0]
-    sample = next((text for text in ("a", "1", "的", *engine.added.ids) if around and pipeline.encode(text)), None)
+    sample = next(
+        (
+            text
+            for text in ("a", "1", "的", *(token.content for token in pipeline.added_tokens()[:8]))
+            if around and pipeline.encode(text)
+        ),
+        None,
+    )
     if sample is None:
         return plain_frame(tuple(around), ())
     size, single = len(pipeline.encode(sample)), pipeline.wrap(sample)[0]

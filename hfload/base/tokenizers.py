@@ -10,12 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from hfload.base.adapter import FLAGS, Pipeline
+from hfload.base.adapter import Pipeline
 from hfload.base.added import Match, cut
 from hfload.base.engine import Engine, SpecialTokens, as_added, require_text
 from hfload.base.native import failure
 from hfload.base.spelling import from_byte_level, from_piece
 from hfload.config import AddedToken
+from hfload.config.fields import FLAGS
 from hfload.config.values import Values
 from hfload.errors import FileError, TokenError, show
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
@@ -189,11 +190,8 @@ class HuggingFaceTokenizer(Engine):
             replace(token, content=aliases[text], single_word=False) for text, token in self.added.by_text.items()
         ]
         pipeline = Pipeline(json.dumps(spec), tokens)
-        return (
-            pipeline,
-            aliases,
-            {pipeline.native.token_to_id(aliases[text]): id for text, id in self.added.ids.items()},
-        )
+        alias_ids: dict[str, Any] = {token.content: token.id for token in pipeline.added_tokens()}
+        return pipeline, aliases, {alias_ids[aliases[text]]: id for text, id in self.added.ids.items()}
 
     def can_cut_before(self, token: AddedToken) -> bool:
         return not (token.normalized and self._normalizes) and super().can_cut_before(token)

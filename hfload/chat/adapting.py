@@ -31,7 +31,7 @@ def adapt(messages: list[Fields], probe: Probe, notes: list[str], losses: list[s
         if isinstance(message["content"], str) and probe.form(role) == "parts":
             message = message | {"content": as_parts(message["content"])}
         adapted.append(_adapt_calls(message, probe) if "tool_calls" in message else message)
-    return adapted  # system text that found no user message is missed by the loss check
+    return adapted  # system text that found no user message stays out, and the loss check reports it
 
 
 def _fold(system: list[Fields], content: str | list[Fields]) -> str | list[Fields]:

@@ -55,6 +55,7 @@ class Encoder:
         """`eos`: the stop tokens that the model's files name, the main one first."""
         self.renderer, self.engine, self.cache = renderer, engine, cache
         self.turns = Turns(renderer, engine.added, eos)
+        self.reply_format: object = None  # kept here for `replies`, which learns it
         self._main_eos = eos[0] if eos else None
 
     @cached_property

@@ -11,6 +11,7 @@ from hfload.chat.traced import BLURRED, GENERATION, NOBODY, Origin, Span, plain,
 from hfload.errors import TemplateError
 
 _DEPTH = 6  # a token's first few characters are grounds enough to look closer
+_LONGEST_START = 24  # of a token that a template completes with a name, as in "<|" + role
 _EDGE = r"\s*\0"
 
 
@@ -21,26 +22,13 @@ class Screen:
     prints "<" before a name can be given "|im_end|>".
     """
 
-    def __init__(self, control: Collection[str], program: Program | None = None) -> None:
-        self._patterns = []
-        for char in {token[0] for token in control}:  # each has a literal start, which `re` finds fastest
-            rests = {token[1:_DEPTH] for token in control if token[0] == char}
-            self._patterns.append((char, re.compile(f"{re.escape(char)}(?i:{_any_of(rests)})")))
-        starts = {token[:length] for token in control for length in range(1, min(len(token), 24))}
-        literals = program.literals if program else ()
-        opened = {text[-length:] for text in literals for length in range(1, 24) if text[-length:] in starts}
-        if rests := {
-            token[len(start) :][:_DEPTH]
-            for start in opened
-            for token in control
-            if token.startswith(start) and token != start
-        }:
-            first = "|".join(
-                re.escape(char) + _any_of({rest[1:] for rest in rests if rest[0] == char})
-                for char in {rest[0] for rest in rests}
-            )
-            self._patterns.append(("\0", re.compile(rf"\0\s*(?i:{first})")))
-        self._removed = program.removed_literals if program else ()
+    def __init__(self, control: Collection[str], program: Program) -> None:
+        # One pattern for each first character: `re` finds a literal start fastest.
+        self._patterns = [(char, re.compile(_starting_with(char, control))) for char in {token[0] for token in control}]
+        if rests := _completions(control, program.literals):
+            starts = "|".join(_starting_with(char, rests) for char in {rest[0] for rest in rests})
+            self._patterns.append(("\0", re.compile(rf"\0\s*(?i:{starts})")))
+        self._removed = program.removed_literals
 
     def suspects(self, caller_text: str) -> bool:
         for char, pattern in self._patterns:
@@ -51,6 +39,18 @@ class Screen:
                     if literal in caller_text and pattern.search(caller_text.replace(literal, "\0")):
                         return True
         return False
+
+
+def _completions(control: Collection[str], literals: Iterable[str]) -> set[str]:
+    """The rest of each token whose start ends one of the template's literals."""
+    lengths = range(1, _LONGEST_START)
+    starts = {token[:length] for token in control for length in lengths if length < len(token)}
+    opened = {text[-length:] for text in literals for length in lengths} & starts
+    return {token[len(start) :] for start in opened for token in control if token.startswith(start) and token != start}
+
+
+def _starting_with(char: str, texts: Iterable[str]) -> str:
+    return f"{re.escape(char)}(?i:{_any_of({text[1:_DEPTH] for text in texts if text[0] == char})})"
 
 
 def _any_of(texts: set[str]) -> str:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from hfload.chat.request import Request, tool_name
 from hfload.chat.traced import Origin, plain, spans_of
 
-_SHORT = 200
+_SHORT, _NEEDLE = 80, 24
 
 
 def find_losses(request: Request, origins: list[Origin], rendered: str, notes: list[str]) -> list[str]:
@@ -30,6 +30,10 @@ def find_losses(request: Request, origins: list[Origin], rendered: str, notes: l
                 losses.append(
                     f"{'some of ' * (origin in printed)}message {origin.message} ({messages[origin.message]['role']})"
                 )
+        elif origin.kind == "media" and (origin.message, "media", 0) not in shown:
+            losses.append(f"the images or audio of message {origin.message}")
+        elif closer := _unopened_closer(origin, printed.get(origin)):
+            notes.append(f"the template took message {origin.message} up to {closer!r} for reasoning, and left it out")
     for index, message in enumerate(messages):
         for number, call in enumerate(message.get("tool_calls", ())):
             kinds = ("arguments",) if call["function"]["arguments"] else ("name", "id")
@@ -55,10 +59,19 @@ def _is_whole(origin: Origin, places: list[tuple[int, int]] | None, text: str, r
     expected = origin.text
     for separator in origin.cut_at:
         if role == "assistant" and separator.strip() and separator[0] in "<[◁" and separator in expected:
-            return places is not None or not expected.rpartition(separator)[2].strip()
+            survives = places is not None or not expected.rpartition(separator)[2].strip()
+            return survives and ("/" not in separator or expected.count(separator) == 1)
         expected = expected.replace(separator, "")
     solid = "".join("".join(text[start:end].split()) for start, end in places or ())
     return len(solid) >= len("".join(expected.split()))
+
+
+def _unopened_closer(origin: Origin, places: list[tuple[int, int]] | None) -> str | None:
+    """A reply that only mentions </think> looks just like one whose prompt opened the reasoning."""
+    if origin.kind != "content" or len(places or ()) > 1:
+        return None
+    closers = (cut for cut in origin.cut_at if cut.startswith("</") and origin.text.partition(cut)[0].strip())
+    return next((closer for closer in closers if closer.replace("/", "") not in origin.text), None)
 
 
 def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | None:
@@ -68,17 +81,17 @@ def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | Non
     that lost nothing of a request with the same fingerprint, which says what follows what, and for texts that the
     template itself might have printed, the exact sequence.
     """
+    if request.documents:  # they have no fixed keys, so one that was printed says nothing of the next
+        return None
     position, weak, find = 0, False, text.find
     for message in request.messages:
         content = message["content"]
         if type(content) is not str:
             return None
-        if len(content) < _SHORT:
-            weak = weak or 0 < len(content) < 4 or (content != "" and content.strip() in boilerplate)
-            at = find(content, position)
-        elif (at := find(content[:32], position)) >= 0 and not text.startswith(
-            content, at
-        ):  # a long needle is slow to set up
+        if (length := len(content)) < _SHORT:
+            weak = weak or (length > 0 and (length < 4 or content.strip() in boilerplate))
+        at = find(content[:_NEEDLE], position)  # a long needle is slow to set up
+        if length > _NEEDLE and at >= 0 and not text.startswith(content, at):
             at = find(content, at)
         if at < 0 and (at := find(content := content.strip(), position)) < 0:
             at = find(content := json.dumps(content, ensure_ascii=False)[1:-1], position)
@@ -86,8 +99,9 @@ def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | Non
                 return None
         position = at + len(content)
     tools = request.tools or ()
-    if not all((tool_name(tool) or "") in text for tool in tools):
-        return None
+    for tool in tools:
+        if (tool_name(tool) or "") not in text:
+            return None
     shapes = request.conversation.shapes
     sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(pairwise(shapes)))
-    return sequence, len(tools), len(request.documents or ()), request.prompt
+    return sequence, len(tools), request.prompt

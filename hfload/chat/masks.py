@@ -83,7 +83,7 @@ class ChatMarks:
         return [*ranges[:-1], (self.length, NOBODY)]
 
     def notes(self) -> list[str]:
-        if not self.ends_in_reply:
+        if self.rendering.request.prompt or self.rendering.request.prefill:
             return []
         if not self.trained():
             return [NOTHING_TO_TRAIN]

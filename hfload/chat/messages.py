@@ -11,6 +11,10 @@ from hfload.errors import MessageError, choices, nearest, show
 ROLES = ("system", "developer", "user", "assistant", "tool")
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, then LangChain's, Llama's and Anthropic's
+_PART_KEYS = frozenset({"type", "text", "content", "annotations", "cache_control"})
+_USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
+_KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix"}
 _PLAIN_ROLES = frozenset(ROLES)
 
 Fields = dict[str, Any]
@@ -36,13 +40,12 @@ class Conversation:
     masked: set[int] = field(default_factory=set)
     shapes: list[Any] = field(default_factory=list)  # per message, all that a template may branch on but its text
     strings: list[str] = field(default_factory=list)
-    plain: bool = True  # nothing but roles and string contents
+    arguments: list[Fields] = field(default_factory=list)  # of all the calls
 
 
 def read_conversation(messages: Iterable[Any], other_roles: Callable[[], Iterable[str]]) -> Conversation:
     """`other_roles` gives those that the template names, such as GLM's "observation"."""
-    if type(messages) is not list:
-        messages = as_list(messages, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
+    messages = as_list(messages, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
     result = Conversation()
     kept, shapes, strings = result.messages, result.shapes, result.strings
     for message in messages:
@@ -56,49 +59,48 @@ def read_conversation(messages: Iterable[Any], other_roles: Callable[[], Iterabl
         fields = _read_message(message, len(kept), result, other_roles)
         content = fields["content"]
         parts = tuple(part["type"] for part in content) if type(content) is list else bool(content)
-        calls = tuple(bool(call["function"]["arguments"]) for call in fields.get("tool_calls", ()))
+        arguments = [call["function"]["arguments"] for call in fields.get("tool_calls", ())]
         kept.append(fields)
-        shapes.append((fields["role"], parts, calls, *fields))
-        result.plain = False
+        shapes.append((fields["role"], parts, tuple(map(bool, arguments)), *fields))
+        result.arguments += arguments
     if not kept:
         raise MessageError("messages is empty; pass at least one message")
     return result
 
 
 def as_list(value: Any, name: str, expected: str) -> list[Any]:
+    if type(value) is list:
+        return value
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable) or hasattr(value, "model_dump"):
         raise MessageError(f"{name} is {show(value)}; pass {expected}")
     return list(value)
 
 
 def _fields(value: Any, where: str, expected: str) -> Fields:
+    """Without those that are null."""
     fields = value if type(value) is dict else as_dict(value)
     if fields is None and hasattr(value, "role") and hasattr(value, "__dict__"):  # torchtune's Message
         fields = vars(value)
-    if fields is None or not all(isinstance(key, str) for key in fields):
-        raise MessageError(f"{where} is {show(value)}; pass {expected}")
-    return {key: item for key, item in fields.items() if item is not None}
+    if fields is not None:
+        present = {key: item for key, item in fields.items() if item is not None and isinstance(key, str)}
+        if len(present) == len(fields) or all(isinstance(key, str) for key in fields):
+            return present
+    raise MessageError(f"{where} is {show(value)}; pass {expected}")
 
 
 def _read_message(message: Any, index: int, result: Conversation, other_roles: Callable[[], Iterable[str]]) -> Fields:
     where, strings = f"message {index}", result.strings
     fields = _fields(message, where, "a dict with 'role' and 'content'")
     fields["role"] = role = _read_role(fields, where, other_roles)
-    weight, masked = fields.pop("weight", 1), fields.pop("masked", False)
-    if weight not in (0, 1) or masked not in (True, False):
-        raise MessageError(
-            f"{where} has weight={show(weight)}, masked={show(masked)}; a mask is all or nothing: use 0 or 1"
-        )
-    if masked or not weight:
-        result.masked.add(index)
-    if legacy_call := fields.pop("function_call", None):
-        fields.setdefault("tool_calls", [legacy_call])
-    if "refusal" in fields and "content" not in fields:
-        fields["content"] = fields.pop("refusal")
-    if "content" not in fields and (
-        guess := next((key for key in fields if nearest(key, ("content", "text", "value"), 0.8)), None)
-    ):
-        raise MessageError(f"{where} has {guess!r} but no 'content'; rename the key")
+    if not fields.keys() <= _USUAL_KEYS:
+        weight, masked = fields.pop("weight", 1), fields.pop("masked", False)
+        if weight not in (0, 1) or masked not in (True, False):
+            raise MessageError(
+                f"{where} has weight={show(weight)}, masked={show(masked)}; a mask is all or nothing: use 0 or 1"
+            )
+        if masked or not weight:
+            result.masked.add(index)
+        _settle_aliases(fields, where)
 
     for key, value in list(fields.items()):
         if key == "content":
@@ -118,6 +120,20 @@ def _read_message(message: Any, index: int, result: Conversation, other_roles: C
         raise MessageError(f"{where} has tool_calls, but its role is {role!r}; only the assistant calls tools")
     fields.setdefault("content", "")
     return alias_reasoning(fields)
+
+
+def _settle_aliases(fields: Fields, where: str) -> None:
+    """An empty field must not hide a filled one, nor a misnamed one leave the message empty."""
+    for key, alias in (("content", "refusal"), ("reasoning_content", "thinking"), ("reasoning_content", "reasoning")):
+        if fields.get(alias) and not fields.get(key) and (key == "content" or key in fields):
+            fields[key] = fields[alias] if key != "content" else fields.pop(alias)
+    if (legacy_call := fields.pop("function_call", None)) and not fields.get("tool_calls"):
+        fields["tool_calls"] = [legacy_call]
+    filled = [key for key, value in fields.items() if not isinstance(value, str | list | dict) or value]
+    if not {"content", "tool_calls", *REASONING_FIELDS}.intersection(filled):
+        for key in filled:
+            if key not in _KNOWN_KEYS and ("content" not in fields or nearest(key, ("tool_calls",), 0.8)):
+                raise MessageError(f"{where} has {key!r} but no 'content' or 'tool_calls'; rename the key")
 
 
 def _read_role(fields: Fields, where: str, other_roles: Callable[[], Iterable[str]]) -> str:
@@ -166,7 +182,7 @@ def _read_content(content: Any, role: str, where: str, strings: list[str]) -> st
 def _is_known_part(item: Any) -> bool:
     """A tool's result may itself be a list of objects that have a type."""
     kind = item.get("type") if isinstance(item, dict) else None
-    return (kind in _TEXT_PARTS and ("text" in item or "content" in item)) or kind in (
+    return (kind in _TEXT_PARTS and ("text" in item or "content" in item) and item.keys() <= _PART_KEYS) or kind in (
         "image",
         "image_url",
         "audio",
@@ -196,11 +212,13 @@ def _read_part(part: Any, where: str, strings: list[str]) -> Fields:
 def _read_call(call: Any, where: str, strings: list[str]) -> Fields:
     fields = _fields(call, where, "{'type': 'function', 'function': {'name': ..., 'arguments': ...}}")
     if "function" not in fields:
-        fields["function"] = {key: fields.pop(key) for key in ("name", "arguments") if key in fields}
+        fields["function"] = {key: fields.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in fields}
     function = fields["function"] = _fields(fields["function"], where, "a function with a name and arguments")
     if not function.get("name") or not isinstance(function["name"], str):
         raise MessageError(f"{where} has no function name; pass one under function.name")
-    arguments = function.setdefault("arguments", {})
+    if "arguments" not in function:
+        function["arguments"] = next((function.pop(key) for key in _ARGUMENT_KEYS if key in function), {})
+    arguments = function["arguments"]
     if isinstance(arguments, str):
         try:
             arguments = function["arguments"] = json.loads(arguments) if arguments.strip() else {}

@@ -126,6 +126,12 @@ class ChatModel:
                 raise MessageError(
                     "is a dict with no 'messages'; pass a list of conversations, each a list of messages"
                 )
+            for key in ("system", "functions", "chat_template_kwargs"):
+                if conversation.get(key):
+                    raise MessageError(
+                        f"has {key!r}, which only dataset rows may; use BatchTokenizer, or 'messages', "
+                        "'tools' and 'variables'"
+                    )
             given = {
                 **given,
                 **{key: conversation[key] for key in ("tools", "documents") if conversation.get(key) is not None},

@@ -26,7 +26,7 @@ SAMPLE_TOOLS: list[Fields] = [
     for name in (NAME, OTHER_NAME)
 ]
 _REASONING_TAG = re.compile(r"<(/?)([\w:]*(?:think|thought|reason)\w*)>|\[(/?)(THINK)\]", re.IGNORECASE)
-ABSENT = object()
+_UNSET = object()
 
 
 def says(role: str, content: Any, **fields: Any) -> Fields:
@@ -49,9 +49,9 @@ class Probe:
         self._forms: dict[str, str | None] = {}
         self._media: dict[tuple[str, str], bool] = {}
 
-    def render(self, messages: list[Fields], tools: Any = ABSENT) -> str:
+    def render(self, messages: list[Fields], tools: Any = _UNSET) -> str:
         """Empty if the template fails."""
-        if tools is ABSENT:
+        if tools is _UNSET:
             tools = self.shaped_tools(SAMPLE_TOOLS) if self.with_tools else None
         request = {
             "messages": messages,
@@ -156,7 +156,7 @@ class Probe:
     @cached_property
     def call_form(self) -> tuple[bool, Any] | None:
         """Whether it wants arguments as JSON text, and which kind of empty content it wants beside a call."""
-        empties = [[], ""] if self.form("assistant") == "parts" else ["", None, ABSENT, as_parts("")]
+        empties = [[], ""] if self.form("assistant") == "parts" else ["", None, _UNSET, as_parts("")]
         fallback = None
         for content in empties:
             for as_text in (False, True):
@@ -230,4 +230,4 @@ def _shows(text: str, word: str) -> bool:
 
 
 def with_content(message: Fields, content: Any) -> Fields:
-    return {key: value for key, value in (message | {"content": content}).items() if value is not ABSENT}
+    return {key: value for key, value in (message | {"content": content}).items() if value is not _UNSET}

@@ -1,7 +1,7 @@
 """Render requests on one template: adapt, run, and check that nothing was lost."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import is_
@@ -51,6 +51,10 @@ class Renderer:
         result = Rendering(
             request, "", request.all_text(), self._check_variables(request.on_loss) if self.variables else []
         )
+        if request.now_given and self._date_variable:
+            result.notes.append(
+                f"{self.program.where} reads no clock, so now= has no effect; set the variable {self._date_variable!r}"
+            )
         losses: list[str] = []
         if trace or request.prefill:
             result.thorough = thorough or request.prefill
@@ -74,6 +78,12 @@ class Renderer:
         if losses:
             self._report(losses, request, result.notes)
         return result
+
+    @cached_property
+    def _date_variable(self) -> str | None:
+        """Llama 3.1 prints a fixed date unless `date_string` is set."""
+        unset = () if "strftime_now" in self.program.names else sorted(self.program.inputs - self.variables.keys())
+        return next((name for name in unset if "date" in name.split("_")), None)
 
     def _remember(self, key: Any) -> None:
         if len(self._verified) >= _MAX_FINGERPRINTS:
@@ -101,16 +111,18 @@ class Renderer:
 
     def _run(self, request: Request, inputs: Fields, size: int, runtime: type[Runtime] = Runtime) -> str:
         """`inputs` has the adapted messages, and whatever else of the request is traced."""
-        context = {"strftime_now": request.clock, **self.probe.variables, "add_generation_prompt": request.prompt}
-        context |= {"tools": request.tools, "documents": request.documents, **inputs}
-        given = set()
-        if tools := context["tools"]:
-            context["tools"] = self.probe.shaped_tools(tools)
-            given = {id(tool) for tool in request.tools or ()}
-        if not request.conversation.plain:
-            given.update(
-                id(call["function"]["arguments"]) for m in request.messages for call in m.get("tool_calls", ())
-            )
+        context = {
+            "strftime_now": request.clock,
+            **self.probe.variables,
+            "add_generation_prompt": request.prompt,
+            "tools": request.tools,
+            "documents": request.documents,
+            **inputs,
+        }
+        given: Container[int] = ()
+        if request.tools:
+            context["tools"] = self.probe.shaped_tools(context["tools"])
+            given = {*map(id, request.tools), *map(id, request.conversation.arguments)}
         return self.program.run(context, runtime(size, len(inputs["messages"]), given))
 
     def trace(

@@ -45,6 +45,7 @@ class Request:
     clock: Clock | None = None
     on_loss: OnLoss = "raise"
     other_strings: tuple[str, ...] = ()  # of the tools, documents and variables
+    now_given: bool = False
 
     @property
     def messages(self) -> list[Fields]:
@@ -75,9 +76,7 @@ class Request:
 
 def read_tools(tools: Iterable[Any], strings: list[str]) -> list[Fields]:
     schemas = []
-    for index, tool in enumerate(
-        tools if type(tools) is list else as_list(tools, "tools", "a list of schemas or functions")
-    ):
+    for index, tool in enumerate(as_list(tools, "tools", "a list of schemas or functions")):
         if type(tool) is not dict and (fields := as_dict(tool)) is not None:
             tool = fields if isinstance(tool, Mapping) else _without_nulls(fields)
         elif callable(tool):
@@ -122,7 +121,7 @@ def _read_variables(variables: Mapping[str, Any], strings: list[str]) -> Fields:
     for name in RESERVED:
         if name in variables:
             raise ArgumentError(f"variables holds {name!r}, which is an argument of its own; pass it as that")
-    return {name: checked_data(value, strings, f"variable {name!r}", lenient=True) for name, value in variables.items()}
+    return {name: checked_data(value, strings, f"variable {name!r}") for name, value in variables.items()}
 
 
 def read_clock(now: date | None) -> Clock:
@@ -141,11 +140,12 @@ def read_request(
     """`options` are `RenderOptions`. `strings` are those of the tools."""
     add_generation_prompt, prefill = options.get("add_generation_prompt"), options.get("continue_final_message")
     documents, variables, on_loss = options.get("documents"), options.get("variables"), options.get("on_loss", "raise")
-    if on_loss != "raise":
-        require_choice("on_loss", on_loss, ("raise", "warn", "ignore"))
+    require_choice("on_loss", on_loss, ("raise", "warn", "ignore"))
     for index, tool in enumerate(tools or ()):
         if not tool_name(tool):
             raise MessageError(f"tool {index} has no name; pass {{'type': 'function', 'function': {{'name': ...}}}}")
+        if "input_schema" in tool and "parameters" not in tool:  # Anthropic's name, which no template reads
+            tool["parameters"] = tool.pop("input_schema")
     last = conversation.messages[-1]
     if prefill and add_generation_prompt:
         raise ArgumentError(
@@ -168,4 +168,5 @@ def read_request(
         read_clock(options.get("now")),
         on_loss,
         tuple(strings),
+        options.get("now") is not None,
     )

@@ -34,6 +34,17 @@ class TemplateSet:
         program = self.program(name)
         return read_request(read_conversation(messages, lambda: program.roles), schemas, strings, name, options)
 
+    def prints_any(self, variables: Iterable[str]) -> bool:
+        mentions = (
+            (name, variable)
+            for name, source in self.sources.items()
+            for variable in variables
+            if variable in source.text
+        )
+        return any(
+            variable in self.program(name).names for name, variable in mentions if name in (self.default[0], "tool_use")
+        )
+
     def renderer(self, request: Request) -> Renderer:
         return self.renderer_for(
             request.template or "default", request.variables, bool(request.tools), bool(request.documents)

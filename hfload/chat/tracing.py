@@ -10,6 +10,7 @@ from hfload.chat.sandbox.runtime import Runtime
 from hfload.chat.traced import GENERATION, NOBODY, Origin, Traced, blur, carry, cut, join, plain, spans_of, with_spans
 
 _KINDS = {"content": "content", "reasoning_content": "reasoning", "thinking": "reasoning", "reasoning": "reasoning"}
+_KINDS |= dict.fromkeys(("image", "images", "audio", "audios", "video", "videos"), "media")  # as Ollama has them
 _PIECES = frozenset({"split", "rsplit", "splitlines", "partition", "rpartition"})
 _FROM_LEFT = frozenset({"rstrip", "removesuffix"})
 _FROM_RIGHT = frozenset({"lstrip", "removeprefix"})

@@ -20,6 +20,7 @@ def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine) 
     note = f"cut {total - max_length} of {total} tokens from the {side} to fit max_length={max_length}"
     if side == "right" and chat._request.prompt:
         note += ", and with them the generation prompt"
+        chat = replace(chat, _request=replace(chat._request, prompt=False))
     marks = SlicedMarks(chat._marks, start, start + max_length)
     return replace(
         chat,
@@ -88,4 +89,4 @@ def _select(conversation: Conversation, kept: list[int]) -> Conversation:
     messages, strings = [conversation.messages[index] for index in kept], list[str]()
     plain_data(messages, strings)
     masked = {place for place, index in enumerate(kept) if index in conversation.masked}
-    return Conversation(messages, masked, [conversation.shapes[index] for index in kept], strings, conversation.plain)
+    return Conversation(messages, masked, [conversation.shapes[index] for index in kept], strings)

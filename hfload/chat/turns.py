@@ -71,7 +71,7 @@ class Turns:
     def __init__(self, renderer: Renderer, added: AddedTokens, eos: Collection[str]) -> None:
         self.renderer, self.added, self.eos = renderer, added, eos
         self._headers: dict[str, Header | None] = {}
-        self.memo: dict[Any, Any] = {}
+        self.memo: dict[Any, Any] = {}  # what `layout` has worked out for each gap
 
     def sample(self, *messages: Fields, prompt: bool = False) -> Sample:
         """Empty if the template fails."""

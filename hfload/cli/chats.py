@@ -53,7 +53,13 @@ def _request(
 
 def render(options: argparse.Namespace, output: Output) -> None:
     messages, given = _request(options.chat, options.messages, options)
-    template = hfload.load_template(options.model, family=options.family, **arguments.config_options(options))
+    template = hfload.load_template(
+        options.model,
+        backend=options.backend,
+        family=options.family,
+        pattern=options.pattern,
+        **arguments.config_options(options),
+    )
     text = template.render(messages, **given)
     if options.json:
         output.json({"text": text})

@@ -8,6 +8,8 @@ from typing import Any, Final, TypeAlias, TypeVar
 from hfload.errors import ArgumentError, choices
 
 TOKEN_FIELDS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
+FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")  # of an added token
+UNSET_LENGTH = 10**12  # transformers writes 1e30 for "no limit"
 
 
 def token_field(name: str) -> str:

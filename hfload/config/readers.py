@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hfload.config.fields import ABSENT, AddedToken, PartialConfig
+from hfload.config.fields import ABSENT, UNSET_LENGTH, AddedToken, PartialConfig
 from hfload.config.openvino import read_openvino_tokenizer
 from hfload.config.values import Values
 from hfload.sources import ModelFiles
@@ -25,7 +25,6 @@ _SWITCHES = (
 )
 # Where models with several parts keep the language model's settings, innermost first.
 _LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "llm_cfg", "language_config", "thinker_config", "decoder")
-_UNSET_LENGTH = 10**12  # transformers writes 1e30 for "no limit"
 
 
 def _values(path: Path) -> Values:
@@ -70,7 +69,7 @@ def read_tokenizer_config(path: Path) -> PartialConfig:
         if fields[key] and fields[key] not in ("left", "right"):
             raise values.wrong(key, fields[key], '"left" or "right"')
     if length := values.get("model_max_length", int, float):
-        fields["model_max_length"] = int(length) if 0 < length < _UNSET_LENGTH else None
+        fields["model_max_length"] = int(length) if 0 < length < UNSET_LENGTH else None
     if names := values.get("model_input_names", list):
         fields["model_input_names"] = tuple(values.text("model_input_names", name) for name in names)
     if (decoder := values.get("added_tokens_decoder", dict)) is not ABSENT:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hfload.config.fields import ABSENT, TOKEN_FIELDS, AddedToken
+from hfload.config.fields import ABSENT, FLAGS, TOKEN_FIELDS, AddedToken
 from hfload.errors import FileError, show
 
 MAX_ID = 2**31 - 1
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", list: "a list", dict: "an object"}
-_FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,10 @@ class Values:
             return AddedToken(self.text(key, value), id)
         if not isinstance(value, dict) or "content" not in value:
             raise self.wrong(key, value, 'a string or an object with "content"')
-        for flag in _FLAGS:
+        for flag in FLAGS:
             if value.get(flag) not in (True, False, None):
                 raise self.wrong(f"{key}.{flag}", value[flag], _KINDS[bool])
-        flags = {flag: bool(value.get(flag)) for flag in _FLAGS}
+        flags = {flag: bool(value.get(flag)) for flag in FLAGS}
         flags["special"] |= id is None
         return AddedToken(self.text(f"{key}.content", value["content"]), id, **flags)
 

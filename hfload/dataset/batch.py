@@ -1,12 +1,13 @@
 """The batch function for `datasets.map` and Ray Data's `map_batches`."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
 from hfload.chat.encoder import TokenizeOptions
 from hfload.chat.result import TokenizedChat
 from hfload.dataset.rows import read_row, without_padding
-from hfload.errors import HfloadError, HfloadWarning, require_choice, show
+from hfload.errors import ArgumentError, HfloadError, HfloadWarning, require_choice, show
 from hfload.tokenizer import Tokenizer
 
 _COLUMNS = (
@@ -18,6 +19,7 @@ _COLUMNS = (
     "functions",
     "documents",
     "chat_template_kwargs",
+    "variables",
 )
 
 
@@ -40,6 +42,8 @@ class BatchTokenizer:
     def __call__(self, batch: Any) -> dict[str, list[list[int]]]:
         """`batch` is a mapping of columns, or an Arrow table."""
         batch = batch.to_pydict() if hasattr(batch, "to_pydict") else batch
+        if not isinstance(batch, Mapping):
+            raise ArgumentError(f"the batch is {show(batch)}; pass columns, as map(..., batched=True) does")
         names = [name for name in _COLUMNS if name in batch] or list(batch)
         columns: dict[str, list[list[int]]] = {"input_ids": [], "labels": []}
         for index, values in enumerate(zip(*(batch[name] for name in names), strict=True)):

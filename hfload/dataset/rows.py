@@ -33,6 +33,7 @@ def read_row(row: Any) -> dict[str, Any]:
         ("functions", "tools"),
         ("documents", "documents"),
         ("chat_template_kwargs", "variables"),
+        ("variables", "variables"),
     ):
         if value := _decoded(row.get(name), name):
             conversation[field] = value

@@ -50,10 +50,10 @@ def template_text(template: str | Path) -> str:
 def family_tokens(row: Family, engine: Engine) -> list[AddedToken]:
     """The row's tokens, but for ids that the model's own files have named: those names vary by release."""
     spare = sorted(set(range(row.reserved_ids)) - set(row.appended_tokens.values()))
-    offsets = {**row.appended_tokens, **{row.reserved_name.format(n): offset for n, offset in enumerate(spare)}}
+    offsets = [*row.appended_tokens.items(), *((row.reserved_name.format(n), offset) for n, offset in enumerate(spare))]
     appended = (
         replace(AddedToken(token) if isinstance(token, str) else token, id=engine.base_size + offset)
-        for token, offset in offsets.items()
+        for token, offset in offsets
     )
     named = (token for token in (row.bos_token, row.eos_token, row.pad_token, *row.stop_tokens) if token)
     return [

@@ -77,10 +77,9 @@ class ResponseParser:
 
 
 def format_of(encoder: Encoder) -> ReplyFormat:
-    if "reply format" not in encoder.turns.memo:
-        encoder.turns.memo["reply format"] = ReplyFormat(encoder.turns)
-    format: ReplyFormat = encoder.turns.memo["reply format"]
-    return format
+    if not isinstance(encoder.reply_format, ReplyFormat):
+        encoder.reply_format = ReplyFormat(encoder.turns)
+    return encoder.reply_format
 
 
 def parser_for(

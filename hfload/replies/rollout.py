@@ -36,6 +36,13 @@ def extend(
         raise ArgumentError(
             f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
         )
+    filler = {*model.stop_ids, model.engine.token_to_id(model.config.pad_token) if model.config.pad_token else None}
+    if (
+        len(sampled) > 1
+        and filler.issuperset(sampled[-2:])
+        and (sampled[-1] == sampled[-2] or sampled[-1] not in model.stop_ids)
+    ):
+        raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
     encoder = model.encoder(chat._request)
     new = read_conversation(new_messages, lambda: encoder.renderer.program.roles)
     written = _spelled(model, chat, sampled)
@@ -70,9 +77,9 @@ def extend(
         notes,
         marks,
         rendering.request,
-        chat._escaped or bridge.escaped,
-        chat._cut,
-        True,
+        _escaped=chat._escaped or bridge.escaped,
+        _cut=chat._cut,
+        _rollout=True,
     )
 
 
@@ -128,7 +135,6 @@ def _render_history(
                     [item for part in parts for item in part.shapes],
                 ),
                 [text for part in parts for text in part.strings],
-                all(part.plain for part in parts),
             )
             rendering = encoder.renderer.render(
                 replace(chat._request, conversation=history, prompt=True, prefill=False), trace=True, thorough=True

@@ -18,6 +18,9 @@ _HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 def locate(source: Source, options: HubOptions, *, vocabulary: bool = True, backend: str | None = None) -> ModelFiles:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ArgumentError(f"source={show(source)} names nothing; pass a hub id, a folder or a vocabulary file")
+    for option, value in (("revision", options.revision), ("subfolder", options.subfolder)):
+        if value and (not isinstance(value, str) or ".." in value or os.path.isabs(value)):
+            raise ArgumentError(f"{option}={show(value)} is not a name inside a repository; pass a relative name")
     path = Path(os.path.expanduser(source))
     if os.path.lexists(path):
         inner = path / (options.subfolder or "")
@@ -26,9 +29,6 @@ def locate(source: Source, options: HubOptions, *, vocabulary: bool = True, back
         return local_files(inner)
     if not isinstance(source, str) or not _HUB_ID.fullmatch(source) or vocabulary_files([path.name], local=True):
         raise _no_such_path(path)
-    for option, value in (("revision", options.revision), ("subfolder", options.subfolder)):
-        if value and (not isinstance(value, str) or ".." in value or os.path.isabs(value)):
-            raise ArgumentError(f"{option}={show(value)} is not a name inside a repository; pass a relative name")
     try:
         return HubRepo(source, options, vocabulary, backend).files()
     except SourceError as error:

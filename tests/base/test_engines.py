@@ -142,6 +142,13 @@ def test_one_bos_rule(tmp_path):
     assert added.encode("hi")[0] == 480
 
 
+def test_the_callers_token_replaces_the_post_processors(tmp_path):
+    tok = with_bos(tmp_path)
+    assert hfload.Tokenizer(tok.base, tok.template).encode("hi") == tok.encode("hi")
+    assert hfload.load(tmp_path, special_tokens={"bos": "<|turn|>"}).encode("hi")[0] == 481
+    assert hfload.load(tmp_path, special_tokens={"bos": None, "pad": "he"}).encode("the") == native_ids(JSON, "the")
+
+
 def test_stop_ids_are_the_union_of_the_files_and_the_template(tmp_path):
     files = {
         "config.json": {"eos_token_id": 480},

@@ -3,6 +3,7 @@
 import enum
 import json
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal
 
 import pytest
@@ -179,6 +180,49 @@ def test_bad_requests(messages, options, message):
     for method in (fixture().render, fixture().tokenize_messages):
         with pytest.raises(hfload.HfloadError, match=message):
             method(messages, **options)
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        (A("", tool_calls=[{"name": "f", "args": {"city": "kiwi"}}]), '"arguments": {"city": "kiwi"}'),
+        (A(None, tool_calls=[], function_call={"name": "kiwi", "arguments": "{}"}), '"name": "kiwi"'),
+        (A("", refusal="kiwi"), "kiwi"),
+        (A("a", reasoning_content="", reasoning="kiwi"), "<think>kiwi"),
+        (T([{"type": "text", "content": "hit", "url": "kiwi"}]), '"url": "kiwi"'),
+    ],
+)
+def test_no_field_vanishes(message, shown):
+    assert shown in fixture().render([U("q"), message])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "user", "parts": ["kiwi"]},
+        A("", tool_call=[call({})]),
+        U("q", images=["a.png"]),
+        A("<think>a</think> kiwi </think> end"),
+    ],
+)
+def test_what_would_vanish_is_refused(message):
+    with pytest.raises(hfload.HfloadError, match="message 1"):
+        fixture().render([U("q"), message])
+
+
+def test_loss_does_not_depend_on_earlier_requests():
+    template = hfload.ChatTemplate("{% for d in documents %}{{ d.text }}{% endfor %}{{ messages[0].content }}")
+    assert template.render([U("question")], documents=[{"text": "fine"}]) == "finequestion"
+    with pytest.raises(hfload.LossError, match="the documents"):
+        template.render([U("question")], documents=[{"body": "kiwi"}])
+
+
+def test_notes_on_an_unopened_closer_and_an_unread_clock():
+    assert "for reasoning" in fixture().tokenize_messages([U("q"), A("The tag </think> ends it"), U("z")]).notes[0]
+    assert (
+        "date_string"
+        in with_template("{{ date_string }}" + CHATML).tokenize_messages([U("q")], now=date(2031, 1, 1)).notes[0]
+    )
 
 
 def test_an_unread_variable_warns():

@@ -32,6 +32,12 @@ def test_escaping_masks_and_rollouts_on_a_real_vocabulary(corpus, name):
     assert not set(tok.encode(" ".join(special), add_bos=False, add_eos=False, allowed_special=())) & set(
         map(tok.token_to_id, special)
     )
+    mixed = (
+        tok.encode(f"{special[1]}a {special[2]}", add_bos=False, add_eos=False, allowed_special=special[1:2])
+        if special[2:]
+        else [0]
+    )
+    assert max(mixed) < tok.vocab_size
     if not tok.template.names or name == "phi-3-small-tiktoken":
         assert not tok.template.names or "not tokens of the vocabulary" in tok.notes[0]
         return
@@ -72,7 +78,8 @@ def test_gpt_oss_as_the_model_really_writes(corpus, tmp_path):
         tmp_path / "m", (corpus / "templates/gptoss.jinja").read_text(encoding="utf-8"), ["<s>", "</s>", *tokens]
     )
     tok = hfload.load(tmp_path / "m")
-    reply = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
+    reply = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+    reply += "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant"
     reply += '<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{"city":"Oslo"}<|call|>'
     response = tok.parse_response(tok.encode(reply), prompt=tok.tokenize_messages([U("q")], tools=TOOLS))
     assert (response.message["content"], response.message["reasoning_content"], response.problems) == (

@@ -54,6 +54,8 @@ def test_stop_on_the_next_header():
         assert tok.extend(prompt, tok.encode(reply), [U("z")]).text == f"{prompt.text}{expected}<|pad|>"
 
 
-def test_needs_a_prompt():
+def test_needs_a_prompt_and_no_padding():
+    with pytest.raises(hfload.ArgumentError, match="padding"):
+        fixture().extend(fixture().tokenize_messages([U("q")]), fixture().encode("r<|end|><|pad|>"), [U("z")])
     with pytest.raises(hfload.ArgumentError, match="add_generation_prompt"):
         fixture().extend(fixture().tokenize_messages([U("q"), A("r")]), [5], [U("z")])

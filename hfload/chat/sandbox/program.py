@@ -46,14 +46,20 @@ class Program:
         except ValueError as error:
             raise TemplateError(f"{where}: does not compile ({show(str(error))}); {REPLACE}") from None
         self._template = jinja2.Template.from_code(_SANDBOX, code, {})
+        self._blank_context = vars(Context(_SANDBOX, {}, None, self._template.blocks))
         self.names = frozenset(generator.variables - _SANDBOX.globals.keys())  # all that it may look up
 
     def run(self, variables: dict[str, Any], runtime: Runtime) -> str:
-        runtime.context = Context(
-            _SANDBOX, {**_SANDBOX.globals, **variables, RUNTIME: runtime}, None, self._template.blocks
+        # Context's constructor prepares for inheritance and imports, which takes longer than a short chat.
+        runtime.context = context = Context.__new__(Context)
+        vars(context).update(
+            self._blank_context,
+            parent={**_SANDBOX.globals, **variables, RUNTIME: runtime},
+            vars={},
+            exported_vars=set(),
         )
         try:
-            return runtime.concat(list(self._template.root_render_func(runtime.context)))
+            return runtime.concat(list(self._template.root_render_func(context)))
         except Rejection as error:
             raise TemplateError(f"{self.where} rejects the request: {show(str(error), 300)}") from None
         except (TemplateLimitError, RecursionError, MemoryError) as error:

@@ -22,7 +22,7 @@ _AT_C_SPEED = frozenset(
     {"trim", "replace", "lower", "upper", "capitalize", "string", "safe", "tojson", "indent", "int"}
 )
 _NOT_WALKED = frozenset({"first", "last", "items", "length", "count", "default", "d"})
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode  # a template cannot make a cycle
 
 
 def tojson(
