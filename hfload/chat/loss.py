@@ -3,11 +3,13 @@
 import json
 from collections.abc import Hashable
 from itertools import pairwise
+from typing import Any
 
 from hfload.chat.request import Request, tool_name
 from hfload.chat.traced import Origin, plain, spans_of
 
 _SHORT, _NEEDLE = 80, 24
+_SHARED = 16  # Python may share a string this short, such as "user", between a template and a request
 
 
 def find_losses(request: Request, origins: list[Origin], rendered: str, notes: list[str]) -> list[str]:
@@ -74,8 +76,8 @@ def _unopened_closer(origin: Origin, places: list[tuple[int, int]] | None) -> st
     return next((closer for closer in closers if closer.replace("/", "") not in origin.text), None)
 
 
-def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | None:
-    """A cheap stand-in for a traced render. None if some text is not plainly there, in order.
+def fingerprint(request: Request, text: str, pieces: list[str], boilerplate: str) -> Hashable | None:
+    """A cheap stand-in for a traced render. None if some text is not plainly there.
 
     Finding a text proves little alone: "a" is in every prompt. It counts only together with an earlier traced render
     that lost nothing of a request with the same fingerprint, which says what follows what, and for texts that the
@@ -83,25 +85,33 @@ def fingerprint(request: Request, text: str, boilerplate: str) -> Hashable | Non
     """
     if request.documents:  # they have no fixed keys, so one that was printed says nothing of the next
         return None
-    position, weak, find = 0, False, text.find
-    for message in request.messages:
-        content = message["content"]
-        if type(content) is not str:
-            return None
-        if (length := len(content)) < _SHORT:
-            weak = weak or (length > 0 and (length < 4 or content.strip() in boilerplate))
-        at = find(content[:_NEEDLE], position)  # a long needle is slow to set up
-        if length > _NEEDLE and at >= 0 and not text.startswith(content, at):
-            at = find(content, at)
-        if at < 0 and (at := find(content := content.strip(), position)) < 0:
-            at = find(content := json.dumps(content, ensure_ascii=False)[1:-1], position)
-            if at < 0:
-                return None
-        position = at + len(content)
     tools = request.tools or ()
     for tool in tools:
         if (tool_name(tool) or "") not in text:
             return None
+    contents = [content for message in request.messages if (content := message["content"])]
+    identities = set(map(id, contents))
+    if len(identities) == len(contents) and identities.issubset(map(id, pieces)):  # those very strings were printed
+        contents = [content for content in contents if len(content) < _SHARED]
+    elif not _found_in_order(contents, text):
+        return None
+    weak = any(len(content) < _SHORT and (len(content) < 4 or content.strip() in boilerplate) for content in contents)
     shapes = request.conversation.shapes
     sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(pairwise(shapes)))
     return sequence, len(tools), request.prompt
+
+
+def _found_in_order(contents: list[Any], text: str) -> bool:
+    position = 0
+    for content in contents:
+        if type(content) is not str:
+            return False
+        at = text.find(content[:_NEEDLE], position)  # a long needle is slow to set up
+        if at >= 0 and not text.startswith(content, at):
+            at = text.find(content, at)
+        if at < 0 and (at := text.find(content := content.strip(), position)) < 0:
+            at = text.find(content := json.dumps(content, ensure_ascii=False)[1:-1], position)
+            if at < 0:
+                return False
+        position = at + len(content)
+    return True

@@ -209,7 +209,19 @@ def _read_part(part: Any, where: str, strings: list[str]) -> Fields:
     return {"type": "text", "text": text}
 
 
+def _is_in_one_form(call: Any) -> bool:
+    if type(call) is not dict or type(function := call.get("function")) is not dict or len(function) != 2:
+        return False
+    named = type(function.get("name")) is str and function["name"] != ""
+    return named and type(function.get("arguments")) is dict and "type" in call and None not in call.values()
+
+
 def _read_call(call: Any, where: str, strings: list[str]) -> Fields:
+    result: Fields = checked_data(call if _is_in_one_form(call) else _tidy_call(call, where), strings, where)
+    return result
+
+
+def _tidy_call(call: Any, where: str) -> Fields:
     fields = _fields(call, where, "{'type': 'function', 'function': {'name': ..., 'arguments': ...}}")
     if "function" not in fields:
         fields["function"] = {key: fields.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in fields}
@@ -228,5 +240,4 @@ def _read_call(call: Any, where: str, strings: list[str]) -> Fields:
             ) from None
     if type(arguments) is not dict and as_dict(arguments) is None:
         raise MessageError(f"{where}: arguments are {show(arguments)}; pass an object, or the JSON text of one")
-    result: Fields = checked_data(fields if "type" in fields else {"type": "function", **fields}, strings, where)
-    return result
+    return fields if "type" in fields else {"type": "function", **fields}

@@ -56,14 +56,15 @@ class Renderer:
                 f"{self.program.where} reads no clock, so now= has no effect; set the variable {self._date_variable!r}"
             )
         losses: list[str] = []
+        pieces: list[str] = []
         if trace or request.prefill:
             result.thorough = thorough or request.prefill
             result.traced, origins = self.trace(request, result.notes, losses, thorough=result.thorough)
             result.text = plain(result.traced)
         else:
             messages = self._adapt(request.conversation, request.messages, result.notes, losses)
-            result.text = self._run(request, {"messages": messages}, len(result.caller_text))
-        key = None if request.prefill else fingerprint(request, result.text, self._boilerplate)
+            result.text, pieces = self._run(request, {"messages": messages}, len(result.caller_text))
+        key = None if request.prefill else fingerprint(request, result.text, pieces, self._boilerplate)
         if key not in self._verified:
             if not result.thorough or result.traced is None:
                 (result.traced, origins), result.thorough = self.trace(request, thorough=True), True
@@ -109,8 +110,8 @@ class Renderer:
             self._taken_as_is.update(conversation.shapes)
         return adapted
 
-    def _run(self, request: Request, inputs: Fields, size: int, runtime: type[Runtime] = Runtime) -> str:
-        """`inputs` has the adapted messages, and whatever else of the request is traced."""
+    def _run(self, request: Request, inputs: Fields, size: int, kind: type[Runtime] = Runtime) -> tuple[str, list[str]]:
+        """The text and its pieces. `inputs` has the adapted messages, and whatever else of the request is traced."""
         context = {
             "strftime_now": request.clock,
             **self.probe.variables,
@@ -123,7 +124,8 @@ class Renderer:
         if request.tools:
             context["tools"] = self.probe.shaped_tools(context["tools"])
             given = {*map(id, request.tools), *map(id, request.conversation.arguments)}
-        return self.program.run(context, runtime(size, len(inputs["messages"]), given))
+        runtime = kind(size, len(inputs["messages"]), given)
+        return self.program.run(context, runtime), runtime.output
 
     def trace(
         self,
@@ -148,7 +150,7 @@ class Renderer:
             adapted = self._adapt(
                 request.conversation, messages, [] if notes is None else notes, [] if losses is None else losses
             )
-            return self._run(request, inputs | {"messages": adapted}, size, TracingRuntime)
+            return self._run(request, inputs | {"messages": adapted}, size, TracingRuntime)[0]
 
         if not request.prefill:
             return run(request, messages), tracer.origins

@@ -98,6 +98,9 @@ def test_tracing_follows_exactly_the_callers_characters(source, callers):
         "m.keys().mapping.x",
         "(1).to_bytes(9, 'big')",
         "s._spans[0]",
+        "'a' + 1",
+        "'a' + s + m.n",
+        "m.nope + 'a'",
     ],
 )
 def test_reaches_only_plain_data(expression):

@@ -31,6 +31,10 @@ def _is_literal(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Const) and (not isinstance(node.value, str) or len(node.value) < 256)
 
 
+def _is_other_constant(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Const) and not isinstance(node.value, str)
+
+
 def _is_number(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Const) and isinstance(node.value, int | float)
 
@@ -38,6 +42,7 @@ def _is_number(node: nodes.Node) -> bool:
 class Generator(CodeGenerator):
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
         self.variables: set[str] = set()
+        self._addends: set[int] = set()
         self._namespaces = {reference.name for reference in node.find_all(nodes.NSRef)}
         self._has_markup = any(item.name in _MARKUP_FILTERS for item in node.find_all(nodes.Filter))
         self._weights = {id(item.body): _weight(item) for item in node.find_all((nodes.Macro, nodes.CallBlock))}  # type: ignore[attr-defined]
@@ -75,8 +80,25 @@ class Generator(CodeGenerator):
             else:
                 self.visit(piece, frame)
 
+    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
+        """Print `"<|user|>" + text + "\\n"` piece by piece: nothing is copied, and `text` itself is in the output."""
+        pieces = [piece for child in node.nodes for piece in self._text_operands(child)]
+        super().visit_Output(nodes.Output(pieces, lineno=node.lineno), frame)
+
+    def _text_operands(self, node: nodes.Expr) -> list[nodes.Expr]:
+        operands = [node]
+        while isinstance(first := operands[0], nodes.Add) and not self._has_markup:
+            operands[:1] = first.left, first.right
+        literal = [isinstance(operand, nodes.Const) and isinstance(operand.value, str) for operand in operands]
+        if len(operands) == 1 or not any(literal):
+            return [node]
+        self._addends.update(id(operand) for operand in operands)  # beside a string, only a string can be added
+        return operands
+
     def _output_child_to_const(self, node: nodes.Expr, frame: Frame, finalize: Any) -> str:
-        if not isinstance(node, nodes.Const | nodes.TemplateData):
+        if not isinstance(node, nodes.Const | nodes.TemplateData) or (
+            id(node) in self._addends and _is_other_constant(node)
+        ):
             raise nodes.Impossible  # Jinja would evaluate it now, outside any budget
         return super()._output_child_to_const(node, frame, finalize)
 
@@ -84,7 +106,7 @@ class Generator(CodeGenerator):
         self.write("(_out if type(_out := ")
 
     def _output_child_post(self, node: nodes.Expr, frame: Frame, finalize: Any) -> None:
-        self.write(") is str else rt.text(_out))")
+        self.write(f") is str else rt.{'addend' if id(node) in self._addends else 'text'}(_out))")
 
     def visit_ScopedEvalContextModifier(self, node: nodes.ScopedEvalContextModifier, frame: Frame) -> None:
         if not all(isinstance(option.value, nodes.Const) and not option.value.value for option in node.options):

@@ -59,7 +59,8 @@ class Program:
             exported_vars=set(),
         )
         try:
-            return runtime.concat(list(self._template.root_render_func(context)))
+            runtime.output = list(self._template.root_render_func(context))
+            return runtime.concat(runtime.output)
         except Rejection as error:
             raise TemplateError(f"{self.where} rejects the request: {show(str(error), 300)}") from None
         except (TemplateLimitError, RecursionError, MemoryError) as error:

@@ -44,8 +44,9 @@ class Format:
 class Runtime(Budget):
     """One render's state. Its subclass in `tracing` also follows where the caller's text goes."""
 
-    __slots__ = ("context", "depth", "given")
+    __slots__ = ("context", "depth", "given", "output")
     context: Context
+    output: list[str]  # the pieces of the result
 
     def __init__(self, characters: int, messages: int, given: Container[int] = ()) -> None:
         """`given`: the `id`s of untraced values from the request. They are no bigger than it, so need no weighing."""
@@ -102,6 +103,10 @@ class Runtime(Budget):
         text: str = self.apply("str", str, value)
         return text
 
+    def addend(self, value: Any) -> Any:
+        """A value that is added to a string; for anything but a string, this raises what `+` would."""
+        return value if isinstance(value, str) else operator.add("", value)
+
     def multiply(self, left: Any, right: Any) -> Any:
         for sequence, times in ((left, right), (right, left)):
             if isinstance(times, int) and isinstance(sequence, str | list | tuple):
@@ -144,7 +149,7 @@ class Runtime(Budget):
             self.spend(len(old) // (16 * CHARACTERS_PER_STEP))
 
     def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.spend(4)
+        self.steps -= 4  # the next loop or call checks the balance
         if not args and not kwargs:
             if type(value) is str and name in ("trim", "string"):
                 self.steps -= len(value) // CHARACTERS_PER_STEP
