@@ -30,7 +30,7 @@ CONTENDERS = {
     "hfload, tokenizers 1.x": ("alone", "hfload"),
     "hfload, tokenizers 0.2x": ("transformers5", "hfload"),
 }
-TURN_CHARACTERS, MESSAGE_CHARACTERS = 430_000, 2_000  # about 100,000 tokens of English
+TURN_BYTES, MESSAGE_BYTES = 460_000, 2_000  # about 100,000 tokens
 
 
 def default_chats():
@@ -50,10 +50,10 @@ def alternating(texts):
 
 def write_inputs(folder, chats, rows):
     (folder / "chats.json").write_text(json.dumps(chats))
-    text = " ".join(message["content"] or "" for chat in chats for message in chat["messages"])
-    text *= TURN_CHARACTERS * 2 // len(text) + 1
-    starts = range(0, TURN_CHARACTERS + 40 * MESSAGE_CHARACTERS, MESSAGE_CHARACTERS)
-    long_chat = alternating([f"{at} {text[at : at + MESSAGE_CHARACTERS]}".strip() for at in starts])
+    text = " ".join(message["content"] or "" for chat in chats for message in chat["messages"]).encode()
+    text *= TURN_BYTES // len(text) + 1
+    pieces = (text[at : at + MESSAGE_BYTES].decode(errors="ignore") for at in range(0, TURN_BYTES, MESSAGE_BYTES))
+    long_chat = alternating([f"{number} {piece}".strip() for number, piece in enumerate(pieces)])
     (folder / "turn.json").write_text(json.dumps(long_chat))
     with (folder / "dataset.jsonl").open("w") as file:
         for row in range(rows):  # numbered, so that no message is seen twice

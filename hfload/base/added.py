@@ -29,8 +29,12 @@ class AddedTokens:
         lengths: dict[str, set[int]] = {}
         for text in self.by_text:
             lengths.setdefault(text[0], set()).add(len(text))
-        starts = sorted({text[:2] for text in self.by_text})
-        pattern = "|".join(f"{re.escape(start[0])}(?={re.escape(start[1:])})" for start in starts) or "(?!)"
+        seconds = {first: {text[1:2] for text in self.by_text if text[0] == first} for first in sorted(lengths)}
+        starts = (
+            re.escape(first) + f"(?=[{re.escape(''.join(chars))}])" * ("" not in chars)
+            for first, chars in seconds.items()
+        )
+        pattern = "|".join(starts) or "(?!)"
         return re.compile(pattern), {char: sorted(found, reverse=True) for char, found in lengths.items()}
 
     def find(self, text: str) -> Iterator[Match]:

@@ -21,17 +21,15 @@ def plain_data(value: Any, strings: list[str], lenient: bool = False) -> Any:
     """
     kind = type(value)
     if kind is dict:
-        copy = {}
+        copy = value.copy()
         for key, item in value.items():
-            if type(key) is str:
-                strings.append(key)
-            else:
-                key = plain_data(key, strings, lenient)
+            if type(key) is not str:
+                return {plain_data(k, strings, lenient): plain_data(v, strings, lenient) for k, v in value.items()}
             if type(item) is str:
                 strings.append(item)
-                copy[key] = item
             else:
                 copy[key] = plain_data(item, strings, lenient)
+        strings += copy
         return copy
     if kind is str:
         strings.append(value)

@@ -82,7 +82,7 @@ class Encoder:
         return not self.engine.folds and not self._needs_a_look(rendering)
 
     def _needs_a_look(self, rendering: Rendering) -> bool:
-        return rendering.thorough or self._screen.suspects(rendering.caller_text)
+        return rendering.thorough or self._screen.suspects(rendering.caller_text, rendering.text)
 
     def encode(self, rendering: Rendering, allowed: Collection[str]) -> list[int]:
         try:

@@ -12,6 +12,7 @@ from hfload.errors import TemplateError
 
 _DEPTH = 6  # a token's first few characters are grounds enough to look closer
 _LONGEST_START = 24  # of a token that a template completes with a name, as in "<|" + role
+_MAX_EDGES = 16
 _EDGE = r"\s*\0"
 
 
@@ -28,17 +29,30 @@ class Screen:
         if rests := _completions(control, program.literals):
             starts = "|".join(_starting_with(char, rests) for char in {rest[0] for rest in rests})
             self._patterns.append(("\0", re.compile(rf"\0\s*(?i:{starts})")))
-        self._removed = program.removed_literals
+        self._removed, self._control = program.removed_literals, tuple(control)
 
-    def suspects(self, caller_text: str) -> bool:
+    def suspects(self, caller_text: str, rendered: str) -> bool:
         for char, pattern in self._patterns:
-            if char in caller_text:
-                if pattern.search(caller_text):
+            if char not in caller_text:
+                continue
+            for count, match in enumerate(pattern.finditer(caller_text)):
+                if count > _MAX_EDGES or char == "\0" or not self._stays_unfinished(match, rendered):
                     return True
-                for literal in self._removed:
-                    if literal in caller_text and pattern.search(caller_text.replace(literal, "\0")):
-                        return True
+            for literal in self._removed:
+                if literal in caller_text and pattern.search(caller_text.replace(literal, "\0")):
+                    return True
         return False
+
+    def _stays_unfinished(self, match: re.Match[str], rendered: str) -> bool:
+        """One message that ends in "<" must not slow down every later turn: see what follows it in the prompt."""
+        if not match[0].endswith("\0"):
+            return False
+        before = match.string[max(match.start() - _LONGEST_START, 0) : match.start()].rpartition("\0")[2]
+        ending = before + match[0][:-1].rstrip()
+        at = rendered.find(ending)
+        return (
+            at >= 0 and rendered.find(ending, at + 1) < 0 and not rendered.startswith(self._control, at + len(before))
+        )
 
 
 def _completions(control: Collection[str], literals: Iterable[str]) -> set[str]:

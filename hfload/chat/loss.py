@@ -9,7 +9,6 @@ from hfload.chat.request import Request, tool_name
 from hfload.chat.traced import Origin, plain, spans_of
 
 _SHORT, _NEEDLE = 80, 24
-_SHARED = 16  # Python may share a string this short, such as "user", between a template and a request
 
 
 def find_losses(request: Request, origins: list[Origin], rendered: str, notes: list[str]) -> list[str]:
@@ -92,13 +91,13 @@ def fingerprint(request: Request, text: str, pieces: list[str], boilerplate: str
     contents = [content for message in request.messages if (content := message["content"])]
     identities = set(map(id, contents))
     if len(identities) == len(contents) and identities.issubset(map(id, pieces)):  # those very strings were printed
-        contents = [content for content in contents if len(content) < _SHARED]
+        contents = [content for content in contents if len(content) == 1]  # Python shares those with the template
     elif not _found_in_order(contents, text):
         return None
-    weak = any(len(content) < _SHORT and (len(content) < 4 or content.strip() in boilerplate) for content in contents)
+    weak = contents and any(len(text) < _SHORT and (len(text) < 4 or text.strip() in boilerplate) for text in contents)
     shapes = request.conversation.shapes
     sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(pairwise(shapes)))
-    return sequence, len(tools), request.prompt
+    return sequence, min(len(tools), 2), request.prompt  # each tool's name was found above
 
 
 def _found_in_order(contents: list[Any], text: str) -> bool:

@@ -15,6 +15,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, then 
 _PART_KEYS = frozenset({"type", "text", "content", "annotations", "cache_control"})
 _USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
 _KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix"}
+_SHARED = 32
 _PLAIN_ROLES = frozenset(ROLES)
 
 Fields = dict[str, Any]
@@ -52,7 +53,7 @@ def read_conversation(messages: Iterable[Any], other_roles: Callable[[], Iterabl
         if type(message) is dict and len(message) == 2:
             role, content = message.get("role"), message.get("content")
             if type(content) is str and content and type(role) is str and role in _PLAIN_ROLES:
-                kept.append(message.copy())
+                kept.append(message.copy() if len(content) > _SHARED else message | {"content": _unshared(content)})
                 shapes.append(role)
                 strings.append(content)
                 continue
@@ -66,6 +67,11 @@ def read_conversation(messages: Iterable[Any], other_roles: Callable[[], Iterabl
     if not kept:
         raise MessageError("messages is empty; pass at least one message")
     return result
+
+
+def _unshared(text: str) -> str:
+    """Python may keep one object for a template's "user" and a message's, and the loss check goes by identity."""
+    return text if len(text) > _SHARED else (text + " ")[:-1]
 
 
 def as_list(value: Any, name: str, expected: str) -> list[Any]:
@@ -175,7 +181,7 @@ def _read_content(content: Any, role: str, where: str, strings: list[str]) -> st
             if any(part["type"] != "text" for part in parts):
                 return parts
             content = "\n".join(part["text"] for part in parts)
-    strings.append(text := str.__str__(content))
+    strings.append(text := _unshared(str.__str__(content)))
     return text
 
 

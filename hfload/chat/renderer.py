@@ -1,9 +1,9 @@
 """Render requests on one template: adapt, run, and check that nothing was lost."""
 
 import warnings
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import is_
 from typing import Any
 
@@ -110,7 +110,9 @@ class Renderer:
             self._taken_as_is.update(conversation.shapes)
         return adapted
 
-    def _run(self, request: Request, inputs: Fields, size: int, kind: type[Runtime] = Runtime) -> tuple[str, list[str]]:
+    def _run(
+        self, request: Request, inputs: Fields, size: int, kind: Callable[..., Runtime] = Runtime
+    ) -> tuple[str, list[str]]:
         """The text and its pieces. `inputs` has the adapted messages, and whatever else of the request is traced."""
         context = {
             "strftime_now": request.clock,
@@ -150,7 +152,9 @@ class Renderer:
             adapted = self._adapt(
                 request.conversation, messages, [] if notes is None else notes, [] if losses is None else losses
             )
-            return self._run(request, inputs | {"messages": adapted}, size, TracingRuntime)[0]
+            return self._run(
+                request, inputs | {"messages": adapted}, size, partial(TracingRuntime, wholes=tracer.wholes)
+            )[0]
 
         if not request.prefill:
             return run(request, messages), tracer.origins

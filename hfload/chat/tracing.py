@@ -1,12 +1,12 @@
 """Render with the request's strings traced. Loss, escaping and masks all read the spans of that one render."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from markupsafe import Markup
 
 from hfload.chat.sandbox.objects import Namespace
-from hfload.chat.sandbox.runtime import Runtime
+from hfload.chat.sandbox.runtime import Runtime, tojson
 from hfload.chat.traced import GENERATION, NOBODY, Origin, Traced, blur, carry, cut, join, plain, spans_of, with_spans
 
 _KINDS = {"content": "content", "reasoning_content": "reasoning", "thinking": "reasoning", "reasoning": "reasoning"}
@@ -22,6 +22,7 @@ class Tracer:
 
     def __init__(self) -> None:
         self.origins: list[Origin] = []
+        self.wholes: dict[int, Origin] = {}  # by `id`: values that are the caller's through and through
 
     def data(self, value: Any, message: int, kind: str, item: int = 0) -> Any:
         if type(value) is str:
@@ -87,13 +88,26 @@ class Tracer:
     def _tool(self, tool: dict[str, Any], number: int) -> Any:
         traced = self.data(tool, NOBODY, "schema", number)
         function = traced["function"] if type(traced.get("function")) is dict else traced
-        for span in spans_of(function.get("name", traced.get("type"))):
-            span[2].kind = "tool"
+        for _, _, origin in spans_of(function.get("name", traced.get("type"))):
+            origin.kind = "tool"
+            self.wholes[id(traced)] = origin
         return traced
 
 
 class TracingRuntime(Runtime):
-    __slots__ = ()
+    __slots__ = ("wholes",)
+
+    def __init__(
+        self, characters: int, messages: int, given: Container[int] = (), wholes: dict[int, Origin] | None = None
+    ) -> None:
+        super().__init__(characters, messages, given)
+        self.wholes = wholes or {}
+
+    def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "tojson" and not args and not kwargs and (origin := self.wholes.get(id(value))):
+            self.spend(len(text := self.made(tojson(value))) // 16)
+            return with_spans(text, [(0, len(text), origin)])
+        return super().filter(name, value, *args, **kwargs)
 
     def add(self, *operands: Any) -> Any:
         for operand in operands:

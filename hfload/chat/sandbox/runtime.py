@@ -22,7 +22,18 @@ _AT_C_SPEED = frozenset(
     {"trim", "replace", "lower", "upper", "capitalize", "string", "safe", "tojson", "indent", "int"}
 )
 _NOT_WALKED = frozenset({"first", "last", "items", "length", "count", "default", "d"})
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode  # a template cannot make a cycle
+# json.dumps builds an encoder on every call, which costs a third of a tool's JSON. A template cannot make a cycle.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+_make_encoder = getattr(json.encoder, "c_make_encoder", None)
+_json_pieces = (
+    _make_encoder(None, _ENCODER.default, json.encoder.encode_basestring, None, ": ", ", ", False, False, True)
+    if _make_encoder
+    else _ENCODER.iterencode
+)
+
+
+def _to_json(value: Any) -> str:
+    return "".join(_json_pieces(value, False))
 
 
 def tojson(
