@@ -48,11 +48,13 @@ class Screen:
         if not match[0].endswith("\0"):
             return False
         before = match.string[max(match.start() - _LONGEST_START, 0) : match.start()].rpartition("\0")[2]
-        ending = before + match[0][:-1].rstrip()
-        at = rendered.find(ending)
-        return (
-            at >= 0 and rendered.find(ending, at + 1) < 0 and not rendered.startswith(self._control, at + len(before))
-        )
+        ending, at = before + match[0][:-1].rstrip(), -1
+        for seen in range(_MAX_EDGES):
+            if (at := rendered.find(ending, at + 1)) < 0:
+                return seen > 0
+            if rendered.startswith(self._control, at + len(before)):
+                break
+        return False
 
 
 def _completions(control: Collection[str], literals: Iterable[str]) -> set[str]:
