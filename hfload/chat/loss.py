@@ -57,6 +57,13 @@ def _is_whole(origin: Origin, places: list[tuple[int, int]] | None, text: str, r
     """Trimming, dropping a marker such as /think, and cutting a reply's reasoning off are by design."""
     if places and places[0][1] - places[0][0] >= len(origin.text):
         return True
+    if (
+        places
+        and len(places) > 1
+        and all(end - start <= 1 for start, end in places)
+        and origin.text.strip() not in text
+    ):
+        return False  # the template took it for a list, and printed it letter by letter
     expected = origin.text
     for separator in origin.cut_at:
         if role == "assistant" and separator.strip() and separator[0] in "<[◁" and separator in expected:

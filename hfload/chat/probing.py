@@ -96,8 +96,11 @@ class Probe:
         if role not in self._forms:
             if RULES in self._render_with(role, RULES):
                 self._forms[role] = "string"
-            else:
-                self._forms[role] = "parts" if _shows(self._render_with(role, as_parts(RULES)), RULES) else None
+            else:  # Command A Reasoning wants a tool's result as a list, and prints each item as JSON
+                text = self._render_with(role, as_parts(RULES))
+                self._forms[role] = (
+                    "parts" if _shows(text, RULES) or (role == "tool" and f'"{RULES}"' in text) else None
+                )
         return self._forms[role]
 
     def takes_parts(self, role: str) -> bool:

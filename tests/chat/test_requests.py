@@ -128,6 +128,7 @@ def test_short_and_repeated_texts_are_judged_by_what_was_used(text):
         (CHATML, [U("weather")], {"tools": TOOLS}, "the tools"),
         (CHATML, [U("q")], {"documents": [{"text": "q"}]}, "the documents"),
         (CHATML, [U("q"), calling({"q": "q"})], {}, "tool call 0 .* of message 1"),
+        ("{% for c in messages[0].content if c is string %}{{ c }},{% endfor %}", [U("kiwi")], {}, "message 0"),
         (CHATML, [U(IMAGE)], {}, r"part 0 \('image_url'\) of message 0"),
         ("{% for m in messages %}{{ m.content[:9] }}{% endfor %}", [U("one two three four")], {}, "some of message 0"),
         (
