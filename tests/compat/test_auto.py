@@ -37,7 +37,8 @@ def pair(request, transformers):
     both = hfload.AutoTokenizer.from_pretrained(source), transformers.AutoTokenizer.from_pretrained(source)
     for tok in both:
         tok.pad_token = tok.pad_token or tok.eos_token
-    both[0].model_input_names = both[1].model_input_names  # the two versions of transformers differ on the default
+    for name in ("model_input_names", "clean_up_tokenization_spaces"):  # transformers 4 and 5 differ on the defaults
+        setattr(both[0], name, getattr(both[1], name))
     return both
 
 

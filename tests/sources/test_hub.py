@@ -4,6 +4,7 @@ import sys
 
 import huggingface_hub
 import huggingface_hub.constants
+import huggingface_hub.file_download
 import pytest
 from mock_hub import MockHub
 from support import FIXTURES, SMOLLM2, U
@@ -24,11 +25,11 @@ def hub(tmp_path, monkeypatch):
     server = MockHub()
     server.commit = server.publish(REPO, FILES | EXTRAS)
     monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(
-        huggingface_hub.constants,
-        "HUGGINGFACE_CO_URL_TEMPLATE",
-        server.url + "/{repo_id}/resolve/{revision}/{filename}",
-    )
+    address = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    for module in (huggingface_hub.constants, huggingface_hub.file_download):  # before 1.0, each has its own copy
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", address, raising=False)
+    assert huggingface_hub.hf_hub_url(REPO, "x").startswith(server.url), "a request would leave this machine"
+    assert huggingface_hub.HfApi().endpoint == server.url
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setenv("HF_ENDPOINT", server.url)
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
