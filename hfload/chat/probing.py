@@ -109,8 +109,7 @@ class Probe:
     def takes_media(self, role: str, kind: str) -> bool:
         """Whether each part of this type leaves a placeholder."""
         if (known := self._media.get((role, kind))) is None:
-            part = {"type": kind, kind: {"url": "zq"} if kind.endswith("_url") else "zq"}
-            texts = [self._render_with(role, [*[part] * count, *as_parts(RULES)]) for count in (0, 1)]
+            texts = [self._render_media(role, kind, count) for count in (0, 1)]
             known = bool(texts[1]) and texts[0] != texts[1] and _shows(texts[1], "")
             if len(self._media) < 100:
                 self._media[role, kind] = known
@@ -118,8 +117,11 @@ class Probe:
 
     def counts_media(self, role: str, kind: str) -> bool:
         """Whether a second part leaves a second placeholder."""
+        return self._render_media(role, kind, 1) != self._render_media(role, kind, 2)
+
+    def _render_media(self, role: str, kind: str, count: int) -> str:
         part = {"type": kind, kind: {"url": "zq"} if kind.endswith("_url") else "zq"}
-        return len({self._render_with(role, [*[part] * count, *as_parts(RULES)]) for count in (1, 2)}) == 2
+        return self._render_with(role, [*[part] * count, *as_parts(RULES)])
 
     @cached_property
     def knows_developer(self) -> bool:
