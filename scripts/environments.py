@@ -8,7 +8,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-_TESTING = ["pytest", "hypothesis", "numpy"]
+_TESTING = ["pytest", "pytest-timeout", "hypothesis", "numpy"]
 ENVIRONMENTS = {
     "alone": ["tokenizers>=1", "pyarrow", "openai", "ruff", "mypy", "build", *_TESTING],
     "transformers5": ["transformers>=5,<6", "datasets", "ray[data]", "mistral-common", "protobuf", *_TESTING],

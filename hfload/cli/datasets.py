@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -40,13 +40,11 @@ def run(options: argparse.Namespace, output: Output) -> None:
 
     if options.workers is not None and options.workers < 1:
         raise ArgumentError(f"--workers is {options.workers}; pass 1 or more")
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the partial file is removed
     given = arguments.render_options(options) | arguments.tokenize_options(options)
     given["now"] = given["now"] or datetime.now()  # one date for all rows, even past midnight
     tokenizer = arguments.load(options)
     output.notes(tokenizer.notes)
-    with _progress() as report:
+    with _interrupted_by_sigterm(), _progress() as report:
         summary = tokenize_file(
             BatchTokenizer(tokenizer, **given),
             options.input,
@@ -56,6 +54,15 @@ def run(options: argparse.Namespace, output: Output) -> None:
             report,
         )
     _summarize(summary, options, output)
+
+
+@contextmanager
+def _interrupted_by_sigterm() -> Iterator[None]:
+    """So that the partial file is removed. Left in place, the handler would let later forks outlive `terminate`."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        yield
 
 
 @contextmanager

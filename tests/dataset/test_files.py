@@ -131,6 +131,13 @@ def test_summary(tmp_path, capsys):
     assert (summary["tokens"], sum(summary["lengths"].values())) == (sum(len(row["input_ids"]) for row in result), 4)
 
 
+@pytest.mark.parametrize("text", [LINES, "not json"], ids=["finished", "failed"])
+def test_a_run_leaves_signal_handlers_as_they_were(tmp_path, text):
+    before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    convert(tmp_path, text)
+    assert signal.signal(signal.SIGTERM, before) is signal.SIG_DFL
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_interrupted_run(tmp_path, stop):
     (tmp_path / "in").write_text(LINES * 1500, encoding="utf-8")
