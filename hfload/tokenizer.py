@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import date
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, runtime_checkable
 
 from hfload.base.engine import Engine, require_ids, require_text
@@ -19,6 +18,7 @@ from hfload.chat.template import ChatTemplate
 from hfload.collate import collate
 from hfload.config import Config
 from hfload.errors import ArgumentError, TokenError, show
+from hfload.lazy import lazy
 
 if TYPE_CHECKING:
     from hfload.replies.parser import ResponseParser
@@ -105,7 +105,7 @@ class Tokenizer:
         """What is odd about this model's files."""
         return self._notes
 
-    @cached_property
+    @lazy
     def _notes(self) -> tuple[str, ...]:
         return (*self._config.notes, *self._chats.notes())
 

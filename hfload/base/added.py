@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from hfload.config import AddedToken
+from hfload.lazy import lazy
 
 Match = tuple[int, int, AddedToken]
 Part = str | AddedToken
@@ -23,7 +23,7 @@ class AddedTokens:
         self.special = {text: id for text, id in self.ids.items() if self.by_text[text].special}
         self.special_ids = frozenset(self.special.values())
 
-    @cached_property
+    @lazy
     def _index(self) -> tuple[re.Pattern[str], dict[str, list[int]]]:
         """Where a token may start, and the lengths to try there. A regex of all the tokens is slow to compile."""
         lengths: dict[str, set[int]] = {}

@@ -4,7 +4,6 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, ClassVar
 
 from hfload.base.added import AddedTokens, Match, cut, stripped
@@ -12,6 +11,7 @@ from hfload.base.frame import Frame
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
 from hfload.errors import ArgumentError, TokenError, nearest, show
+from hfload.lazy import lazy
 
 SpecialTokens = Mapping[str, int] | Iterable[str | AddedToken]
 
@@ -165,7 +165,7 @@ class Engine(ABC):
         """The bytes that each id stands for."""
         return self._tables[include_special]
 
-    @cached_property
+    @lazy
     def _tables(self) -> tuple[Table, Table]:
         return Table(lambda id: b"" if id in self.added.special_ids else self._piece(id)), Table(self._piece)
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from hfload.config import AddedToken
 from hfload.config.fields import FLAGS
 from hfload.config.values import Values
 from hfload.errors import FileError, TokenError, show
+from hfload.lazy import lazy
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
 
 _ADDED_TOKENS = re.compile(rb'"added_tokens"\s*:\s*(?=\[)')
@@ -176,7 +176,7 @@ class HuggingFaceTokenizer(Engine):
     def _spelled_out(self, ids: list[int], forbidden: Collection[int]) -> list[int]:
         return super()._spelled_out(ids, {id for id in forbidden if id not in self._plain[2]} if forbidden else ())
 
-    @cached_property
+    @lazy
     def _plain(self) -> tuple[Pipeline, dict[str, str], dict[int, int]]:
         """A second pipeline whose added tokens have secret names, so that it finds only those that we put in.
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 from hfload.base.added import Match
@@ -18,6 +17,7 @@ from hfload.chat.segments import SegmentCache
 from hfload.chat.traced import Origin
 from hfload.chat.turns import REPLY, USER, USER_AGAIN, Turns
 from hfload.errors import ArgumentError, TokenError, TooLongError, require_choice, show
+from hfload.lazy import lazy
 
 TrainOn = Literal["assistant", "last", "all"]
 Truncation = Literal["error", "turns", "left", "right"]
@@ -58,11 +58,11 @@ class Encoder:
         self.reply_format: object = None  # kept here for `replies`, which learns it
         self._main_eos = eos[0] if eos else None
 
-    @cached_property
+    @lazy
     def _screen(self) -> escaping.Screen:
         return escaping.Screen(self.turns.control_tokens, self.renderer.program)
 
-    @cached_property
+    @lazy
     def _separator(self) -> str | None:
         """The token to cut texts at for the cache: the one that the template prints most."""
         counts = Counter(
@@ -123,7 +123,7 @@ class Encoder:
             return ids
         return self.encode_only(text, list(self.engine.added.find(text)), control.intersection(allowed))
 
-    @cached_property
+    @lazy
     def _control_ids(self) -> frozenset[int]:
         return frozenset(self.engine.added.ids[token] for token in self.turns.control_tokens) - {self.engine.unk_id}
 

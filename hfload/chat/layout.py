@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeVar
 
 from hfload.chat.gaps import Run, agreement, atoms, loosely, runs_of, solid, tokens_in
@@ -11,6 +10,7 @@ from hfload.chat.renderer import Rendering
 from hfload.chat.traced import NOBODY, plain
 from hfload.chat.turns import Header, Turns
 from hfload.errors import MaskError, TemplateError
+from hfload.lazy import lazy
 
 T = TypeVar("T")
 _PLACEHOLDER = "\ud800"  # no caller can have typed it
@@ -98,7 +98,7 @@ class Layout:
             replies.append(Reply(run, floor + (opening or 0), run.end + closing, stop))
         return replies
 
-    @cached_property
+    @lazy
     def owners(self) -> list[tuple[int, int]]:
         """The prompt as consecutive stretches: where each ends, and its message's index or -1."""
         replies = {id(reply.run): reply for reply in self.replies}

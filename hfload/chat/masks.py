@@ -1,7 +1,5 @@
 """Turn a layout's characters into ranges of tokens."""
 
-from functools import cached_property
-
 from hfload.base.engine import Engine
 from hfload.chat.alignment import token_positions
 from hfload.chat.layout import Layout
@@ -9,6 +7,7 @@ from hfload.chat.renderer import Rendering
 from hfload.chat.result import Marks, Ranges
 from hfload.chat.traced import NOBODY
 from hfload.chat.turns import Turns
+from hfload.lazy import lazy
 
 NOTHING_TO_TRAIN = "nothing is left to train on"
 
@@ -19,7 +18,7 @@ class ChatMarks:
         self.ids, self.length = ids, len(ids)  # the caller may append to that list
         self.closed = False  # a stop token was appended, past `length`
 
-    @cached_property
+    @lazy
     def layout(self) -> Layout:
         return Layout(self.rendering, self.turns)
 
@@ -43,7 +42,7 @@ class ChatMarks:
     def trained(self) -> Ranges:
         return self._trained
 
-    @cached_property
+    @lazy
     def _trained(self) -> Ranges:
         masked = self.rendering.request.conversation.masked
         if self.train_on == "all":

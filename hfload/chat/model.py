@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from hfload.base.engine import Engine
@@ -17,6 +16,7 @@ from hfload.chat.selection import TemplateSet
 from hfload.chat.turns import REPLY, USER, USER_AGAIN
 from hfload.config import Config
 from hfload.errors import HfloadError, MessageError, TemplateError, TokenError
+from hfload.lazy import lazy
 
 _MARKER = re.compile(r"<[|｜][^<>\s]+[|｜]>")
 
@@ -29,7 +29,7 @@ class ChatModel:
         self.engine, self.config = engine, config
         self.cache = SegmentCache(engine, cache_bytes)
 
-    @cached_property
+    @lazy
     def _declared_stops(self) -> dict[int, str | None]:
         ids = [*map(self.engine.token_to_id, self.config.eos_tokens), *self.config.eos_token_ids]
         limit = max(self.engine.vocab_size, self.engine.model_vocab_size)
@@ -61,7 +61,7 @@ class ChatModel:
                     "added_tokens_decoder"
                 )
 
-    @cached_property
+    @lazy
     def stop_ids(self) -> frozenset[int]:
         tokens: set[str] = set()
         for tools in (False, True) if self.templates.sources else ():

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 from hfload.chat.messages import Fields, alias_reasoning
@@ -12,6 +11,7 @@ from hfload.chat.sandbox.objects import Clock
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
 from hfload.errors import TemplateError
+from hfload.lazy import lazy
 
 # Words that no template holds, and that survive trimming and JSON.
 ASK, ASK_AGAIN, ANSWER, RULES, THOUGHT, RESULT = "Zqask", "Zqmore", "Zqanswer", "Zqrules", "Zqthought", "Zqresult"
@@ -65,14 +65,14 @@ class Probe:
         except TemplateError:
             return ""
 
-    @cached_property
+    @lazy
     def _size(self) -> int:
         return len(repr(self.variables))
 
     def _content(self, role: str, text: str) -> Any:
         return as_parts(text) if self.form(role) == "parts" else text
 
-    @cached_property
+    @lazy
     def _question(self) -> Fields:
         return says("user", self._content("user", ASK))
 
@@ -123,7 +123,7 @@ class Probe:
         part = {"type": kind, kind: {"url": "zq"} if kind.endswith("_url") else "zq"}
         return self._render_with(role, [*[part] * count, *as_parts(RULES)])
 
-    @cached_property
+    @lazy
     def knows_developer(self) -> bool:
         return (
             "developer" in self.program.literal_text
@@ -135,15 +135,15 @@ class Probe:
         text = self.render([says("user", ASK)], tools) or self.render([says("user", as_parts(ASK))], tools)
         return NAME in text and KEY in text
 
-    @cached_property
+    @lazy
     def takes_tools(self) -> bool:
         return "tools" in self.program.names and (self._takes_wrapped_tools or self._takes_bare_tools)
 
-    @cached_property
+    @lazy
     def _takes_wrapped_tools(self) -> bool:
         return self._shows_tools(SAMPLE_TOOLS)
 
-    @cached_property
+    @lazy
     def _takes_bare_tools(self) -> bool:
         return self._shows_tools([tool["function"] for tool in SAMPLE_TOOLS])
 
@@ -158,7 +158,7 @@ class Probe:
             shaped.append(tool)
         return shaped
 
-    @cached_property
+    @lazy
     def call_form(self) -> tuple[bool, Any] | None:
         """Whether it wants arguments as JSON text, and which kind of empty content it wants beside a call."""
         empties = [[], ""] if self.form("assistant") == "parts" else ["", None, _UNSET, as_parts("")]
@@ -182,31 +182,31 @@ class Probe:
     def _calling(self, calls: list[Fields]) -> Fields:
         return with_content(says("assistant", "", tool_calls=calls), self.call_form[1] if self.call_form else "")
 
-    @cached_property
+    @lazy
     def text_hides_calls(self) -> bool:
         """DeepSeek-R1 prints a message's calls only if it has no text."""
         message = says("assistant", self._content("assistant", ANSWER), tool_calls=[self._call()])
         return self.call_form is not None and VALUE not in self.render([self._question, message])
 
-    @cached_property
+    @lazy
     def takes_parallel_calls(self) -> bool:
         calls = [self._call(), self._call(arguments={KEY: OTHER_VALUE}, name=OTHER_NAME, id=OTHER_ID)]
         text = self.render([self._question, self._calling(calls)])
         return VALUE in text and OTHER_VALUE in text
 
-    @cached_property
+    @lazy
     def needs_short_ids(self) -> bool:
         """Mistral's insist on nine characters, which OpenAI's ids never have."""
         long_id = self._calling([self._call(id=f"call_{ID}{ID}")])
         return self.call_form is not None and not self.render([self._question, long_id])
 
-    @cached_property
+    @lazy
     def needs_result_names(self) -> bool:
         start = [self._question, self._calling([self._call()])]
         result = says("tool", self._content("tool", RESULT), tool_call_id=ID)
         return self.form("tool") is not None and RESULT not in self.render([*start, result])
 
-    @cached_property
+    @lazy
     def reasoning_field(self) -> str | None:
         """The key under which it prints reasoning, beside text or beside a call."""
         replies = [says("assistant", self._content("assistant", ANSWER)), self._calling([self._call()])]
@@ -220,7 +220,7 @@ class Probe:
                         return key
         return None
 
-    @cached_property
+    @lazy
     def reasoning_tags(self) -> tuple[str, str] | None:
         """The tags, such as <think> and </think>, that its source puts around reasoning."""
         for tag in _REASONING_TAG.finditer(self.program.literal_text):

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import is_
 from typing import Any
 
@@ -17,6 +17,7 @@ from hfload.chat.sandbox.runtime import Runtime
 from hfload.chat.traced import Origin, cut, join, plain
 from hfload.chat.tracing import Tracer, TracingRuntime
 from hfload.errors import ArgumentError, HfloadWarning, LossError, TemplateError, nearest
+from hfload.lazy import lazy
 
 _MAX_FINGERPRINTS = 1024
 _MAX_EXACT_SEQUENCE = 256
@@ -80,7 +81,7 @@ class Renderer:
             self._report(losses, request, result.notes)
         return result
 
-    @cached_property
+    @lazy
     def _date_variable(self) -> str | None:
         """Llama 3.1 prints a fixed date unless `date_string` is set."""
         unset = () if "strftime_now" in self.program.names else sorted(self.program.inputs - self.variables.keys())
@@ -92,7 +93,7 @@ class Renderer:
         if len(key[0]) <= _MAX_EXACT_SEQUENCE:
             self._verified.add(key)
 
-    @cached_property
+    @lazy
     def _boilerplate(self) -> str:
         return "\0".join([self.program.literal_text, *ROLES, *self.tokens.values(), repr(self.variables)])
 
@@ -178,7 +179,7 @@ class Renderer:
                 warnings.warn(note, HfloadWarning, stacklevel=5)
         return [note for note, _ in self._unread_variables]
 
-    @cached_property
+    @lazy
     def _unread_variables(self) -> list[tuple[str, bool]]:
         known = self.program.inputs - {*RESERVED, "strftime_now"}
         unread = []

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 from hfload.chat.request import Request
 from hfload.errors import MaskError
+from hfload.lazy import lazy
 
 IGNORED = -100
 Ranges = list[tuple[int, int]]
@@ -69,7 +69,7 @@ class TokenizedChat:
     _cut: bool = False
     _rollout: bool = False
 
-    @cached_property
+    @lazy
     def loss_mask(self) -> list[bool]:
         """True where the loss applies."""
         mask = [False] * len(self.ids)
@@ -77,7 +77,7 @@ class TokenizedChat:
             mask[start:stop] = [True] * (stop - start)
         return mask
 
-    @cached_property
+    @lazy
     def labels(self) -> list[int]:
         """The ids where the loss applies and -100 elsewhere. They are not shifted."""
         labels = [IGNORED] * len(self.ids)
@@ -85,7 +85,7 @@ class TokenizedChat:
             labels[start:stop] = self.ids[start:stop]
         return labels
 
-    @cached_property
+    @lazy
     def message_indices(self) -> list[int]:
         """Each token's message, headers included; -1 for BOS, a default system turn and the generation prompt."""
         indices: list[int] = []
@@ -93,7 +93,7 @@ class TokenizedChat:
             indices += [message] * (stop - len(indices))
         return indices
 
-    @cached_property
+    @lazy
     def notes(self) -> tuple[str, ...]:
         """What was adapted, escaped, left out or cut, and what would spoil training."""
         try:

@@ -1,7 +1,6 @@
 """Choose among a model's templates, and compile each when it is first used."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import Any
 
 from hfload.chat.messages import Fields, read_conversation
@@ -11,6 +10,7 @@ from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
 from hfload.errors import TemplateError, choices, show
+from hfload.lazy import lazy
 
 _MAX_RENDERERS = 64
 
@@ -78,7 +78,7 @@ class TemplateSet:
         )
         return program
 
-    @cached_property
+    @lazy
     def default(self) -> tuple[str, tuple[str, ...]]:
         """The simplified template stands in only for one that is missing or does not compile."""
         if "simplified" not in self.sources or getattr(self.sources.get("default"), "file", "") == CALLER:
@@ -94,7 +94,7 @@ class TemplateSet:
             )
         return "default", ()
 
-    @cached_property
+    @lazy
     def for_tools(self) -> str:
         """A template that lost serves requests with tools when only it takes them, as with Qwen2.5-VL."""
         default = self.default[0]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from hfload.base.added import AddedTokens
@@ -14,6 +13,7 @@ from hfload.chat.renderer import Renderer
 from hfload.chat.request import Request
 from hfload.chat.traced import plain
 from hfload.errors import TemplateError
+from hfload.lazy import lazy
 
 USER, USER_AGAIN, SYSTEM = says("user", probing.ASK), says("user", probing.ASK_AGAIN), says("system", probing.RULES)
 REPLY = says("assistant", probing.ANSWER)
@@ -134,7 +134,7 @@ class Turns:
         found = tokens_in(gap, self.added)
         return (gap[: found[0][1]], found[0][2].content) if found and not gap[: found[0][0]].strip() else None
 
-    @cached_property
+    @lazy
     def text_ending(self) -> Ending:
         last, later = self.sample(USER, REPLY).after(1), self.sample(USER, REPLY, USER_AGAIN, prompt=True).after(1)
         if last is None:
@@ -173,7 +173,7 @@ class Turns:
             shared[: len(shared) - len(shared.lstrip())] + shared.split()[0] if always_prompts and shared else shared
         )
 
-    @cached_property
+    @lazy
     def call_ending(self) -> Ending:
         if not self.renderer.probe.call_form or (last := self.sample(USER, CALL).after(1)) is None:
             return self.text_ending
@@ -190,7 +190,7 @@ class Turns:
             return Ending(shared + following[0], following[1], left_open=True)
         return Ending(shared)
 
-    @cached_property
+    @lazy
     def stop_tokens(self) -> frozenset[str]:
         tokens = {ending.token for ending in (self.text_ending, self.call_ending) if ending.token}
         # Solar Open closes reasoning and replies alike. Unless its files name a better stop, that one is all there is.
@@ -199,7 +199,7 @@ class Turns:
             tokens = {token for token in tokens if token not in inside}
         return frozenset(tokens)
 
-    @cached_property
+    @lazy
     def control_tokens(self) -> frozenset[str]:
         """Those flagged special, and added tokens with which the template opens or closes a message."""
         program = self.renderer.program

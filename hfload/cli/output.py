@@ -5,8 +5,9 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from hfload.lazy import lazy
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -36,7 +37,7 @@ class Output:
         if reconfigure := getattr(sys.stdout, "reconfigure", None):
             reconfigure(errors="backslashreplace", **{} if self.terminal else {"encoding": "utf-8", "newline": "\n"})
 
-    @cached_property
+    @lazy
     def console(self) -> "Console":
         from rich.console import Console
 

@@ -1,7 +1,6 @@
 """The ids and the assistant mask of a literally rendered chat."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from hfload.chat import escaping
@@ -15,6 +14,7 @@ from hfload.chat.request import Request
 from hfload.chat.traced import GENERATION, plain, spans_of
 from hfload.compat.literal import Literal
 from hfload.errors import MaskError
+from hfload.lazy import lazy
 
 
 @dataclass
@@ -27,15 +27,15 @@ class LiteralChat:
         templates = self.model.templates
         return self.request.render(templates.program(self.template), templates.special_tokens, trace=trace)
 
-    @cached_property
+    @lazy
     def _traced(self) -> str:
         return self.text(trace=True)
 
-    @cached_property
+    @lazy
     def _encoder(self) -> Encoder:
         return self.model.encoder(self._as_request)
 
-    @cached_property
+    @lazy
     def _as_request(self) -> Request:
         literal = self.request
         messages = [{"role": "", "content": "", **message} for message in literal.messages]

@@ -1,7 +1,6 @@
 """A compiled template, and what its source shows about it."""
 
 import traceback
-from functools import cached_property
 from typing import Any
 
 import jinja2
@@ -13,6 +12,7 @@ from hfload.chat.sandbox.environment import Sandbox
 from hfload.chat.sandbox.objects import Rejection
 from hfload.chat.sandbox.runtime import Runtime
 from hfload.errors import TemplateError, TemplateLimitError, show
+from hfload.lazy import lazy
 
 MAX_TEMPLATE_CHARACTERS = 200_000
 MAX_TEMPLATE_NODES = 30_000
@@ -82,18 +82,18 @@ class Program:
         ]
         return f"line {self._template.get_corresponding_lineno(lines[-1])}: " if lines else ""
 
-    @cached_property
+    @lazy
     def literals(self) -> tuple[str, ...]:
         found = (
             node.data if isinstance(node, nodes.TemplateData) else getattr(node, "value", None) for node in self._nodes
         )
         return tuple(dict.fromkeys(text for text in found if isinstance(text, str)))
 
-    @cached_property
+    @lazy
     def literal_text(self) -> str:
         return "\0".join(self.literals)
 
-    @cached_property
+    @lazy
     def removed_literals(self) -> tuple[str, ...]:
         """What it may cut out of a text, which joins what stood on either side."""
         calls = [node for node in self._nodes if isinstance(node, nodes.Call | nodes.Filter) and node.args]
@@ -106,7 +106,7 @@ class Program:
             {cut.value for cut in cuts if isinstance(cut, nodes.Const) and cut.value and isinstance(cut.value, str)}
         )
 
-    @cached_property
+    @lazy
     def inputs(self) -> frozenset[str]:
         """`names`, less those that it only uses as its own variables."""
         own = {node.name for node in self._nodes if isinstance(node, nodes.Name) and node.ctx == "store"}
@@ -118,7 +118,7 @@ class Program:
         )
         return self.names - (own - {check.node.name for check in checks if isinstance(check.node, nodes.Name)})
 
-    @cached_property
+    @lazy
     def roles(self) -> frozenset[str]:
         """The words that it compares a role with, or looks a role up among."""
         found: set[object] = {
@@ -138,6 +138,6 @@ class Program:
                     found.update(item.value for item in inner if isinstance(item, nodes.Const))
         return frozenset(word for word in found if isinstance(word, str) and word.isidentifier() and word != "role")
 
-    @cached_property
+    @lazy
     def has_generation_blocks(self) -> bool:
         return any(isinstance(node, nodes.Const) and node.value == RUNTIME for node in self._nodes)
