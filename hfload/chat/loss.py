@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Hashable
-from itertools import pairwise
+from itertools import pairwise, repeat
+from operator import contains
 from typing import Any
 
 from hfload.chat.request import Request, tool_name
@@ -96,8 +97,8 @@ def fingerprint(request: Request, text: str, pieces: list[str], boilerplate: str
         if (tool_name(tool) or "") not in text:
             return None
     contents = [content for message in request.messages if (content := message["content"])]
-    identities = set(map(id, contents))
-    if len(identities) == len(contents) and identities.issubset(map(id, pieces)):  # those very strings were printed
+    printed: Any = map(id, pieces)  # `in` uses an iterator up, so each search goes on from the last
+    if all(map(contains, repeat(printed), map(id, contents))):  # those very strings were printed, in order
         contents = [content for content in contents if len(content) == 1]  # Python shares those with the template
     elif not _found_in_order(contents, text):
         return None

@@ -60,7 +60,7 @@ def read_conversation(messages: Iterable[Any], other_roles: Callable[[], Iterabl
         fields = _read_message(message, len(kept), result, other_roles)
         content = fields["content"]
         parts = tuple(part["type"] for part in content) if type(content) is list else bool(content)
-        arguments = [call["function"]["arguments"] for call in fields.get("tool_calls", ())]
+        arguments = [call["function"]["arguments"] for call in fields["tool_calls"]] if "tool_calls" in fields else ()
         kept.append(fields)
         shapes.append((fields["role"], parts, tuple(map(bool, arguments)), *fields))
         result.arguments += arguments
@@ -97,8 +97,9 @@ def _fields(value: Any, where: str, expected: str) -> Fields:
 def _read_message(message: Any, index: int, result: Conversation, other_roles: Callable[[], Iterable[str]]) -> Fields:
     where, strings = f"message {index}", result.strings
     fields = _fields(message, where, "a dict with 'role' and 'content'")
-    fields["role"] = role = _read_role(fields, where, other_roles)
-    if not fields.keys() <= _USUAL_KEYS:
+    if type(role := fields.get("role")) is not str or role not in _PLAIN_ROLES:
+        fields["role"] = role = _read_role(fields, where, other_roles)
+    if unusual := not fields.keys() <= _USUAL_KEYS:
         weight, masked = fields.pop("weight", 1), fields.pop("masked", False)
         if weight not in (0, 1) or masked not in (True, False):
             raise MessageError(
@@ -108,7 +109,7 @@ def _read_message(message: Any, index: int, result: Conversation, other_roles: C
             result.masked.add(index)
         _settle_aliases(fields, where)
 
-    for key, value in list(fields.items()):
+    for key, value in fields.items():
         if key == "content":
             fields[key] = _read_content(value, role, where, strings)
         elif key == "tool_calls":
@@ -125,7 +126,7 @@ def _read_message(message: Any, index: int, result: Conversation, other_roles: C
     if "tool_calls" in fields and role != "assistant":
         raise MessageError(f"{where} has tool_calls, but its role is {role!r}; only the assistant calls tools")
     fields.setdefault("content", "")
-    return alias_reasoning(fields)
+    return alias_reasoning(fields) if unusual else fields
 
 
 def _settle_aliases(fields: Fields, where: str) -> None:

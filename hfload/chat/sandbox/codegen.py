@@ -43,24 +43,26 @@ class Generator(CodeGenerator):
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
         self.variables: set[str] = set()
         self._addends: set[int] = set()
+        self._absent: dict[str, str] = {}  # by key, the global that stands for it in a dict that lacks it
         self._namespaces = {reference.name for reference in node.find_all(nodes.NSRef)}
         self._has_markup = any(item.name in _MARKUP_FILTERS for item in node.find_all(nodes.Filter))
         self._weights = {id(item.body): _weight(item) for item in node.find_all((nodes.Macro, nodes.CallBlock))}  # type: ignore[attr-defined]
         for loop in list(node.find_all(nodes.For)):
             if loop.recursive:  # loop(children) enters it without passing its iterable by us
                 self._weights[id(loop.body)] = _weight(loop)
-            loop.iter = nodes.Filter(
-                loop.iter, RUNTIME, [nodes.Const(_weight(loop))], [], None, None, lineno=loop.lineno
-            )
+            arguments = [loop.iter, nodes.Const(_weight(loop))]
+            loop.iter = nodes.Call(nodes.EnvironmentAttribute("loop"), arguments, [], None, None, lineno=loop.lineno)
         super().visit_Template(node, frame)
+        # Most messages lack most keys, and making an undefined value is slow.
+        for key, name in self._absent.items():
+            self.writeline(f"{name} = environment.undefined(obj={{}}, name={key!r})")
+        self.writeline("LoopContext, ListLoop = environment.make_loop, environment.ListLoop")  # in place of Jinja's
+        self.writeline("Namespace = environment.Namespace")
 
     def write_commons(self) -> None:
-        super().write_commons()  # the names below shadow Jinja's
+        super().write_commons()
         self.writeline(f"rt = context.parent[{RUNTIME!r}]")
         self.writeline("concat = rt.concat")
-        self.writeline(
-            "LoopContext, Namespace, absent = environment.make_loop, environment.Namespace, environment.absent"
-        )
 
     def enter_frame(self, frame: Frame) -> None:
         self.variables.update(
@@ -117,11 +119,12 @@ class Generator(CodeGenerator):
         value = self.temporary_identifier()
         variable = owner.name if isinstance(owner, nodes.Name) else None
         if variable == "loop" and name in _LOOP_FIELDS:
-            direct, condition = f"{value}.{name}", ") is environment.ListLoop"
+            direct, condition = f"{value}.{name}", ") is ListLoop"
         elif variable in self._namespaces and not name.startswith("_"):
             direct, condition = f"{value}._values[{name!r}]", f") is Namespace and {name!r} in {value}._values"
         elif not hasattr(dict, name):
-            direct, condition = f"({value}[{name!r}] if {name!r} in {value} else absent[{name!r}])", ") is dict"
+            absent = self._absent.setdefault(name, f"absent_{len(self._absent)}")
+            direct, condition = f"{value}.get({name!r}, {absent})", ") is dict"
         elif name in ("get", "items") and slowly == "getattr":
             direct, condition = f"{value}.{name}", ") is dict"
         else:
@@ -162,7 +165,7 @@ class Generator(CodeGenerator):
             self._emit(frame, f" {operators[operand.op]} ", *right)
         self.write(")")
 
-    def _invoke(self, frame: Frame, method: str, *operands: nodes.Expr) -> None:
+    def _invoke(self, frame: Frame, method: str, *operands: str | nodes.Expr) -> None:
         self._emit(frame, f"rt.{method}(", *(piece for operand in operands for piece in (operand, ", ")), ")")
 
     def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
@@ -203,18 +206,12 @@ class Generator(CodeGenerator):
         self._emit(frame, f"rt.store({namespace}, {node.target.attr!r}, ", node.node, ")")
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
-        if isinstance(node.node, nodes.Const) and node.node.value == RUNTIME and forward_caller:
-            self.write("rt.generation(caller())")
+        if isinstance(node.node, nodes.EnvironmentAttribute):  # one of ours: Jinja's parser makes no such node
+            self._invoke(frame, node.node.name, *node.args, *["caller()"] * forward_caller)
             return
         self._emit(frame, "rt.call(", node.node)
         self.signature(node, frame, {"caller": "caller"} if forward_caller else None)
         self.write(")")
-
-    def visit_Filter(self, node: nodes.Filter, frame: Frame) -> None:
-        if node.name == RUNTIME and node.node is not None:
-            self._invoke(frame, "loop", node.node, *node.args)
-        else:
-            super().visit_Filter(node, frame)
 
     @contextmanager
     def _filter_test_common(self, node: nodes.Filter | nodes.Test, frame: Frame, is_filter: bool) -> Iterator[None]:

@@ -1,10 +1,9 @@
 """The Jinja environment that chat templates are written for, which is transformers', with a narrower sandbox."""
 
 from collections.abc import Callable, ItemsView, KeysView, ValuesView
-from functools import lru_cache
 from typing import Any
 
-from jinja2 import Undefined, nodes
+from jinja2 import nodes
 from jinja2.ext import Extension, LoopControlExtension
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
@@ -28,19 +27,13 @@ class GenerationTag(Extension):
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
         body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
-        return nodes.CallBlock(nodes.Call(nodes.Const(RUNTIME), [], [], None, None), [], [], body).set_lineno(line)
-
-
-class _Absent:
-    """The undefined value for each key that a dict lacks. Most messages lack most keys, and making one is slow."""
-
-    __getitem__ = staticmethod(lru_cache(maxsize=1024)(lambda name: Undefined(obj={}, name=name)))
+        call = nodes.Call(nodes.EnvironmentAttribute("generation"), [], [], None, None)
+        return nodes.CallBlock(call, [], [], body).set_lineno(line)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = Generator
     Namespace, ListLoop, make_loop = objects.Namespace, objects.ListLoop, staticmethod(objects.make_loop)
-    absent = _Absent()
 
     def __init__(self) -> None:
         super().__init__(

@@ -72,10 +72,10 @@ class ListLoop(LoopContext):
     """`loop` over a list, which needs none of the look-ahead that Jinja keeps for iterators."""
 
     _iterable: list[Any]
+    _undefined, _recurse, depth0 = Undefined, None, 0
 
     def __init__(self, items: list[Any]) -> None:
         self._iterable, self._length = items, len(items)
-        self._undefined, self._recurse, self.depth0 = Undefined, None, 0
 
     def __iter__(self) -> Iterator[tuple[Any, LoopContext]]:  # type: ignore[override]
         for self.index0, item in enumerate(self._iterable):  # noqa: B020

@@ -21,6 +21,15 @@ _SANDBOX = Sandbox()
 _CUTTERS = ("replace", "split", "rsplit")
 
 
+class _Context(Context):
+    """Jinja's constructor prepares for inheritance and imports, which takes longer than a short chat."""
+
+    environment, name, eval_ctx = _SANDBOX, None, nodes.EvalContext(_SANDBOX)
+
+    def __init__(self, parent: dict[str, Any], blocks: dict[str, Any]) -> None:
+        self.parent, self.blocks, self.vars, self.exported_vars = parent, blocks, {}, set()
+
+
 class Program:
     def __init__(self, source: str, where: str) -> None:
         self.source, self.where = source, where
@@ -46,18 +55,12 @@ class Program:
         except ValueError as error:
             raise TemplateError(f"{where}: does not compile ({show(str(error))}); {REPLACE}") from None
         self._template = jinja2.Template.from_code(_SANDBOX, code, {})
-        self._blank_context = vars(Context(_SANDBOX, {}, None, self._template.blocks))
+        self._blocks = {name: [block] for name, block in self._template.blocks.items()}
+        self._globals = {name: value for name, value in _SANDBOX.globals.items() if name in generator.variables}
         self.names = frozenset(generator.variables - _SANDBOX.globals.keys())  # all that it may look up
 
     def run(self, variables: dict[str, Any], runtime: Runtime) -> str:
-        # Context's constructor prepares for inheritance and imports, which takes longer than a short chat.
-        runtime.context = context = Context.__new__(Context)
-        vars(context).update(
-            self._blank_context,
-            parent={**_SANDBOX.globals, **variables, RUNTIME: runtime},
-            vars={},
-            exported_vars=set(),
-        )
+        runtime.context = context = _Context({**self._globals, **variables, RUNTIME: runtime}, self._blocks)
         try:
             runtime.output = list(self._template.root_render_func(context))
             return runtime.concat(runtime.output)
@@ -140,4 +143,4 @@ class Program:
 
     @lazy
     def has_generation_blocks(self) -> bool:
-        return any(isinstance(node, nodes.Const) and node.value == RUNTIME for node in self._nodes)
+        return any(isinstance(node, nodes.EnvironmentAttribute) and node.name == "generation" for node in self._nodes)
