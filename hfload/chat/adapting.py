@@ -45,10 +45,10 @@ def _adapt_parts(parts: list[Fields], role: str, probe: Probe, index: int, losse
         if (kind := part["type"]) != "text":
             plain_kind = str.removesuffix(str.removeprefix(kind, "input_"), "_url")
             names = (
-                name for name in (str.__str__(kind), plain_kind, f"{plain_kind}_url") if probe.takes_media(role, name)
+                name for name in (str.__str__(kind), plain_kind, f"{plain_kind}_url") if probe.placeholders(role, name)
             )
             name = next(names, None)
-            if name is None or (any(other["type"] == name for other in kept) and not probe.counts_media(role, name)):
+            if name is None or (any(other["type"] == name for other in kept) and probe.placeholders(role, name) < 2):
                 losses.append(f"part {number} ({str.__str__(kind)[:40]!r}) of message {index}")
                 continue
             if name != kind:

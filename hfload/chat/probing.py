@@ -7,10 +7,11 @@ from datetime import datetime
 from typing import Any
 
 from hfload.chat.messages import Fields, alias_reasoning
+from hfload.chat.sandbox.budget import FREE_SAMPLE_STEPS, SHARED_SAMPLE_STEPS, STEPS_PER_CHARACTER
 from hfload.chat.sandbox.objects import Clock
-from hfload.chat.sandbox.program import Program
+from hfload.chat.sandbox.program import REPLACE, Program
 from hfload.chat.sandbox.runtime import Runtime
-from hfload.errors import TemplateError
+from hfload.errors import TemplateError, TemplateLimitError
 from hfload.lazy import lazy
 
 # Words that no template holds, and that survive trimming and JSON.
@@ -27,6 +28,7 @@ SAMPLE_TOOLS: list[Fields] = [
 ]
 _REASONING_TAG = re.compile(r"<(/?)([\w:]*(?:think|thought|reason)\w*)>|\[(/?)(THINK)\]", re.IGNORECASE)
 _UNSET = object()
+_MAX_KINDS = 100  # of part, which callers choose
 
 
 def says(role: str, content: Any, **fields: Any) -> Fields:
@@ -47,7 +49,23 @@ class Probe:
     def __init__(self, program: Program, variables: Mapping[str, Any], tools: bool, documents: bool) -> None:
         self.program, self.variables, self.with_tools, self.with_documents = program, variables, tools, documents
         self._forms: dict[str, str | None] = {}
-        self._media: dict[tuple[str, str], bool] = {}
+        self._placeholders: dict[tuple[str, str], int] = {}
+        self._overrun = 0
+
+    def run(self, variables: Fields, runtime: Runtime) -> str:
+        """Empty if the template fails. There are dozens of samples, so they share a budget besides their own."""
+        if self._overrun > SHARED_SAMPLE_STEPS:
+            raise TemplateLimitError(
+                f"{self.program.where}: takes more than {SHARED_SAMPLE_STEPS:,} steps on a few short sample chats, "
+                f"the limit for learning its format; {REPLACE}"
+            )
+        free_above = runtime.steps - FREE_SAMPLE_STEPS - STEPS_PER_CHARACTER * self._size
+        try:
+            return self.program.run(variables, runtime)
+        except TemplateError:
+            return ""
+        finally:
+            self._overrun += max(free_above - runtime.steps, 0)
 
     def render(self, messages: list[Fields], tools: Any = _UNSET) -> str:
         """Empty if the template fails."""
@@ -60,10 +78,7 @@ class Probe:
             "add_generation_prompt": messages[-1]["role"] != "assistant",
             "strftime_now": CLOCK,
         }
-        try:
-            return self.program.run({**request, **self.variables}, Runtime(self._size, len(messages)))
-        except TemplateError:
-            return ""
+        return self.run({**request, **self.variables}, Runtime(self._size, len(messages)))
 
     @lazy
     def _size(self) -> int:
@@ -106,18 +121,14 @@ class Probe:
     def takes_parts(self, role: str) -> bool:
         return _shows(self._render_with(role, as_parts(RULES)), RULES)
 
-    def takes_media(self, role: str, kind: str) -> bool:
-        """Whether each part of this type leaves a placeholder."""
-        if (known := self._media.get((role, kind))) is None:
-            texts = [self._render_media(role, kind, count) for count in (0, 1)]
-            known = bool(texts[1]) and texts[0] != texts[1] and _shows(texts[1], "")
-            if len(self._media) < 100:
-                self._media[role, kind] = known
-        return known
-
-    def counts_media(self, role: str, kind: str) -> bool:
-        """Whether a second part leaves a second placeholder."""
-        return self._render_media(role, kind, 1) != self._render_media(role, kind, 2)
+    def placeholders(self, role: str, kind: str) -> int:
+        """How many of two parts of this type leave a placeholder."""
+        if (count := self._placeholders.get((role, kind))) is None:
+            none, one, two = (self._render_media(role, kind, parts) for parts in range(3))
+            count = 0 if one in ("", none) or not _shows(one, "") else 1 if one == two else 2
+            if len(self._placeholders) < _MAX_KINDS:
+                self._placeholders[role, kind] = count
+        return count
 
     def _render_media(self, role: str, kind: str, count: int) -> str:
         part = {"type": kind, kind: {"url": "zq"} if kind.endswith("_url") else "zq"}

@@ -128,6 +128,8 @@ class Renderer:
             context["tools"] = self.probe.shaped_tools(context["tools"])
             given = {*map(id, request.tools), *map(id, request.conversation.arguments)}
         runtime = kind(size, len(inputs["messages"]), given)
+        if request.is_sample:
+            return self.probe.run(context, runtime), []
         return self.program.run(context, runtime), runtime.output
 
     def trace(

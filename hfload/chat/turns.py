@@ -12,7 +12,6 @@ from hfload.chat.probing import call, says
 from hfload.chat.renderer import Renderer
 from hfload.chat.request import Request
 from hfload.chat.traced import plain
-from hfload.errors import TemplateError
 from hfload.lazy import lazy
 
 USER, USER_AGAIN, SYSTEM = says("user", probing.ASK), says("user", probing.ASK_AGAIN), says("system", probing.RULES)
@@ -78,11 +77,9 @@ class Turns:
         probe = self.renderer.probe
         tools = probing.SAMPLE_TOOLS if probe.with_tools else None
         documents = probing.SAMPLE_DOCUMENTS if probe.with_documents else None
-        request = Request(read_conversation(messages, tuple), tools, documents, prompt, clock=probing.CLOCK)
-        try:
-            traced = self.renderer.trace(request)[0]
-        except TemplateError:
-            return Sample("", [])
+        conversation = read_conversation(messages, tuple)
+        request = Request(conversation, tools, documents, prompt, clock=probing.CLOCK, is_sample=True)
+        traced = self.renderer.trace(request)[0]
         return Sample(plain(traced), runs_of(traced))
 
     def _lead_up(self, role: str) -> list[Fields]:

@@ -113,7 +113,7 @@ def _accepts(templates: TemplateSet, name: str | None) -> dict[str, Any]:
     probe = templates.renderer_for(name or templates.default[0]).probe
     tools = templates.renderer_for(name or templates.for_tools, tools=True).probe
     probe = probe if probe.form("user") else tools  # some fail without tools
-    media = [kind for kind in _MEDIA if probe.takes_media("user", kind) or probe.takes_media("user", f"{kind}_url")]
+    media = [kind for kind in _MEDIA if probe.placeholders("user", kind) or probe.placeholders("user", f"{kind}_url")]
     return {
         "system_role": probe.form("system") is not None,
         "developer_role": probe.knows_developer,

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from support import A, U, fixture
+from support import CHATML, A, U, fixture, with_template
 
 import hfload
 from hfload.chat.sandbox.program import Program
@@ -97,6 +97,7 @@ def test_tracing_follows_exactly_the_callers_characters(source, callers):
         "raise_exception.__globals__.x",
         "m.keys().mapping.x",
         "(1).to_bytes(9, 'big')",
+        "s.encode()",
         "s._spans[0]",
         "'a' + 1",
         "'a' + s + m.n",
@@ -158,6 +159,13 @@ BOMB = (
             BOMB + f"{{{{ {use} }}}}"
             for use in ("ns.a", "ns.a | tojson", "ns.a == ns.b", "ns.a in [ns.b]", "{ns.t: 1}", "m[ns.t]", "ns")
         ),
+        "{% set ns = namespace(t=()) %}{% for i in range(9000) %}{% set ns.t = ((((ns.t,),),),) %}{% endfor "
+        "%}{{ {ns.t: 1} }}",
+        "{% set l = [0] * 3000000 %}{% macro f() %}{{ varargs[0] }}{% endmacro %}{% for i in range(999) %}{{ "
+        "f(*l) }}{% endfor %}",
+        "{{ (['a'] * 30000) | map(attribute='0.' * 20000 ~ '0') | list }}",
+        "{{ dict.fromkeys(range(0, (2 ** 61 - 1) * 50000, 2 ** 61 - 1)) | length }}",
+        BIG + "{{ [(big | safe).upper] * 300 }}",
         "{{ " + "(" * 500 + "1" + ")" * 500 + " }}",
         "{% for i in s %}" * 30 + "{% endfor %}" * 30,
         "x" * 300_000,
@@ -172,6 +180,16 @@ def test_runaway_templates_end_in_an_error(source):
         assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_slow_template_cannot_spend_its_budget_again_on_every_sample():
+    tok = with_template("{% for i in range(100000) %}{% set x = i * 2 %}{% endfor %}" + CHATML)
+    with pytest.raises(hfload.TemplateLimitError, match="sample chats"):
+        tok.tokenize_messages([U("q"), A("r")], add_eos=True)
+
+
+def test_digits_outside_a_format_are_no_width():
+    assert run("{{ 'On 20240101: %s, %03d' % ('x', 7) }}") == "On 20240101: x, 007"
 
 
 def test_limits_grow_with_the_input():

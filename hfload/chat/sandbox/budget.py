@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import ItemsView, KeysView, Sized, ValuesView
+from types import MethodType
 from typing import Any, NoReturn
 
 from hfload.chat.sandbox.objects import Namespace
@@ -10,14 +11,18 @@ from hfload.errors import TemplateLimitError
 BASE_STEPS, STEPS_PER_CHARACTER, STEPS_PER_MESSAGE = 500_000, 4, 2_000
 STEPS_PER_MESSAGE_PAIR = 16  # Gemma 4 and Command A scan the whole chat for each message
 BASE_ROOM, ROOM_PER_CHARACTER, ROOM_PER_MESSAGE = 4_000_000, 32, 4_000
+FREE_SAMPLE_STEPS, SHARED_SAMPLE_STEPS = 5_000, 1_000_000  # real templates take about 1,000 on a sample
 MAX_CALL_DEPTH = 100
+MAX_DATA_DEPTH = 1000  # hashing a tuple recurses in C, with no check
 MAX_INT_BITS = 1024
 CHARACTERS_PER_STEP = 256  # for work that runs at C speed
 SMALL = 64  # shorter strings take no room: the steps already bound how many there can be
 
 _PADS = frozenset({"center", "ljust", "rjust", "zfill", "batch", "slice", "round"})
 _QUADRATIC = frozenset({"wordwrap", "urlize", "striptags", "pprint"})
-_WIDTH = re.compile(r"\d+")
+_BY_ATTRIBUTE = frozenset({"map", "selectattr", "rejectattr", "sort", "groupby", "unique", "min", "max", "sum", "join"})
+_WIDTH = re.compile(r"[%)][-+ #0]*(\d*)\.?(\d*)")
+_HASH_BITS = 60  # larger numbers can be made to share a hash, which makes a dict quadratic
 
 
 class Budget:
@@ -68,7 +73,8 @@ class Budget:
         level = [value]
         while level:
             items += len(level)
-            depth += 1
+            if (depth := depth + 1) > MAX_DATA_DEPTH:
+                raise TemplateLimitError(f"nests data more than {MAX_DATA_DEPTH:,} deep")
             below: list[Any] = []
             for item in level:
                 if isinstance(item, str):
@@ -83,6 +89,9 @@ class Budget:
                     below.append(item._values)
                 elif isinstance(item, int):
                     characters += item.bit_length() // 3
+                    self.spend(64 if item.bit_length() > _HASH_BITS else 0)
+                elif type(item) is MethodType:  # its repr holds its owner's
+                    below.append(item.__self__)
                 if items + len(below) > self.steps:
                     self.spend(items + len(below))
             level = below
@@ -94,6 +103,9 @@ class Budget:
         size, items, depth = self.weigh(subject)
         longest = self.weigh(arguments)[0] if arguments else 0
         width = longest + sum(abs(number) for number in arguments if isinstance(number, int))
+        if name in _BY_ATTRIBUTE:  # each item is followed along a path, such as "function.name"
+            hops = sum(path.count(".") + path.count(",") for path in arguments if isinstance(path, str))
+            self.spend(hops * (size if isinstance(subject, str) else items))
         if name in _PADS:
             self.spend(width)
         elif name in _QUADRATIC:
@@ -121,7 +133,7 @@ class Budget:
         if name in ("split", "rsplit", "splitlines"):
             self.spend(text.count(needles[0]) if needles else len(text) // 2)
         elif name == "format":  # with %, where * takes the width from an argument
-            widths = sum(int(digits[:12]) for digits in _WIDTH.findall(text))
+            widths = sum(int(digits[:12] or 0) for pair in _WIDTH.findall(text) for digits in pair)
             return widths + text.count("%") * (width if "*" in text else longest + 400)
         return 0
 

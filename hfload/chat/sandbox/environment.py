@@ -15,7 +15,7 @@ from hfload.chat.sandbox.codegen import RUNTIME, Generator
 from hfload.chat.sandbox.runtime import Format, tojson
 
 _READABLE = (str, dict, list, tuple, range, KeysView, ValuesView, ItemsView, LoopContext, Cycler, objects.DictBuilder)
-_HIDDEN = frozenset({"translate", "maketrans", "mapping", "escape"})
+_HIDDEN = frozenset({"encode", "translate", "maketrans", "mapping", "escape"})
 _STRING_METHODS = frozenset({"strip", "lstrip", "rstrip", "split", "startswith", "endswith", "replace"})
 
 

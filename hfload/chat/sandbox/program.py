@@ -130,7 +130,8 @@ class Program:
         found = found if {"user", "assistant"} <= found else set()
         for node in self._nodes:
             if isinstance(node, nodes.Compare | nodes.Filter | nodes.Test | nodes.List):
-                inner = list(node.find_all((nodes.Const, nodes.Getattr, nodes.Name)))
+                own = node.args if isinstance(node, nodes.Filter) else [node]  # not the earlier filters of a chain
+                inner = [item for part in own for item in (part, *part.find_all(nodes.Expr))]
                 words = {
                     word
                     for item in inner

@@ -190,7 +190,7 @@ class Runtime(Budget):
         return Environment.call_test(self.context.environment, name, value, args, kwargs, self.context)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.spend(4)
+        self.spend(4 + (len(args) + len(kwargs)) // 8)
         if type(function) is Macro or isinstance(function, LoopContext):
             self.depth += 1
             if self.depth > MAX_CALL_DEPTH:
