@@ -84,8 +84,8 @@ def load_template(
 ) -> "ChatTemplate":
     """The chat template, with `load`'s options. It opens the vocabulary only for what no other file knows."""
     config = read_config(source, **options)
-    template = _template_of(config)
-    if family is not None or os.path.isfile(source) or template._set.prints_any(config.token_ids):
+    template, is_bare = _template_of(config), family is not None or os.path.isfile(os.path.expanduser(source))
+    if is_bare or template._set.prints_any(config.token_ids):
         return load(source, backend=backend, family=family, pattern=pattern, **options).template
     return template
 

@@ -12,15 +12,12 @@ from hfload.sources.names import vocabulary_files
 __all__ = ["HubOptions", "ModelFiles", "Source", "locate"]
 
 Source = str | os.PathLike[str]
-_HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<![.-])", re.ASCII)
 
 
 def locate(source: Source, options: HubOptions, *, vocabulary: bool = True, backend: str | None = None) -> ModelFiles:
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ArgumentError(f"source={show(source)} names nothing; pass a hub id, a folder or a vocabulary file")
-    for option, value in (("revision", options.revision), ("subfolder", options.subfolder)):
-        if value and (not isinstance(value, str) or ".." in value or os.path.isabs(value)):
-            raise ArgumentError(f"{option}={show(value)} is not a name inside a repository; pass a relative name")
     path = Path(os.path.expanduser(source))
     if os.path.lexists(path):
         inner = path / (options.subfolder or "")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -13,10 +14,16 @@ from hfload.errors import SourceError
 LISTING_TIMEOUT = 10
 
 
-def list_repo(repo: str, revision: str, token: str | bool | None) -> tuple[str, list[str]]:
-    """The commit that `revision` names, and its files, in one request."""
+def list_repo(repo: str, revision: str, pinned: str | None, token: str | bool | None) -> tuple[str, list[str]]:
+    """A commit and its files: the `pinned` one, unless the history was squashed, or else what `revision` names."""
+    ask = partial(huggingface_hub.HfApi().model_info, repo, token=token, timeout=LISTING_TIMEOUT)
     with _explained(repo, revision):
-        info = huggingface_hub.HfApi().model_info(repo, revision=revision, token=token, timeout=LISTING_TIMEOUT)
+        try:
+            info = ask(revision=pinned or revision)
+        except errors.RevisionNotFoundError:
+            if pinned in (None, revision):
+                raise
+            info = ask(revision=revision)
     if not info.sha or not info.sha.isalnum():
         raise SourceError(f"{repo}: the hub named no commit for {revision!r}; check HF_ENDPOINT")
     return info.sha, [sibling.rfilename for sibling in info.siblings or ()]
@@ -63,6 +70,8 @@ def _explain(error: BaseException, repo: str, revision: str) -> str:
         return f"the hub's rate limit was reached (HTTP 429); try again {when}, or for a higher limit, {log_in}"
     if status:
         return f"the hub answered HTTP {status}; try again later"
+    if isinstance(error, errors.HFValidationError):
+        return "is no valid hub id, nor a local path; check the spelling"
     if isinstance(error, errors.LocalTokenNotFoundError):
         return f"token=True, but no token is stored; {log_in}"
     if isinstance(error, OSError) and error.filename:

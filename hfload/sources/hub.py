@@ -1,11 +1,12 @@
 """Find a hub repository's files in the cache, and fetch only what is missing."""
 
 import os
+import re
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from hfload.errors import HfloadWarning, SourceError
+from hfload.errors import ArgumentError, HfloadWarning, SourceError, show
 from hfload.sources.cache import RepoCache, default_cache
 from hfload.sources.files import ModelFiles, list_folder
 from hfload.sources.names import SETTINGS_FILES, TEMPLATE_FOLDER, settings_files, vocabulary_files, wanted_files
@@ -20,6 +21,15 @@ class HubOptions:
     local_files_only: bool = False
     refresh: bool = False
 
+    def __post_init__(self) -> None:
+        for option, value in (("revision", self.revision), ("subfolder", self.subfolder)):
+            if value and (not isinstance(value, str) or ".." in value or os.path.isabs(value)):
+                raise ArgumentError(f"{option}={show(value)} is not a name inside a repository; pass a relative str")
+        if not isinstance(self.cache_dir, str | os.PathLike | None):
+            raise ArgumentError(f"cache_dir={show(self.cache_dir)}; pass a folder's path")
+        if isinstance(self.token, str) and not re.fullmatch(r"[!-~]*", self.token):
+            raise ArgumentError("the token holds a space, a line end or an odd character; copy it again")
+
     def __repr__(self) -> str:  # the token stays out of logs
         return f"HubOptions(revision={self.revision!r}, subfolder={self.subfolder!r})"
 
@@ -28,17 +38,16 @@ class HubRepo:
     def __init__(self, repo: str, options: HubOptions, vocabulary: bool, backend: str | None) -> None:
         self.repo, self.options, self.vocabulary, self.backend = repo, options, vocabulary, backend
         self.revision = options.revision or "main"
-        self.prefix = f"{options.subfolder.strip('/')}/" if options.subfolder else ""
+        self.prefix = "".join(f"{part}/" for part in PurePosixPath(options.subfolder or "").parts)
         self.cache = RepoCache(Path(options.cache_dir or default_cache()).expanduser(), repo)
 
     def files(self) -> ModelFiles:
         commit = self.cache.commit(self.revision)
         listing = self.cache.listing(commit) if commit else None
-        complete = bool(commit and listing is not None and not self._missing(commit, listing))
-        if commit and listing is not None and complete and not self.options.refresh:
+        if commit and listing is not None and not self.options.refresh and not self._missing(commit, listing):
             return self._result(commit, self._wanted(listing))
         try:
-            return self._fetch(None if self.options.refresh else commit)
+            return self._fetch(commit)
         except SourceError as error:
             if commit is None:
                 raise
@@ -46,18 +55,19 @@ class HubRepo:
 
     def _wanted(self, listing: list[str]) -> list[str]:
         names = [name.removeprefix(self.prefix) for name in listing if name.startswith(self.prefix)]
-        wanted = wanted_files(names, self.vocabulary, self.backend)
-        if not wanted:
-            folders = sorted({name.rpartition("/")[0] for name in listing if "tokenizer" in name})
-            remedy = f"try subfolder={folders[0] or None!r}" if folders else "load the model that it was made from"
-            raise SourceError(f"{self.repo}: has no tokenizer files in {self.prefix or 'its top folder'}; {remedy}")
-        return wanted
+        if not vocabulary_files(names) and "adapter_config.json" not in names:
+            inner = (PurePosixPath(name) for name in listing)
+            folders = sorted({"/".join(path.parent.parts) for path in inner if vocabulary_files([path.name])})
+            if not settings_files(names) or (folders and self.vocabulary):
+                remedy = f"try subfolder={folders[0] or None!r}" if folders else "load the model that it was made from"
+                raise SourceError(f"{self.repo}: has no tokenizer files in {self.prefix or 'its top folder'}; {remedy}")
+        return wanted_files(names, self.vocabulary, self.backend)
 
     def _missing(self, commit: str, listing: list[str]) -> list[str]:
         paths = [self.prefix + name for name in self._wanted(listing)]
         return [path for path in paths if not (self.cache.snapshot(commit) / path).is_file()]
 
-    def _fetch(self, cached_commit: str | None) -> ModelFiles:
+    def _fetch(self, cached: str | None) -> ModelFiles:
         """A partly filled cache is completed at its own commit, so that the tokenizer matches the cached weights."""
         if switch := self._offline_switch():
             raise SourceError(
@@ -66,10 +76,13 @@ class HubRepo:
             )
         from hfload.sources import client
 
-        commit, listing = client.list_repo(self.repo, cached_commit or self.revision, self.options.token)
+        pinned = None if self.options.refresh else cached
+        commit, listing = client.list_repo(self.repo, self.revision, pinned, self.options.token)
         if missing := self._missing(commit, listing):
             client.download(self.repo, commit, missing, self.options.token, self.cache.root)
-        self.cache.record(self.revision, commit, listing)
+        # Reading the settings alone must not point the revision away from the vocabulary that later loads need.
+        stays = cached and not self.vocabulary and vocabulary_files(self._present(cached))
+        self.cache.record(commit if stays else self.revision, commit, listing)
         return self._result(commit, self._wanted(listing))
 
     def _offline_switch(self) -> str | None:
@@ -78,30 +91,29 @@ class HubRepo:
         switches = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
         return next((name for name in switches if os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE")), None)
 
+    def _present(self, commit: str) -> list[str]:
+        folder = self.cache.snapshot(commit) / self.prefix
+        return [name for name in list_folder(folder) if (folder / name).is_file()] if folder.is_dir() else []
+
+    def _unverified(self, commit: str, listing: list[str] | None, present: list[str]) -> list[str]:
+        if listing is not None:
+            return self._missing(commit, listing)
+        names = [*SETTINGS_FILES, *(["tokenizer.json"] if self.vocabulary else []), f"{TEMPLATE_FOLDER}/"]
+        return [n for n in names if n not in present and not self.cache.known_absent(commit, self.prefix + n)]
+
     def _make_do(self, commit: str, listing: list[str] | None, error: SourceError) -> ModelFiles:
         """Load what the cache holds, and name what the hub might have added to it."""
-        folder = self.cache.snapshot(commit) / self.prefix
-        present = [name for name in list_folder(folder) if (folder / name).is_file()] if folder.is_dir() else []
+        present = self._present(commit)
         if not wanted_files(present, self.vocabulary, self.backend):
             raise error
-        if listing is not None:
-            doubts = self._missing(commit, listing)
-        else:
-            names = [*SETTINGS_FILES, *["tokenizer.json"] * self.vocabulary, f"{TEMPLATE_FOLDER}/"]
-            doubts = [n for n in names if n not in present and not self.cache.known_absent(commit, self.prefix + n)]
-        if (
-            doubts
-            and self.vocabulary
-            and not vocabulary_files(present, self.backend)
-            and "adapter_config.json" not in present
-        ):
+        doubts = self._unverified(commit, listing, present)
+        has_vocabulary = vocabulary_files(present, self.backend) or "adapter_config.json" in present
+        if doubts and self.vocabulary and not has_vocabulary:
             raise error
+        without = f"these unverified files: {', '.join(doubts)}" if doubts else "checking for a newer one"
+        note = f"{self.repo}: using cached commit {commit[:7]} without {without}"
         reason = f"offline mode is on ({switch})" if (switch := self._offline_switch()) else str(error)
-        note = f"{self.repo}: using cached commit {commit[:7]}"
-        note += (
-            f" without these unverified files: {', '.join(doubts)}" if doubts else " without checking for a newer one"
-        )
-        warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=6)
+        warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=5)
         return self._result(commit, present, (note,))
 
     def _result(self, commit: str, names: list[str], notes: tuple[str, ...] = ()) -> ModelFiles:

@@ -18,17 +18,15 @@ SETTINGS_FILES = (
 )
 
 # Best first. A bare *.model is not enough on the hub, where it could be weights.
-_VOCABULARIES = (
-    r"tokenizer\.json",
-    r"tokenizer\.model",
-    r".*(tokenizer|piece|spm|tiktoken|vocab|bpe).*\.model",
-    r"tokenizer\.model\.v\d+\w*",
-    r".+\.tiktoken",
-    r"tekken.*\.json",
-    r"vocab\.json",
-    r"vocab\.txt",
-)
-_NOT_TOKENIZERS = _VOCABULARIES[1:6]
+_MODELS = (r"tokenizer\.model", r".*(tokenizer|piece|spm|tiktoken|vocab|bpe).*\.model", r"tokenizer\.model\.v\d+\w*")
+_RANKS = (r".+\.tiktoken", r"tekken.*\.json")
+_WORD_LISTS = (r"vocab\.json", r"vocab\.txt")
+_VOCABULARIES = (r"tokenizer\.json", *_MODELS, *_RANKS, *_WORD_LISTS)
+_BY_BACKEND = {
+    "tokenizers": (r"tokenizer\.json", *_WORD_LISTS),
+    "sentencepiece": _MODELS,
+    "tiktoken": (*_RANKS, *_MODELS),  # a *.model may hold ranks too
+}
 
 
 def settings_files(names: Iterable[str]) -> list[str]:
@@ -39,13 +37,7 @@ def settings_files(names: Iterable[str]) -> list[str]:
 
 def vocabulary_files(names: Iterable[str], backend: str | None = None, *, local: bool = False) -> list[str]:
     """The files that may be a vocabulary for `backend`, best first."""
-    patterns: tuple[str, ...] = _VOCABULARIES
-    if local:
-        patterns += (r".+\.model",)
-    elif backend == "tokenizers":
-        patterns = tuple(pattern for pattern in patterns if pattern not in _NOT_TOKENIZERS)
-    elif backend:
-        patterns = _NOT_TOKENIZERS
+    patterns = (*_VOCABULARIES, r".+\.model") if local else _BY_BACKEND.get(str(backend), _VOCABULARIES)
     # Later versions of Mistral's file first.
     plain = sorted((name for name in names if not re.search(r"[/\\]", name)), key=lambda n: (len(n), n), reverse=True)
     return list(dict.fromkeys(name for pattern in patterns for name in plain if re.fullmatch(pattern, name)))

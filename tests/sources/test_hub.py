@@ -169,3 +169,41 @@ def test_real_models(real_hub):
     assert hfload.load("gpt2").encode("Hello world") == [15496, 995]
     assert hfload.load("t5-small").encode("Hello world") == [8774, 296, 1]
     assert hfload.load("t5-small", backend="sentencepiece").encode("Hello world") == [8774, 296, 1]
+
+
+def test_a_folder_with_only_a_vocabulary(hub):
+    hub.publish(REPO, {"config.json": b"{}", "original/tokenizer.model": EXTRAS["tokenizer.model"]})
+    template = hfload.load_template(REPO, subfolder="./original/", family="llama2")
+    assert template.render([U("Hi")]) == "<s>[INST] Hi [/INST]"
+    with pytest.raises(hfload.SourceError, match="try subfolder='original'"):
+        hfload.load(REPO)
+
+
+def test_a_partly_cached_commit_that_has_left_the_hub(hub, tmp_path):
+    huggingface_hub.hf_hub_download(REPO, "tokenizer_config.json", cache_dir=tmp_path / "cache")
+    hub.commits.clear()
+    squashed = hub.publish(REPO, FILES)
+    assert hfload.load(REPO).config.commit == squashed
+
+
+def test_refreshing_the_settings_keeps_the_vocabulary_loadable_offline(hub):
+    hfload.load(REPO)
+    newer = hub.publish(REPO, FILES | {"README.md": b"new"})
+    assert hfload.read_config(REPO, refresh=True).commit == newer
+    assert hfload.load(REPO, local_files_only=True).config.commit == hub.commit
+
+
+def test_a_backend_takes_the_file_whose_name_fits_it(hub):
+    hub.publish(REPO, EXTRAS | {"x.tiktoken": (FIXTURES / "tiktoken/tokenizer.model").read_bytes()})
+    hfload.load(REPO, backend="tiktoken", pattern="llama3")
+    assert hub.downloaded() == {"x.tiktoken"}
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [("acme/x.", {}, "no such file"), (REPO, {"token": "abc\n"}, "line end"), (REPO, {"cache_dir": 3}, "cache_dir=3")],
+)
+def test_a_bad_argument_is_not_blamed_on_the_network(hub, source, options, message):
+    with pytest.raises(hfload.HfloadError, match=message):
+        hfload.load(source, **options)
+    assert hub.requests == []

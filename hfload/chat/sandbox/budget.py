@@ -89,7 +89,7 @@ class Budget:
                     below.append(item._values)
                 elif isinstance(item, int):
                     characters += item.bit_length() // 3
-                    self.spend(64 if item.bit_length() > _HASH_BITS else 0)
+                    self.spend(256 if item.bit_length() > _HASH_BITS else 0)
                 elif type(item) is MethodType:  # its repr holds its owner's
                     below.append(item.__self__)
                 if items + len(below) > self.steps:
