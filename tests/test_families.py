@@ -104,3 +104,28 @@ def test_against_mistral_common(suffix, tmp_path):
     for messages, tools in [(CHATS[2], None), (CHATS[3], None), *[(TOOL_LOOP, TOOLS)] * (suffix != "model.v1")]:
         request = ChatCompletionRequest.from_openai(json.loads(json.dumps(messages)), tools)
         assert ours.tokenize_messages(messages, tools=tools).ids == theirs.encode_chat_completion(request).tokens
+
+
+def test_another_familys_vocabulary_is_refused(corpus, tmp_path):
+    with pytest.raises(hfload.ArgumentError, match="llama4's vocabulary and not llama3's"):
+        hfload.load(corpus / "models/llama4-bare-ranks/tokenizer.model", family="llama3")
+    pieces = shutil.copy(FIXTURES / "sentencepiece/tokenizer.model", tmp_path / "tokenizer.model.v2")
+    for family, message in (("llama3", "is for rank files"), ("mistral", "neither")):
+        with pytest.raises(hfload.ArgumentError, match=message):
+            hfload.load(pieces, family=family)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"stop_tokens": "<a>"}, "a tuple of tokens"),
+        ({"appended_tokens": ["<a>"]}, "an offset of its own"),
+        ({"appended_tokens": {"<a>": 0, "<b>": 0}}, "an offset of its own"),
+        ({"appended_tokens": {"<a>": 0}, "eos_token": "<A>"}, "needs the token '<A>'"),
+    ],
+)
+def test_a_mistake_in_a_family_of_your_own(fields, message):
+    with pytest.raises(hfload.ArgumentError, match=message):
+        hfload.load(
+            FIXTURES / "tiktoken/tokenizer.model", family=hfload.Family(name="mine", pattern="llama3", **fields)
+        )

@@ -46,7 +46,7 @@ def attach(
     fallbacks = [
         _own_tokens(engine, stated, path),
         _class_tokens(engine, config),
-        *([family_config(row, engine)] if row else []),
+        *([family_config(row, engine, row is family)] if row else []),
     ]
     config = resolve([*partials, *fallbacks], engine.id_to_token)
 

@@ -11,8 +11,8 @@ from hfload.base.tokenizers import HuggingFaceTokenizer, Spec
 from hfload.config import AddedToken, Config
 from hfload.config.classes import class_of
 from hfload.errors import ArgumentError, FileError
-from hfload.families import Family
-from hfload.families.apply import choose_family, family_tokens, recognise
+from hfload.families import TEKKEN, Family
+from hfload.families.apply import choose_family, family_tokens, settle_family
 
 Chosen = str | Family | None
 
@@ -45,9 +45,8 @@ def _open_with_tokenizers(
 
 def _open_ranks(path: Path, config: Config, family: Chosen, pattern: str | None) -> tuple[Engine, Family | None]:
     ranks = read_ranks(path)
-    row = choose_family(family, tekken=ranks.tekken_version) or recognise(
-        "ranks", len(ranks.ids), tekken=ranks.tekken_version
-    )
+    row = choose_family(family, tekken=ranks.tekken_version)
+    row = (row or TEKKEN) if ranks.tekken_version else settle_family(row, "ranks", len(ranks.ids), path)
     pattern = pattern or ranks.pattern or (row.pattern if row else None)
     return TiktokenTokenizer(ranks, pattern=pattern, special_tokens=config.added_tokens, nfc=bool(row and row.nfc)), row
 
@@ -59,6 +58,6 @@ def _open_pieces(path: Path, config: Config, family: Chosen) -> tuple[Engine, Fa
             "so the file alone gives other ids; add the model's tokenizer.json"
         )
     engine = SentencePieceTokenizer(path, special_tokens=config.added_tokens, add_prefix_space=config.add_prefix_space)
-    row = choose_family(family, engine) or recognise("sentencepiece", engine.base_size)
+    row = settle_family(choose_family(family, engine), "sentencepiece", engine.base_size, path)
     engine.legacy = config.legacy if config.legacy is not None else not row or row.legacy is not False
     return engine, row

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hfload.config import AddedToken
+from hfload.errors import ArgumentError, show
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,18 @@ class Family:
     stop_tokens: tuple[str, ...] = ()
     prefix_tokens: tuple[str, ...] = ()  # what `encode` puts before a text
     chat_template: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("special_tokens", "stop_tokens", "prefix_tokens"):
+            tokens = getattr(self, name)
+            if not isinstance(tokens, tuple | list) or not all(token and isinstance(token, str) for token in tokens):
+                raise ArgumentError(f"family {self.name!r}: {name}={show(tokens)}; pass a tuple of tokens")
+        offsets = list(self.appended_tokens.values()) if isinstance(self.appended_tokens, Mapping) else [-1]
+        if any(type(offset) is not int or offset < 0 for offset in offsets) or len(set(offsets)) < len(offsets):
+            raise ArgumentError(
+                f"family {self.name!r}: appended_tokens={show(self.appended_tokens)}; map each token to an offset "
+                "of its own, from 0 up"
+            )
 
 
 def _bars(**offsets: int) -> dict[str | AddedToken, int]:
@@ -133,6 +146,7 @@ _ROWS = (
     Family(name="o200k", pattern="o200k"),
 )
 FAMILIES = {row.name: row for row in _ROWS}
+TEKKEN = Family(name="tekken", prefix_tokens=("<s>",))  # the file states the rest
 
 # Vocabularies that need no `family=`: each of these sizes belongs to one family.
 BY_SIZE = {

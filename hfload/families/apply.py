@@ -27,9 +27,11 @@ def choose_family(
 
 def _mistral(engine: Engine | None, tekken: str | None) -> Family:
     tokens = engine.added.ids if engine else {}
-    if (tekken or "v3") != "v3" or "[SYSTEM_PROMPT]" in tokens:
+    # Only its name tells v2 from v3, whose tool format is another.
+    if (tekken or "v3") != "v3" or "[SYSTEM_PROMPT]" in tokens or (engine and engine.file.endswith(".v2")):
         raise ArgumentError(
-            "family='mistral' has the chat formats v1 and v3, and this vocabulary is later; pass chat_template= instead"
+            "family='mistral' has the chat formats v1 and v3, and this vocabulary is neither; "
+            "pass chat_template= instead"
         )
     row = FAMILIES["mistral-v3" if tekken or "[INST]" in tokens else "mistral-v1"]
     if tekken or (engine and "[INST]" in tokens and engine.token_to_id("▁") is None):  # only SentencePiece adds spaces
@@ -37,10 +39,19 @@ def _mistral(engine: Engine | None, tekken: str | None) -> Family:
     return row
 
 
-def recognise(kind: str, size: int, *, tekken: str | None = None) -> Family | None:
-    if tekken:
-        return Family(name="tekken", prefix_tokens=("<s>",))
-    return FAMILIES[BY_SIZE[kind, size]] if (kind, size) in BY_SIZE else None
+def settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> Family | None:
+    """The caller's choice, unless the file is plainly another's: every Llama's is called tokenizer.model."""
+    known = FAMILIES[BY_SIZE[kind, size]] if (kind, size) in BY_SIZE else None
+    if chosen and known and chosen is not known and chosen is FAMILIES.get(chosen.name):
+        raise ArgumentError(
+            f"{file}: has {size:,} tokens, so it is {known.name}'s vocabulary and not {chosen.name}'s; leave family out"
+        )
+    if chosen and chosen.pattern and kind == "sentencepiece":
+        raise ArgumentError(
+            f"{file}: is a SentencePiece model, and family {chosen.name!r} is for rank files; "
+            "choose the file's own family"
+        )
+    return chosen or known
 
 
 def template_text(template: str | Path) -> str:
@@ -62,14 +73,17 @@ def family_tokens(row: Family, engine: Engine) -> list[AddedToken]:
     ]
 
 
-def family_config(row: Family, engine: Engine) -> PartialConfig:
-    for token in row.special_tokens:
-        if engine.token_to_id(token) is None:
-            raise ArgumentError(
-                f"family {row.name!r} needs the token {token!r}, which {engine.file} lacks; "
-                "choose the vocabulary's own family"
-            )
+def family_config(row: Family, engine: Engine, is_callers: bool) -> PartialConfig:
+    """Our rows name tokens that some releases of a family lack. A row that the caller wrote must fit."""
     named = {"bos_token": row.bos_token, "eos_token": row.eos_token, "pad_token": row.pad_token}
+    needed = [*row.special_tokens]
+    if is_callers:
+        needed += [*filter(None, named.values()), *row.stop_tokens, *row.prefix_tokens]
+        needed += [token if isinstance(token, str) else token.content for token in row.appended_tokens]
+    for token in needed:
+        if engine.token_to_id(token) is None:
+            remedy = "correct the family" if is_callers else "choose the vocabulary's own family"
+            raise ArgumentError(f"family {row.name!r} needs the token {token!r}, which {engine.file} lacks; {remedy}")
     fields: dict[str, Any] = {
         name: token for name, token in named.items() if token and engine.token_to_id(token) is not None
     }
