@@ -36,24 +36,22 @@ def _customary(engine: Engine, config: Config, row: Family | None) -> Frame:
 
 def _edge(engine: Engine, config: Config, name: str, wanted: bool | None, usual: tuple[int, ...]) -> tuple[int, ...]:
     own = _ids(engine, config, (name,))
+    # BERT's [CLS] and Whisper's task prefix are no BOS, so a word about the BOS leaves them alone.
+    is_edge = len(usual) == 1 and usual != _ids(engine, config, ("cls_token" if name == "bos_token" else "sep_token",))
     if wanted is False:
-        return ()
-    if (
-        config.origin(name) == CALLER
-        and len(usual) == 1
-        and usual != _ids(engine, config, ("cls_token" if name == "bos_token" else "sep_token",))
-    ):
+        return () if is_edge else tuple(id for id in usual if id not in own)
+    if is_edge and config.origin(name) == CALLER:
         return own
     return own if wanted and own and own[0] not in usual else usual
 
 
 def record_frame(config: Config, frame: Frame, stated: Frame | None, origin: str) -> Config:
-    """Make the two flags say what really happens. `origin` decided where they were not set."""
+    """Give the two flags a value. `origin` decided where they were not set."""
     settings, notes = dict(config.settings), list(config.notes)
     for name, edge in (("add_bos_token", "prefix"), ("add_eos_token", "suffix")):
         if name not in settings:
             settings[name] = Setting(bool(getattr(frame, edge)), origin)
-        elif stated:
+        elif stated and settings[name].value == bool(getattr(frame, edge)):
             setting = settings[name] = replace(
                 settings[name], overrode=(*settings[name].overrode, (origin, bool(getattr(stated, edge))))
             )

@@ -1,11 +1,11 @@
 """The vocabulary and the special tokens, under the names that transformers gives them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hfload.base.engine import require_ids
-from hfload.config.fields import TOKEN_FIELDS
-from hfload.errors import ArgumentError, TokenError, show
+from hfload.config.fields import TOKEN_FIELDS, AddedToken
+from hfload.errors import ArgumentError, TokenError, choices, show
 from hfload.tokenizer import Tokenizer
 
 
@@ -77,6 +77,26 @@ class Vocabulary:
     def get_vocab(self) -> dict[str, int]:
         ids = range(self._engine.base_size)
         return {token: id for id in ids if (token := self._engine.id_to_token(id)) is not None} | self._engine.added.ids
+
+    vocab = property(get_vocab)
+
+    @property
+    def added_tokens_decoder(self) -> dict[int, AddedToken]:
+        return dict(sorted(self._engine.added.by_id.items()))
+
+    def add_special_tokens(self, special_tokens_dict: Mapping[str, Any]) -> int:
+        """Name tokens that the vocabulary has, as in {"pad_token": eos}. It returns how many were added: none."""
+        for name in special_tokens_dict:
+            if name not in self._tokens:
+                raise ArgumentError(
+                    f"hfload adds no tokens, so {show(name)} cannot be set; {choices(name, self._tokens)}"
+                )
+        for name, token in special_tokens_dict.items():
+            setattr(self, name, token)
+        return 0
+
+    def _convert_id_to_token(self, index: int) -> str | None:  # `generate` calls it for stop_strings
+        return self.hfload.id_to_token(index)
 
     def convert_tokens_to_ids(self, tokens: str | Iterable[str] | None) -> Any:
         """An unknown token gives `unk_token_id`, which may be None."""

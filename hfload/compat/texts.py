@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hfload.base.engine import require_ids
 from hfload.base.frame import Frame, plain_frame
 from hfload.base.tokenizers import HuggingFaceTokenizer
+from hfload.collate import as_tensors
 from hfload.compat.attributes import Vocabulary
 from hfload.compat.batches import BatchEncoding, Row, Shaping, as_pairs, as_rows, gather
 from hfload.config.classes import class_of
@@ -35,7 +37,8 @@ class TextMethods(Vocabulary):
         self.model_max_length = config.model_max_length or NO_LIMIT
         self.clean_up_tokenization_spaces = bool(config.clean_up_tokenization_spaces)
         self.split_special_tokens = bool(config.split_special_tokens)
-        self.add_bos_token, self.add_eos_token = bool(config.add_bos_token), bool(config.add_eos_token)
+        self.add_bos_token = bool(self._engine.frame.prefix or config.add_bos_token)
+        self.add_eos_token = bool(self._engine.frame.suffix or config.add_eos_token)
         typed = ["token_type_ids"] * class_of(config.tokenizer_class, config.model_type).token_types
         self.model_input_names = list(config.model_input_names or ["input_ids", *typed, "attention_mask"])
 
@@ -100,11 +103,11 @@ class TextMethods(Vocabulary):
                 {key: row[key] for key in keys}
                 for row in self._rows(firsts, seconds, shaping, add_special_tokens, split)
             ]
-            rows = [
-                row | {"length": len(row["input_ids"])} if return_length else row
-                for row in shaping.pad(rows, self.pad_token_id)
-            ]
-            return gather(rows, not isinstance(firsts, str), return_tensors)
+            rows = shaping.pad(rows, self.pad_token_id)
+            batch = gather(rows, not isinstance(firsts, str), return_tensors)
+            if return_length:  # a list even for one text
+                batch.update(as_tensors({"length": [len(row["input_ids"]) for row in rows]}, return_tensors))
+            return batch
 
         result = encode(text_target, None) if text is None else encode(text, text_pair)
         if text is not None and text_target is not None:
@@ -152,6 +155,16 @@ class TextMethods(Vocabulary):
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
         return len(self.encode("", "" if pair else None))
+
+    def get_special_tokens_mask(
+        self, token_ids_0: Sequence[int], token_ids_1: None = None, already_has_special_tokens: bool = False
+    ) -> list[int]:
+        if token_ids_1 is not None or not already_has_special_tokens:
+            raise ArgumentError(
+                "pass one sequence and already_has_special_tokens=True, or encode with return_special_tokens_mask=True"
+            )
+        special = set(self.all_special_ids)
+        return [int(id in special) for id in require_ids(token_ids_0)]
 
     def decode(
         self,

@@ -55,10 +55,12 @@ CLASSES = (
     TokenizerClass(("debertav2", "deberta-v2"), _BERT, _CLS, _SEP, _SEP, token_types=True),
     # These renumber or pre-process their SentencePiece model in Python, so that file alone gives other ids.
     TokenizerClass(
-        (
-            *("xlmroberta", "xlm-roberta", "camembert", "mbart", "mbart50", "nllb", "m2m100", "m2m_100", "marian"),
-            *("xglm", "pegasus", "albert", "xlnet", "bartpho", "plbart", "seamlessm4t", "siglip", "speech2text"),
-        ),
+        ("xlmroberta", "xlm-roberta", "camembert", "mbart", "mbart50", "nllb", "bartpho", "plbart"),
+        _ROBERTA,
+        pipeline="own code",
+    ),
+    TokenizerClass(
+        ("m2m100", "m2m_100", "marian", "xglm", "pegasus", "albert", "xlnet", "seamlessm4t", "siglip", "speech2text"),
         pipeline="own code",
     ),
 )

@@ -44,6 +44,7 @@ def pair(request, transformers):
 
 CALLS = [
     {"text": TEXTS[0]},
+    {"text": TEXTS[0], "return_length": True},
     {"text": TEXTS, "add_special_tokens": False, "return_attention_mask": False},
     {"text": TEXTS, "padding": True, "return_special_tokens_mask": True, "return_length": True},
     {"text": TEXTS, "padding": "max_length", "max_length": 8, "truncation": True},
@@ -53,6 +54,24 @@ CALLS = [
     {"text": [(TEXTS[0], TEXTS[1])], "truncation": "only_second", "max_length": 20},
     {"text": TEXTS, "text_target": TEXTS[::-1]},
 ]
+
+
+@pytest.mark.parametrize("model", ["openai/whisper-tiny", "FacebookAI/xlm-roberta-base"])
+def test_frames_and_tokens_that_only_the_class_implies(model, transformers, real_hub):
+    tok, theirs = hfload.AutoTokenizer.from_pretrained(model), transformers.AutoTokenizer.from_pretrained(model)
+    assert tok.encode("a") == tok.hfload.encode("a") == theirs.encode("a")
+    assert (tok.cls_token, tok.sep_token_id) == (theirs.cls_token, theirs.sep_token_id)
+
+
+def test_what_collators_and_training_scripts_call(pair):
+    results = []
+    for tok in pair:
+        tok.add_special_tokens({"pad_token": tok.unk_token or tok.eos_token})
+        mask = tok.get_special_tokens_mask([*tok.encode("Hi"), tok.pad_token_id], already_has_special_tokens=True)
+        results.append(
+            (len(tok), tok.pad_token_id, mask, tok.vocab, {i: t.content for i, t in tok.added_tokens_decoder.items()})
+        )
+    assert results[0] == results[1]
 
 
 def test_calls(pair):
