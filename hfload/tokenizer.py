@@ -177,7 +177,11 @@ class Tokenizer:
         return self._engine.decode(ids, include_special=include_special)
 
     def stream(
-        self, prompt_ids: Iterable[int] = (), *, include_special: bool = False, stop: str | Iterable[str] | None = ()
+        self,
+        prompt_ids: Iterable[int] = (),
+        *,
+        include_special: bool = False,
+        stop: str | Iterable[str | int] | None = (),
     ) -> Stream:
         """A decoder for one reply. `prompt_ids` are never returned; they decide whether it starts with a space."""
         return Stream(self._engine, prompt_ids, include_special, () if stop is None else stop)
@@ -266,7 +270,10 @@ class Tokenizer:
         *,
         allowed_special: AllowedSpecial = (),
     ) -> TokenizedChat:
-        """A rollout's next prompt. Its ids start with `chat.ids + sampled_ids`, and only sampled ids are trained."""
+        """A rollout's next prompt. Its ids start with `chat.ids + sampled_ids`, and only sampled ids are trained.
+
+        With no new messages it ends there, as the finished episode.
+        """
         from hfload.replies.rollout import extend
 
         return extend(self._chats, chat, require_ids(sampled_ids), new_messages, self._engine.allowed(allowed_special))

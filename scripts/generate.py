@@ -45,6 +45,6 @@ examples = [
     )
 ]
 messages = [*examples, {"role": "user", "content": "What is the weather in Oslo?"}]
-answer, ids, mask = page["run_agent"](tok, sample, messages, [page["weather"]])
+answer, episode = page["run_agent"](tok, sample, messages, [page["weather"]])
 print("Agent loop:", answer)
-print("Trained:", tok.decode([id for id, trained in zip(ids, mask, strict=True) if trained], include_special=True))
+print("Trained:", tok.decode([label for label in episode.labels if label != -100], include_special=True))

@@ -78,17 +78,19 @@ def decoder_for(engine: Engine, prompt: list[int], include_special: bool) -> Byt
 
 
 class Stream:
-    """`push` each sampled id, then `finish`. The text ends before the first stop string, and `stopped` turns true."""
+    """`push` each sampled id, then `finish`. The text ends before the first stop, and `stopped` turns true."""
 
     def __init__(
-        self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str]
+        self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str | int]
     ) -> None:
-        self._stops = (stop,) if isinstance(stop, str) else tuple(stop)
-        if not all(text and isinstance(text, str) for text in self._stops):
-            raise ArgumentError(f"stop={show(self._stops)}; pass strings that are not empty")
+        stops = (stop,) if isinstance(stop, str) or not isinstance(stop, Iterable) else tuple(stop)
+        if not all(type(item) is int or (item and isinstance(item, str)) for item in stops):
+            raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
+        self._stops = [item for item in stops if isinstance(item, str)]
         self._decoder = decoder_for(engine, require_ids(prompt_ids), include_special)
         # A special token named as a stop must stop the stream even when it is not shown.
         self._stop_ids = {engine.added.special[text] for text in self._stops if text in engine.added.special}
+        self._stop_ids.update(item for item in stops if isinstance(item, int))
         self._starts = {text[:length] for text in self._stops for length in range(1, len(text))}
         self._longest = max(map(len, self._stops), default=0)
         self._held = ""

@@ -7,8 +7,6 @@ from hfload.chat.messages import Fields
 from hfload.chat.probing import Probe, as_parts, with_content
 from hfload.chat.traced import carry, join
 
-SHORT_ID = 9
-
 
 def adapt(messages: list[Fields], probe: Probe, notes: list[str], losses: list[str]) -> list[Fields]:
     """New dicts where anything changes. A part with no placeholder is left out, and added to `losses`."""
@@ -77,30 +75,41 @@ def _adapt_calls(message: Fields, probe: Probe) -> Fields:
 
 
 def _link_calls(messages: list[Fields], probe: Probe, notes: list[str]) -> list[Fields]:
-    """Give results their calls' names, and calls short ids, if the template insists."""
+    """Give results their calls' names, and calls other ids, if the template insists."""
     if not any("tool_calls" in message for message in messages) or not (
-        probe.needs_short_ids or probe.needs_result_names
+        probe.minds_ids or probe.names_calls_by_id or probe.needs_result_names
     ):
         return messages
-    linked, renamed = [], 0
+    linked, count = [], 0
     unanswered: deque[tuple[object, Fields]] = deque()
     for message in messages:
         if "tool_calls" in message:
-            unanswered.clear()
-            for call in message["tool_calls"]:
-                id = call.get("id")
-                if probe.needs_short_ids and not (isinstance(id, str) and len(id) == SHORT_ID):
-                    renamed += 1
-                    call = call | {"id": f"call{renamed:05}"}
-                unanswered.append((id, call))
-            message = message | {"tool_calls": [call for _, call in unanswered]}
+            calls = enumerate(message["tool_calls"], count)
+            unanswered = deque((call.get("id"), _with_id(call, number, probe, notes)) for number, call in calls)
+            message, count = message | {"tool_calls": [call for _, call in unanswered]}, count + len(unanswered)
         elif message["role"] == "tool":
             wanted = message.get("tool_call_id")
             if entry := next((entry for entry in unanswered if wanted is None or entry[0] in (wanted, None)), None):
                 unanswered.remove(entry)
-                message = message | ({"tool_call_id": entry[1]["id"]} if probe.needs_short_ids else {})
+                if "id" in entry[1] and (probe.minds_ids or probe.names_calls_by_id):
+                    message = message | {"tool_call_id": entry[1]["id"]}
                 message = ({"name": entry[1]["function"]["name"]} if probe.needs_result_names else {}) | message
         linked.append(message)
-    if renamed:
-        notes.append(f"the template takes only call ids of {SHORT_ID} characters, so {renamed} were replaced")
     return linked
+
+
+def _with_id(call: Fields, number: int, probe: Probe, notes: list[str]) -> Fields:
+    id, name, note = call.get("id"), call["function"]["name"], None
+    if probe.names_calls_by_id and not id:
+        call = call | {"id": join(("functions.", name, f":{number}"))}
+    elif probe.names_calls_by_id and name not in str(id):
+        note = (
+            "the template prints a call's id for its name, so the name is left out; "
+            "use ids like functions.NAME:0, or none"
+        )
+    elif not probe.takes_id(id):
+        call = call | {"id": f"call{number + 1:05}"}
+        note = "the template takes only call ids of nine characters, so others were replaced"
+    if note and note not in notes:
+        notes.append(note)
+    return call

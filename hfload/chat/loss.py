@@ -21,6 +21,8 @@ def find_losses(request: Request, origins: list[Origin], rendered: str, notes: l
     messages, losses = request.messages, []
 
     for origin in origins:
+        if origin.message < request.settled:
+            continue
         if origin.kind == "content" and not _is_whole(
             origin, printed.get(origin), text, messages[origin.message]["role"]
         ):
@@ -36,7 +38,7 @@ def find_losses(request: Request, origins: list[Origin], rendered: str, notes: l
             losses.append(f"the images or audio of message {origin.message}")
         elif closer := _unopened_closer(origin, printed.get(origin)):
             notes.append(f"the template took message {origin.message} up to {closer!r} for reasoning, and left it out")
-    for index, message in enumerate(messages):
+    for index, message in enumerate(messages[request.settled :], request.settled):
         for number, call in enumerate(message.get("tool_calls", ())):
             kinds = ("arguments",) if call["function"]["arguments"] else ("name", "id")
             if not any((index, kind, number) in shown for kind in kinds):
@@ -45,7 +47,8 @@ def find_losses(request: Request, origins: list[Origin], rendered: str, notes: l
     if messages[last].get("reasoning_content") and (last, "reasoning", 0) not in shown:
         notes.append(f"the template does not print the reasoning of the last message, {last}")
 
-    for noun, items in (("tool", request.tools or []), ("document", request.documents or [])):
+    lists = () if request.settled else (("tool", request.tools or []), ("document", request.documents or []))
+    for noun, items in lists:
         missing = [number for number, item in enumerate(items) if item and (-1, noun, number) not in shown]
         if missing and len(missing) == len(items):
             losses.append(f"the {noun}s")

@@ -206,10 +206,24 @@ class Probe:
         return VALUE in text and OTHER_VALUE in text
 
     @lazy
-    def needs_short_ids(self) -> bool:
-        """Mistral's insist on nine characters, which OpenAI's ids never have."""
-        long_id = self._calling([self._call(id=f"call_{ID}{ID}")])
-        return self.call_form is not None and not self.render([self._question, long_id])
+    def _takes_other_ids(self) -> dict[bool, bool]:
+        """By whether it is longer than `ID`. Mistral's insist on nine characters, which OpenAI's ids never have."""
+        messages = {len(id) > len(ID): self._calling([self._call(id=id)]) for id in (ID[:4], f"call_{ID}{ID}")}
+        return {key: not self.call_form or bool(self.render([self._question, m])) for key, m in messages.items()}
+
+    @property
+    def minds_ids(self) -> bool:
+        return not all(self._takes_other_ids.values())
+
+    def takes_id(self, id: object) -> bool:
+        length = len(id) if isinstance(id, str) else 0
+        return length == len(ID) or self._takes_other_ids[length > len(ID)]
+
+    @lazy
+    def names_calls_by_id(self) -> bool:
+        """Kimi K2 prints only a call's id, and expects the name in it."""
+        reply = self.render([self._question, self._calling([self._call()])]).rpartition(ASK)[2]
+        return VALUE in reply and ID in reply and NAME not in reply
 
     @lazy
     def needs_result_names(self) -> bool:

@@ -75,7 +75,7 @@ class Renderer:
                 )
             notes = len(result.notes)
             losses += find_losses(request, origins, result.traced, result.notes)
-            if key is not None and not losses and len(result.notes) == notes:
+            if key is not None and not (losses or request.settled) and len(result.notes) == notes:
                 self._remember(key)
         if losses:
             self._report(losses, request, result.notes)

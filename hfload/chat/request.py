@@ -46,6 +46,7 @@ class Request:
     on_loss: OnLoss = "raise"
     other_strings: tuple[str, ...] = ()  # of the tools, documents and variables
     now_given: bool = False
+    settled: int = 0  # in a rollout, how many messages have their ids already, and so cannot be lost
     is_sample: bool = False  # rendered to learn the template; a failure gives no text
 
     @property

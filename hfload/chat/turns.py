@@ -147,6 +147,10 @@ class Turns:
                 row.append(match)
             if always_prompts and len(row) > 1 and row[-1][1] == len(shared):
                 row.pop()  # it opens the next turn
+            elif not always_prompts and found[-1] not in row:
+                inside = self.sample(USER, REASONED).within(1)
+                if row[-1][2].content in inside and found[-1][2].content not in inside:
+                    row = found[-1:]  # Kimi K3 closes every part of a turn with one token, and the turn with another
             _, end, token = next(
                 (match for match in found if match[2].content in self.eos), row[-1] if later is not None else row[0]
             )

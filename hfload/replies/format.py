@@ -13,13 +13,16 @@ from hfload.chat.messages import Fields
 from hfload.chat.probing import ANSWER, THOUGHT, call, says
 from hfload.chat.turns import REASONED, REPLY, USER, Turns
 from hfload.errors import ReplyFormatError
-from hfload.replies.calls import ARGUMENTS, NUMBER, CallFormat, is_bare, learn_call
+from hfload.replies.calls import CallFormat
+from hfload.replies.learning import ARGUMENTS, AWKWARD, NUMBER, is_bare, learn_call, with_quoting
 from hfload.replies.markers import SPACE, TAG, TOKEN, Alphabet, pattern_for, without_leading
-from hfload.replies.values import Malformed, typed
+from hfload.replies.schemas import Schema, typed
+from hfload.replies.values import Malformed
 
 _CALL = says("assistant", "", tool_calls=[call(ARGUMENTS)])
 _TWO_CALLS = _CALL | {"tool_calls": [call(ARGUMENTS), call(ARGUMENTS, probing.OTHER_NAME, probing.OTHER_ID)]}
 _NUMBER_CALL = _CALL | {"tool_calls": [call({probing.KEY: NUMBER, probing.OTHER_KEY: probing.VALUE})]}
+_AWKWARD_CALL = _CALL | {"tool_calls": [call({probing.KEY: AWKWARD, probing.OTHER_KEY: probing.VALUE})]}
 _EMPTY_CALL = _CALL | {"tool_calls": [call() | {"function": {"name": probing.NAME, "arguments": {}}}]}
 
 
@@ -44,6 +47,7 @@ class Calls:
     lead: re.Pattern[str]  # between the marker that announces calls and the first one
     separator: Any
     closer: Any
+    last_tag: str | None  # of a turn that ends in a call
 
 
 class ReplyFormat:
@@ -59,7 +63,8 @@ class ReplyFormat:
             [turns.renderer.program.literal_text, *(turns.sample(USER, m).text for m in (REASONED, _CALL))]
         )
         printed = [token.content for _, _, token in turns.added.find(seen) if token.content in turns.control_tokens]
-        self.alphabet = Alphabet(turns.added, [*sorted(stops), *printed])
+        self.alphabet = Alphabet(turns.added, [*sorted(stops), *printed, *turns.added.special])
+        self.structure = re.compile(f"[{self.alphabet.marks(printed)}]" if printed else "(?!)")
         self._ends = self.alphabet.marks({*stops, turns.text_ending.token, turns.call_ending.token})
         ending = turns.text_ending
         self._text_end = (
@@ -81,6 +86,7 @@ class ReplyFormat:
         self.calls = self._learn_calls() if turns.renderer.probe.call_form else None
         self._add_text_markers()
         self.default_prompt = header.prompt
+        self.aftermath = solid("".join(turns.sample(USER, reply).after(1) or "" for reply in (REPLY, _CALL)))
         self.has_bare_calls = any(marker.effect is Effect.BARE_CALL for marker in self.markers)
         self.reasoning_end = regex.compile(pattern_for(self.reasoning[1])) if self.reasoning else None
         self.starts = re.compile(f"[{re.escape(''.join({marker.first or '' for marker in self.markers}))}\ud800]")
@@ -142,13 +148,15 @@ class ReplyFormat:
         if (
             not named
             or found["arguments"] != ARGUMENTS
-            or typed(numeric.get(probing.KEY), {"type": "integer"})[0] != NUMBER
+            or typed(numeric.get(probing.KEY), Schema({"type": "integer"}))[0] != NUMBER
         ):
             return None
         closer = re.sub(f"(?:{pattern_for(self.closing)})\\s*$", "", one[end:]) if self.closing.strip() else one[end:]
+        tags = TAG.findall((one[:end] + closer).rpartition(probing.OTHER_VALUE)[2])
         separator = pattern_for(separator) if separator.strip() else f"[,;]?{SPACE}(?P<call>{format.start})"
         closer = pattern_for(closer).replace(probing.ID, r"[\w\-]+").replace(probing.NAME, r"[\w.\-]+")
-        return Calls(format, self._add_call_markers(format), regex.compile(separator), regex.compile(closer))
+        format, lead = with_quoting(format, self._turn(_AWKWARD_CALL)), self._add_call_markers(format)
+        return Calls(format, lead, regex.compile(separator), regex.compile(closer), tags[-1] if tags else None)
 
     def _add_call_markers(self, format: CallFormat) -> re.Pattern[str]:
         openers, beside_text = [], False
@@ -170,6 +178,10 @@ class ReplyFormat:
                 continue
             # The first tag is enough to know that a call is meant, however it goes on.
             trigger = tag[0] if (tag := TAG.match(opener)) else opener
+            if trigger in self.stops and openers[-1].lstrip().startswith(
+                trigger
+            ):  # GigaChat 3 ends an empty reply and goes on with its call
+                self.stops, self._text_end, trigger = self.stops.replace(trigger, ""), trigger, opener
             leads.add(pattern_for(opener[len(trigger) :]))
             self._add(
                 pattern_for(trigger),
@@ -193,8 +205,6 @@ class ReplyFormat:
         calls, self.markers = self.markers, []
         if self.reasoning:
             self._add(pattern_for(self.reasoning[0]), Effect.REASON, _token_at_start(self.reasoning[0]))
-        if self._text_end:
-            self._add(pattern_for(self._text_end), Effect.STOP, self._text_end[0])
         for text in sorted((text.strip() for text in self._skipped), key=len, reverse=True):
             self._add(
                 pattern_for(text),
@@ -202,6 +212,8 @@ class ReplyFormat:
                 text[0] if text == self.closing.strip() and TAG.match(text) else _token_at_start(text),
             )
         self.markers += calls
+        if self._text_end:
+            self._add(pattern_for(self._text_end), Effect.STOP, self._text_end[0])
         if self._channel:
             self._add(rf"{self._channel[0]}\w{{1,32}}{SPACE}{self._channel[1]}", Effect.SKIP, self._channel[0])
 

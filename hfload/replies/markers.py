@@ -17,6 +17,7 @@ class Alphabet:
     def __init__(self, added: AddedTokens, tokens: Iterable[str]) -> None:
         self._added = added
         self.by_text = {text: chr(_FIRST + index) for index, text in enumerate(list(dict.fromkeys(tokens))[:_COUNT])}
+        self.by_id = {added.ids[text]: text for text in self.by_text if text in added.ids}
         self._spelling = {ord(mark): text for text, mark in self.by_text.items()}
 
     def marked(self, text: str) -> str:
@@ -36,10 +37,12 @@ class Alphabet:
         return "".join(mark for text, mark in self.by_text.items() if text in tokens)
 
 
-def pattern_for(marker: str) -> str:
+def pattern_for(marker: str, varying: Collection[str] = ()) -> str:
     """Models vary the whitespace in and between markers, and a number in one is a call's position."""
     words = re.findall(rf"{TAG.pattern}|\w+|\S", marker)
-    return SPACE.join(r"\d{1,9}" if word.isdigit() else re.escape(word) for word in words)
+    return SPACE.join(
+        r"\d{1,9}" if word.isdigit() else r"\w{1,20}" if word in varying else re.escape(word) for word in words
+    )
 
 
 def without_leading(text: str, markers: Collection[str]) -> str:

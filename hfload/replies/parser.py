@@ -7,7 +7,6 @@ from hfload.base.engine import Engine, require_ids, require_text
 from hfload.base.stream import decoder_for
 from hfload.chat.encoder import Encoder
 from hfload.chat.layout import Layout
-from hfload.chat.messages import Fields
 from hfload.chat.model import ChatModel
 from hfload.chat.request import Request, read_tools, tool_name
 from hfload.chat.result import TokenizedChat
@@ -15,6 +14,7 @@ from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.replies.format import ReplyFormat
 from hfload.replies.reader import Reader
 from hfload.replies.response import Delta, Response
+from hfload.replies.schemas import Schema
 
 _CONTEXT_IDS = 8
 
@@ -25,14 +25,14 @@ class ResponseParser:
     def __init__(self, engine: Engine, reader: Reader, context: list[int], prefill: str = "") -> None:
         self._reader, self._alphabet = reader, reader.format.alphabet
         self._decoder = decoder_for(engine, context, include_special=True)
-        self._controls = {id: text for text in self._alphabet.by_text if (id := engine.token_to_id(text)) is not None}
+        self._controls = self._alphabet.by_id
         self._raw: list[str] = []
         self._ended = False
         reader.feed(self._alphabet.marked(prefill))
 
     @property
     def stopped(self) -> bool:
-        """Whether a stop token has ended the reply. Ids after it are ignored."""
+        """Whether a stop token has ended the reply. Ids after it are no part of the message."""
         return self._reader.complete
 
     @property
@@ -57,6 +57,8 @@ class ResponseParser:
         self._raw.append(rest := self._decoder.finish())
         self._reader.feed(rest)
         self._reader.finish()
+        if not self._ended:
+            self._reader.look_back()
         self._ended = True
         return self._reader.delta()
 
@@ -74,6 +76,14 @@ class ResponseParser:
             self._reader.feed("".join(map(self._marked, require_ids(reply))))
         self.finish()
         return self.response
+
+
+def context_of(engine: Engine, prompt: list[int]) -> list[int]:
+    """The ids to decode a reply after. Some SentencePiece models put a space after every added token, which is no part
+    of the reply; with no context it is dropped."""
+    last = engine.added.by_id.get(prompt[-1]) if prompt and engine.strips_first_space else None
+    spaced = last and engine.decode(engine.encode_text(f"{last.content}a"), include_special=True).endswith(" a")
+    return [] if spaced else prompt[-_CONTEXT_IDS:]
 
 
 def format_of(encoder: Encoder) -> ReplyFormat:
@@ -103,13 +113,12 @@ def parser_for(
     if schemas and format.calls is None and strict:
         raise ReplyFormatError(
             f"{encoder.renderer.program.where} does not print tool calls in a form that can be read back, so "
-            "their format "
-            "cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
+            "their format cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
         )
-    properties = None if schemas is None else {tool_name(tool) or "": _properties(tool) for tool in schemas}
+    properties = None if schemas is None else {tool_name(tool) or "": Schema.of_tool(tool) for tool in schemas}
     # A model that was offered no tools and answers in JSON is not calling one.
     read_calls = format.calls is not None and (schemas != [] or not format.has_bare_calls)
-    context = prompt.ids[-_CONTEXT_IDS:] if isinstance(prompt, TokenizedChat) else []
+    context = context_of(model.engine, prompt.ids) if isinstance(prompt, TokenizedChat) else []
     return ResponseParser(model.engine, Reader(format, properties, text, read_calls=read_calls), context, prefill)
 
 
@@ -119,10 +128,3 @@ def _split_prefill(encoder: Encoder, request: Request, text: str) -> tuple[str, 
     replies = Layout(rendering, encoder.turns).replies
     start = replies[-1].start if replies and replies[-1].run.message == len(request.messages) - 1 else len(text)
     return rendering.text[:start], rendering.text[start:]
-
-
-def _properties(tool: Fields) -> Any:
-    function = tool["function"] if isinstance(tool.get("function"), dict) else tool
-    parameters = function.get("parameters") or function.get("input_schema")
-    properties = parameters.get("properties") if isinstance(parameters, dict) else None
-    return properties if isinstance(properties, dict) else {}

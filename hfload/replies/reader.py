@@ -1,14 +1,18 @@
 """The state machine that reads a reply's marked text, in pieces of any size, to the same result."""
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from hfload.chat.gaps import solid
 from hfload.errors import show
 from hfload.replies.calls import Found, NotACall
 from hfload.replies.format import Calls, Effect, ReplyFormat
+from hfload.replies.markers import TOKEN
 from hfload.replies.response import Delta
-from hfload.replies.values import Malformed, skip_space, typed
+from hfload.replies.schemas import Schema, typed
+from hfload.replies.values import Malformed, skip_space
 
 _EAGER_CALL_LENGTH = 2000  # a longer call is tried again only when it has grown by a quarter
 _MAX_BROKEN_CALLS = 32
@@ -41,14 +45,17 @@ class Channel:
 
 
 class Reader:
-    def __init__(self, format: ReplyFormat, tools: Mapping[str, Any] | None, prompt: str, *, read_calls: bool) -> None:
-        """`tools` has each offered tool's properties by its name; None if they are not known."""
+    def __init__(
+        self, format: ReplyFormat, tools: Mapping[str, Schema] | None, prompt: str, *, read_calls: bool
+    ) -> None:
+        """`tools` has each offered tool's parameters by its name; None if they are not known."""
         self.format, self.tools, self.prompt = format, tools, prompt
         self.markers = [m for m in format.markers if read_calls or m.effect not in (Effect.CALL, Effect.BARE_CALL)]
         self.content = Channel(format.opening != "", format.opening.endswith(" "))
         self.reasoning = Channel(True, False)
         self.calls: list[dict[str, Any]] = []
         self.problems: list[str] = []
+        self.surplus: list[str] = []  # what follows the stop
         self.complete = self.finished = False
         opened = format.reasoning and prompt[-200:].rstrip().endswith(format.alphabet.spelled(format.reasoning[0]))
         self._state: State = self._in_reasoning if opened else self._in_text
@@ -58,12 +65,14 @@ class Reader:
 
     def feed(self, text: str) -> None:
         if self.finished:
+            self.surplus.append(text)
             return
         stop = min((at for mark in self.format.stops if (at := text.find(mark)) >= 0), default=None)
         self._unread.append(text[:stop])
         self._length += len(text)
         if stop is not None:
             self.complete = True
+            self.surplus.append(text[stop:])
             self.finish()
         elif self._length >= self._retry_at:
             self._run(final=False)
@@ -77,6 +86,24 @@ class Reader:
             self.problems.append("the reply ended before its reasoning did")
         if not self.content.is_fresh and not (self.complete and self.format.closing[:1].isspace()):
             self.content.pieces.append("".join(self.content.space))
+
+    def look_back(self) -> None:
+        """Once all is read: a call in a form that was not learned must not pass for an answer, nor vanish."""
+        spelled, content = self.format.alphabet.spelled, "".join(self.content.pieces).rstrip()
+        strays = self.format.structure.findall(content)
+        if self.tools and self.format.calls and (tag := self._calls.last_tag) and content.endswith(tag):
+            strays.append(tag)
+        if strays and not self.problems:
+            self.problems.append(f"the content holds {spelled(strays[0])!r}, so it may be a malformed call or turn")
+        if self.overran:
+            self.problems.append(
+                f"text follows the stop token, and was left out: {show(spelled(''.join(self.surplus)))}"
+            )
+
+    @property
+    def overran(self) -> bool:
+        """Whether more follows the stop than padding, or what the template itself prints there."""
+        return any(solid(text) not in self.format.aftermath for text in re.split(TOKEN, "".join(self.surplus)))
 
     def delta(self) -> Delta:
         """What was read since the last one."""
@@ -176,7 +203,8 @@ class Reader:
         """With no marker before it, it may be an answer that happens to be JSON."""
         if self.tools is None:
             return not isinstance(error, NotACall)
-        return any(name in raw[:200] for name in self.tools) or not (self.complete or isinstance(error, NotACall))
+        signs = (*self.tools, '"arguments":', '"parameters":')
+        return any(sign in raw[:200] for sign in signs) or not (self.complete or isinstance(error, NotACall))
 
     def _after_call(self, text: str, at: int, final: bool) -> int | None:
         start = skip_space(text, at)
@@ -205,10 +233,11 @@ class Reader:
         name = found.get("name") or found["id"].rpartition(":")[0].removeprefix("functions.") or found["id"]
         if self.tools is not None and name not in self.tools:
             self.problems.append(f"the reply calls {show(name)}, which is not one of the tools")
-        arguments, schemas = {}, (self.tools or {}).get(name) or {}
+        arguments, schema = {}, (self.tools or {}).get(name) or Schema(None)
         for key, raw in found["arguments"].items():
-            value, fits = typed(raw, schemas.get(key))
-            arguments[self.format.alphabet.spelled(key)] = self.format.alphabet.spelled(value)
+            value, fits = typed(raw, schema.at(key))
+            key, value = self.format.alphabet.spelled([key, value])
+            arguments[key] = value
             if not fits:
                 self.problems.append(
                     f"argument {show(key)} of {show(name)} is {show(value)}, which does not fit its schema"

@@ -8,8 +8,9 @@ from typing import Any
 from hfload.base.stream import Stream
 from hfload.chat.alignment import token_positions
 from hfload.chat.encoder import Encoder
+from hfload.chat.gaps import solid
 from hfload.chat.layout import Layout, Reply
-from hfload.chat.messages import Conversation, Fields, read_conversation
+from hfload.chat.messages import Conversation, Fields, as_list, read_conversation
 from hfload.chat.model import ChatModel
 from hfload.chat.renderer import Rendering
 from hfload.chat.result import KnownMarks, Ranges, TokenizedChat
@@ -24,7 +25,7 @@ from hfload.errors import (
     TemplateError,
     show,
 )
-from hfload.replies.parser import parser_for
+from hfload.replies.parser import context_of, parser_for
 
 _REWRITTEN = "the template would print this history differently"
 
@@ -32,21 +33,19 @@ _REWRITTEN = "the template would print this history differently"
 def extend(
     model: ChatModel, chat: TokenizedChat, sampled: list[int], new_messages: Iterable[Any], allowed: Collection[str]
 ) -> TokenizedChat:
-    if not isinstance(chat, TokenizedChat) or not (chat._request.prompt or chat._request.prefill):
-        raise ArgumentError(
-            f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
-        )
-    filler = {*model.stop_ids, model.engine.token_to_id(model.config.pad_token) if model.config.pad_token else None}
-    if (
-        len(sampled) > 1
-        and filler.issuperset(sampled[-2:])
-        and (sampled[-1] == sampled[-2] or sampled[-1] not in model.stop_ids)
-    ):
-        raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
-    encoder = model.encoder(chat._request)
+    _require_prompt(model, chat)
+    message = _read_reply(model, chat, sampled)
+    encoder, written = model.encoder(chat._request), _spelled(model, chat, sampled)
+    trained = [
+        *(chat._marks.trained() if chat._rollout else ()),
+        (len(chat.ids), total := len(chat.ids) + len(sampled)),
+    ]
+    if not (new_messages := as_list(new_messages, "new_messages", "a list of messages")):
+        return _last_round(model, chat, sampled, written, trained)
     new = read_conversation(new_messages, lambda: encoder.renderer.program.roles)
-    written = _spelled(model, chat, sampled)
-    rendering, layout, reply = _render_history(model, encoder, chat, sampled, new)
+    if new.messages[0]["role"] == "assistant":
+        raise MessageError("new_messages start with an assistant message, but sampled_ids are that reply; leave it out")
+    rendering, layout, reply = _render_history(encoder, chat, message, new)
 
     stop = model.engine.id_to_token(sampled[-1]) if sampled and sampled[-1] in model.stop_ids else None
     start = _bridge_start(encoder, rendering.text, reply, written, stop)
@@ -60,12 +59,10 @@ def extend(
     if text != rendering.text and not any(note.startswith(_REWRITTEN) for note in notes):
         at = len(commonprefix([text, rendering.text]))
         notes.append(
-            f"{_REWRITTEN} from character {at}, at {show(text[at:], 30)}, as when it drops reasoning; "
+            f"{_REWRITTEN} from character {at}: {rendering.text[at : at + 20]!r} for {text[at : at + 20]!r}; "
             "the sampled ids were kept"
         )
 
-    first, total = len(chat.ids), len(chat.ids) + len(sampled)
-    trained = [*(chat._marks.trained() if chat._rollout else ()), (first, total)]
     try:
         owners: Ranges | MaskError = _owners(model, chat, layout, reply, total, bridge.text, ids)
     except MaskError as error:
@@ -83,22 +80,60 @@ def extend(
     )
 
 
-def _spelled(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> str:
-    stream = Stream(model.engine, chat.ids[-8:], True, ())
-    text = "".join(map(stream.push, sampled)) + stream.finish()
-    if (last := model.engine.added.by_id.get(chat.ids[-1])) and model.engine.strips_first_space:
-        # Some SentencePiece models put a space after every added token, which is no part of the text.
-        spaced = model.engine.decode(model.engine.encode_text(f"{last.content}a"), include_special=True).endswith(" a")
-        return text.removeprefix(" " * spaced)
-    return text
+def _require_prompt(model: ChatModel, chat: TokenizedChat) -> None:
+    if not isinstance(chat, TokenizedChat) or not (chat._request.prompt or chat._request.prefill):
+        raise ArgumentError(
+            f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
+        )
+    ending = "" if model.engine.folds else model.engine.decode(chat.ids[-4:], include_special=True)
+    if ending.isascii() and not solid(chat.text[-len(ending) - 200 :]).endswith(solid(ending)):
+        raise ArgumentError(
+            f"chat.ids end in {show(ending)}, and chat.text does not; "
+            "pass a chat from this tokenizer, with its ids unchanged"
+        )
 
 
-def _stand_ins(model: ChatModel, chat: TokenizedChat, sampled: list[int], new: Conversation) -> Iterator[Fields]:
-    """The reply as a message, then plainer ones for a template that will not take it. Only what follows it is used."""
+def _read_reply(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> Fields:
+    """Every sampled id will be trained, so they must be one reply and no more."""
+    if sampled[: len(chat.ids)] == chat.ids:
+        raise ArgumentError("sampled_ids start with the prompt, as generate returns them; pass only the new ids")
+    filler = {*model.stop_ids, model.engine.token_to_id(model.config.pad_token) if model.config.pad_token else None}
+    padded = len(sampled) > 1 and filler.issuperset(sampled[-2:])
+    if padded and (sampled[-1] == sampled[-2] or sampled[-1] not in model.stop_ids):
+        raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
     try:
-        message = parser_for(model, chat, None, strict=False)._read_all(sampled).message
+        parser = parser_for(model, chat, None, strict=False)
     except ReplyFormatError:
-        message = {"role": "assistant", "content": model.engine.decode(sampled)}
+        return {"role": "assistant", "content": model.engine.decode(sampled)}
+    message = parser._read_all(sampled).message
+    if parser._reader.overran:
+        raise ArgumentError("sampled_ids go on past the end of the turn; stop sampling at one of stop_ids")
+    return message
+
+
+def _spelled(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> str:
+    stream = Stream(model.engine, context_of(model.engine, chat.ids), True, ())
+    return "".join(map(stream.push, sampled)) + stream.finish()
+
+
+def _last_round(
+    model: ChatModel, chat: TokenizedChat, sampled: list[int], written: str, trained: Ranges
+) -> TokenizedChat:
+    """The whole episode, which is no prompt."""
+    ids, request = [*chat.ids, *sampled], chat._request
+    owners: Ranges | MaskError
+    try:
+        earlier, shift = _earlier_owners(chat)
+        owners = [*earlier, (len(ids), len(request.messages) - request.prefill + shift)]
+    except MaskError as error:
+        owners = MaskError(*error.args)
+    notes = [] if model.stop_ids.intersection(sampled[-2:]) else ["the last reply was cut off, and has no stop token"]
+    marks, request = KnownMarks(trained, owners, notes), replace(request, prompt=False, prefill=False)
+    return replace(chat, ids=ids, text=chat.text + written, _marks=marks, _request=request, _rollout=True)
+
+
+def _stand_ins(message: Fields, new: Conversation) -> Iterator[Fields]:
+    """The reply as a message, then plainer ones for a template that will not take it. Only what follows it is used."""
     results = [result for result in new.messages if result["role"] == "tool"]
     stubs = [{"function": {"name": result.get("name", "tool"), "arguments": {}}} for result in results]
     calls = message.get("tool_calls") or stubs
@@ -118,32 +153,28 @@ def _stand_ins(model: ChatModel, chat: TokenizedChat, sampled: list[int], new: C
 
 
 def _render_history(
-    model: ChatModel, encoder: Encoder, chat: TokenizedChat, sampled: list[int], new: Conversation
+    encoder: Encoder, chat: TokenizedChat, reply: Fields, new: Conversation
 ) -> tuple[Rendering, Layout, Reply]:
     """The whole history is rendered, because some templates number their rounds or calls."""
     old = chat._request.conversation
     index = len(old.messages) - chat._request.prefill
     failure: HfloadError | None = None
-    for message in _stand_ins(model, chat, sampled, new):
+    for message in _stand_ins(reply, new):
         try:
             own = read_conversation([message], tuple)
             parts = (replace(old, messages=old.messages[:index], shapes=old.shapes[:index]), own, new)
             history = Conversation(
-                *(
-                    [item for part in parts for item in part.messages],
-                    set(),
-                    [item for part in parts for item in part.shapes],
-                ),
-                [text for part in parts for text in part.strings],
+                messages=[item for part in parts for item in part.messages],
+                shapes=[item for part in parts for item in part.shapes],
+                strings=[text for part in parts for text in part.strings],
             )
-            rendering = encoder.renderer.render(
-                replace(chat._request, conversation=history, prompt=True, prefill=False), trace=True, thorough=True
-            )
+            request = replace(chat._request, conversation=history, prompt=True, prefill=False, settled=index + 1)
+            rendering = encoder.renderer.render(request, trace=True, thorough=True)
             layout = Layout(rendering, encoder.turns)
         except (TemplateError, LossError, MaskError, MessageError) as error:
             failure = failure or error
             continue
-        if len(replies := [reply for reply in layout.replies if reply.run.message == index]) == 1:
+        if len(replies := [found for found in layout.replies if found.run.message == index]) == 1:
             return rendering, layout, replies[0]
     raise failure or TemplateError(
         f"{encoder.renderer.program.where} does not print earlier replies, so a rollout cannot go on; "
@@ -183,12 +214,17 @@ def _encode_after(
     return encoder.encode(bridge, allowed), bridge
 
 
+def _earlier_owners(chat: TokenizedChat) -> tuple[Ranges, int]:
+    """Without the generation prompt, which is now a header; and by how much dropped turns have shifted the indices."""
+    earlier = chat._marks.owners()
+    shift = max(max(message for _, message in earlier) + 1 - len(chat._request.messages), 0)
+    return earlier[:-1] if earlier[-1][1] == NOBODY else earlier, shift
+
+
 def _owners(
     model: ChatModel, chat: TokenizedChat, layout: Layout, reply: Reply, total: int, text: str, ids: list[int]
 ) -> Ranges:
-    earlier = chat._marks.owners()
-    # Dropped turns leave the chat's indices ahead of its messages'.
-    shift = max(max(message for _, message in earlier) + 1 - len(chat._request.messages), 0)
+    earlier, shift = _earlier_owners(chat)
     start = len(layout.text) - len(text)
     stretches = [(end - start, message) for end, message in layout.owners[:-1] if end > start]
     positions = token_positions(model.engine, text, ids, [end for end, _ in stretches])
@@ -196,5 +232,4 @@ def _owners(
         (total + at[1], message + shift * (message != NOBODY))
         for at, (_, message) in zip(positions, stretches, strict=True)
     ]
-    earlier = earlier[:-1] if earlier[-1][1] == NOBODY else earlier  # the generation prompt is now a header
     return [*earlier, (total, reply.run.message + shift), *later, (total + len(ids), NOBODY)]

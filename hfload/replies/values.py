@@ -1,10 +1,10 @@
-"""Read argument values, without ever evaluating them, and give them the types that the tool's schema asks for."""
+"""Read argument values, without ever evaluating them."""
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
-JSON = json.JSONDecoder(strict=False)  # models write real newlines inside strings
 _SPACE = re.compile(r"\s*")
 _KEY = re.compile(r"[^\s=:,(){}\[\]\"'][^\n=:,(){}\[\]\"']{0,200}")
 _NUMBER = re.compile(r"[-+]?(?:\d+(\.\d*)?|(\.\d+))([eE][-+]?\d+)?")
@@ -12,19 +12,17 @@ _WORD = re.compile(r"true|false|null|none", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[\\'\"nrtbf/])")
 _STRINGS = {quote: re.compile(rf"{quote}((?:[^\\]|\\.)*?){quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
 _ARGUMENT_END = r"(?=\s*(?:,\s*\w+\s*=|,?\s*\)\s*(?:\]|,\s*[\w.\-]+\(|```|[\ud800-\udfff<])))"
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "array": (list,),
-    "object": (dict,),
-    "null": (type(None),),
-}
 
 
 class Malformed(Exception):
     """The text is not, or not yet, what the format asks for."""
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise Malformed(f"{word} is not JSON")
+
+
+_JSON = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)  # models write real newlines inside strings
 
 
 def skip_space(text: str, at: int) -> int:
@@ -33,7 +31,7 @@ def skip_space(text: str, at: int) -> int:
 
 def read_json(text: str, at: int) -> tuple[Any, int]:
     try:
-        return JSON.raw_decode(text, skip_space(text, at))
+        return _JSON.raw_decode(text, skip_space(text, at))
     except (ValueError, RecursionError) as error:
         raise Malformed(f"invalid JSON ({getattr(error, 'msg', 'too large')})") from None
 
@@ -135,51 +133,11 @@ class Untyped(str):
     """A value from a format that writes 12345 and "12345" alike."""
 
 
-def _literal(text: str) -> Any:
-    """The value that the whole text spells, or else the text."""
-    for read in (read_json, Literals().value):
-        try:
-            value, end = read(text, 0)
-        except (Malformed, RecursionError):
-            continue
-        if not text[end:].strip():
-            return value
-    return str(text)
+class Elements(list[tuple[str, Any]]):
+    """Named children, from a format that writes objects and arrays alike: an array's are each named "item"."""
 
 
-def typed(value: Any, schema: Any) -> tuple[Any, bool]:
-    """The value as its schema has it, and whether it fits."""
-    kinds = _kinds(schema)
-    if not kinds:
-        return (
-            _literal(value) if isinstance(value, Untyped) and not value.startswith(("'", '"')) else _exact(value)
-        ), True
-    if isinstance(value, Untyped) and type(None) in kinds and value in ("null", "None"):
-        return None, True
-    if type(value := _exact(value)) in kinds or value is None:
-        return value, True
-    if isinstance(value, str):
-        value = parsed if type(parsed := _literal(value)) is not str else value
-    if type(value) is float and int in kinds and float not in kinds and value.is_integer():
-        value = int(value)
-    elif type(value) in (int, float) and type(value) not in kinds and str in kinds:
-        value = json.dumps(value)
-    return value, type(value) in kinds or value is None
-
-
-def _exact(value: Any) -> Any:
-    return str(value) if isinstance(value, Untyped) else value
-
-
-def _kinds(schema: Any) -> tuple[type, ...]:
-    if not isinstance(schema, dict):
-        return ()
-    names = schema.get("type", [])
-    kinds = [kind for name in (names if isinstance(names, list) else [names]) for kind in _TYPES.get(str(name), ())]
-    for key in ("anyOf", "oneOf", "enum"):
-        if isinstance(options := schema.get(key), list):
-            found = [(type(option),) if key == "enum" else _kinds(option) for option in options]
-            if not all(found):  # such as a $ref
-                return ()
-            kinds += [kind for option in found for kind in option]
-    return (*kinds, *[type(None)] * bool(kinds and schema.get("nullable")))
+def follow(value: Any, path: Iterable[str]) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value

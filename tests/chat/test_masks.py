@@ -1,5 +1,5 @@
 import pytest
-from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, calling, fixture, trained, with_template
+from support import CHAT_MODELS, CHATML, FIXTURES, TOOLS, A, S, T, U, calling, fixture, trained, with_template
 
 import hfload
 
@@ -151,3 +151,16 @@ def test_turns_keeps_as_many_whole_turns_as_fit():
         assert chat == expected
         assert set(chat.message_indices) == {-1, 0, *range(37 - 4 * kept, 38)}
         assert f"dropped messages 1 to {36 - 4 * kept}" in chat.notes[0]
+
+
+def test_a_token_that_closes_every_part_of_a_turn_does_not_stop_it():
+    parts = "{% if m.reasoning_content %}{{ m.reasoning_content }}<|pad|>think{% endif %}{{ m.content }}<|pad|>text"
+    tok = hfload.load(
+        FIXTURES / "tokenizer-json",
+        chat_template=CHATML.replace("{{ m.content }}", parts),
+        special_tokens={"eos": "<|turn|>"},
+    )
+    assert tok.token_to_id("<|pad|>") not in tok.stop_ids
+    assert trained(tok, tok.tokenize_messages([U("q"), A("r", reasoning_content="hm")])) == [
+        "hm<|pad|>thinkr<|pad|>text<|end|>"
+    ]

@@ -7,7 +7,19 @@ from datetime import date
 from typing import Literal
 
 import pytest
-from support import CHATML, TOOLS, A, S, T, U, call, calling, fixture, with_template
+from support import (
+    CHATML,
+    TOOLS,
+    A,
+    S,
+    T,
+    U,
+    call,
+    calling,
+    fixture,
+    trained,
+    with_template,
+)
 
 import hfload
 from hfload.chat.schemas import function_schema
@@ -289,3 +301,26 @@ def test_functions_as_tools():
 
 def test_function_schema_is_transformers(transformers5):
     assert json.dumps(function_schema(forecast)) == json.dumps(transformers5.utils.get_json_schema(forecast))
+
+
+def _printing_calls(text):
+    return with_template(
+        CHATML.replace("{{ m.content }}", "{{ m.content }}{% for c in m.tool_calls %}" + text + "{% endfor %}")
+    )
+
+
+def test_a_template_that_prints_the_id_for_the_name():
+    tok = _printing_calls("{{ c.id }} {{ c.function.arguments | tojson }}")
+    for id, printed, notes in (
+        (None, "functions.weather:0", 0),
+        ("weather:7", "weather:7", 0),
+        ("call_x", "call_x", 1),
+    ):
+        chat = tok.tokenize_messages([U("q"), A("", tool_calls=[call({"days": 1}, id)])])
+        assert (trained(tok, chat), len(chat.notes)) == ([printed + ' {"days": 1}<|end|>'], notes)
+
+
+def test_only_the_ids_that_a_template_refuses_are_replaced():
+    tok = _printing_calls("{{ raise_exception('short') if c.id | length < 9 }}{{ c.id }} {{ c.function | tojson }}")
+    text = tok.render([U("q"), A("", tool_calls=[call({"days": 1}, id) for id in ("abcd", "call_0123456789")])])
+    assert ("abcd" in text, "call00001" in text, "call_0123456789" in text) == (False, True, True)

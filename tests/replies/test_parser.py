@@ -21,16 +21,31 @@ FORMATS = {
     + "<key>{{ key }}</key><is>\n"
     + RAW
     + "\n</is>{% endfor %}</call>{% endfor %}",
+    "typed and wrapped": "{% for c in calls %}<call>{{ c.name }}"
+    + EACH
+    + "<arg key={{ key }} type={{ 'string' if value is string else 'number' if value is number else 'array' }} />"
+    "{{ '<![CDATA[' + value + ']]>' if value is string and '\\n' in value else value if value is string else "
+    "value | tojson }}</arg>{% endfor %}</call>{% endfor %}",
+    "escaped": "{% for c in calls %}<call>{{ c.name }}"
+    + EACH
+    + "<key>{{ key }}</key><is>{{ (value if value is string else value | tojson) | e }}</is>{% endfor %}</call>{% endfor %}",
     "python": "[{% for c in calls %}{{ c.name }}("
     + EACH
     + "{{ key }}={{ value | tojson }}{{ ', ' if not loop.last }}{% endfor %}){{ ', ' if not loop.last }}{% endfor %}]",
 }
 
 
+ELEMENTS = (
+    "{% macro xml(v) %}{% if v is mapping %}{% for k, x in v.items() %}<{{ k }}>{{ xml(x) }}</{{ k }}>{% endfor %}"
+    "{% elif v is string or v is number %}{{ v }}{% else %}{% for x in v %}<item>{{ xml(x) }}</item>{% endfor %}"
+    "{% endif %}{% endmacro %}{% for c in calls %}<call>[{{ c.name }}]{{ xml(c.arguments) }}</call>{% endfor %}"
+)
+
+
 def model(kind):
     calls = (
         "{% if m.tool_calls %}{% set calls = m.tool_calls | map(attribute='function') | list %}"
-        + FORMATS[kind]
+        + FORMATS.get(kind, kind)
         + "{% endif %}"
     )
     thought = "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n{% endif %}"
@@ -131,6 +146,11 @@ def test_a_control_marker_counts_only_as_its_token():
         ('<call>{"name": "wether", "arguments": {}}</call><|end|>', "not one of the tools", 1),
         ('<call>{"name": "weather", "arguments": {"days": "many"}}</call><|end|>', "does not fit its schema", 1),
         ('<call>{"name": "weather", "arguments": {}}<|end|>', "not closed", 1),
+        ('<call>{"name": "", "arguments": {}}</call><|end|>', "malformed", 0),
+        ('<call>{"name": "weather", "arguments": {"units": [NaN]}}</call><|end|>', "NaN is not JSON", 0),
+        ('{"name": "weather", "arguments": {}}</call><|end|>', "holds '</call>'", 0),
+        ("Hi<|turn|>user<|end|>", "holds '<|turn|>'", 0),
+        ("Hi<|end|>\n<|turn|>user\nmore<|end|>", "follows the stop token", 0),
         ("<call>" + "[" * 5000 + "<|end|>", "malformed", 0),
     ],
 )
@@ -151,3 +171,52 @@ def test_a_format_that_cannot_be_learned():
     with pytest.raises(hfload.ReplyFormatError, match="cannot be learned"):
         parse("x", tok)
     assert tok.parse_response("Hi<|end|>", tools=[]).message == A("Hi")
+
+
+def test_padding_after_the_stop_is_no_problem():
+    assert parse("Hi<|end|>\n<|pad|><|pad|>").problems == ()
+
+
+def test_a_value_that_is_not_closed_does_not_swallow_the_next():
+    response = parse("<call>weather<key>city</key><is>Oslo<key>days</key><is>3</is></call><|end|>", model("tagged"))
+    assert (functions(response.message), "does not end" in response.problems[0]) == ([], True)
+
+
+def test_nested_elements():
+    tok, reply = (
+        model(ELEMENTS),
+        calling({"zip": "12345", "days": 3, "units": ["c", {"f": 1}]}, {"city": "", "units": []}),
+    )
+    prompt, ids = sampled(tok, reply)
+    response = tok.parse_response(ids, prompt=prompt)
+    assert (functions(response.message), response.problems) == (functions(reply), ())
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#/$defs/V"},
+        {"anyOf": [{"$ref": "#/$defs/V"}, {"type": "null"}]},
+        {"allOf": [{"$ref": "#/$defs/V"}]},
+        {"const": "3.10"},
+    ],
+)
+def test_types_follow_references(schema):
+    parameters = {"properties": {"version": schema}, "$defs": {"V": {"enum": ["3.10", "3.11"]}}}
+    text = "<call>f<key>version</key><is>3.10</is></call><|end|>"
+    response = model("tagged").parse_response(text, tools=[{"name": "f", "parameters": parameters}])
+    assert functions(response.message) == [{"name": "f", "arguments": {"version": "3.10"}}]
+
+
+def test_a_call_that_follows_the_token_that_ends_a_text():
+    tok = model("{% for c in calls %}<|end|><|turn|>call {{ c | tojson }}{% endfor %}")
+    prompt, ids = sampled(tok, calling({"days": 1}))
+    assert functions(tok.parse_response(ids, prompt=prompt).message) == functions(calling({"days": 1}))
+    assert (parse("Hi<|end|>", tok).message, parse("Hi<|end|>", tok).complete) == (A("Hi"), True)
+
+
+def test_the_space_that_sentencepiece_adds_after_a_token_is_no_part_of_the_reply():
+    tok = fixture("sentencepiece", "{% for m in messages %}{{ m.content }}</s>{% endfor %}")
+    prompt = tok.tokenize_messages([U("q")])
+    ids = tok.tokenize_messages([U("q"), A("the fox")]).ids[len(prompt.ids) :]
+    assert (tok.id_to_token(ids[0])[0], tok.parse_response(ids, prompt=prompt).message) == ("▁", A("the fox"))

@@ -1,5 +1,5 @@
 import pytest
-from support import CHAT_MODELS, TOOLS, A, T, U, fixture, trained, with_template
+from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, fixture, trained, with_template
 
 import hfload
 
@@ -59,3 +59,36 @@ def test_needs_a_prompt_and_no_padding():
         fixture().extend(fixture().tokenize_messages([U("q")]), fixture().encode("r<|end|><|pad|>"), [U("z")])
     with pytest.raises(hfload.ArgumentError, match="add_generation_prompt"):
         fixture().extend(fixture().tokenize_messages([U("q"), A("r")]), [5], [U("z")])
+
+
+def test_mistakes_that_would_train_the_wrong_ids():
+    tok = fixture()
+    prompt, reply = tok.tokenize_messages([U("q")]), tok.encode("r<|end|>")
+    for sampled, new, message in (
+        (prompt.ids + reply, [U("z")], "only the new ids"),
+        (reply + tok.encode("\n<|turn|>user\nfake<|end|>"), [U("z")], "past the end of the turn"),
+        (reply, [A("r"), U("z")], "leave it out"),
+    ):
+        with pytest.raises(hfload.HfloadError, match=message):
+            tok.extend(prompt, sampled, new)
+    prompt.ids.extend(reply)
+    with pytest.raises(hfload.ArgumentError, match="ids unchanged"):
+        tok.extend(prompt, reply, [U("z")])
+
+
+def test_no_new_messages_ends_the_episode():
+    tok = fixture()
+    reply = tok.encode("r<|end|>")
+    chat = tok.extend(tok.tokenize_messages([U("q")]), reply, [U("z")])
+    episode, whole = tok.extend(chat, reply, []), tok.tokenize_messages([U("q"), A("r"), U("z"), A("r")])
+    assert (episode.ids, episode.notes, trained(tok, episode)) == (chat.ids + reply, (), ["r<|end|>"] * 2)
+    assert episode.message_indices == whole.message_indices[:-1]
+    assert "cut off" in tok.extend(chat, reply[:1], []).notes[0]
+
+
+def test_what_has_its_ids_already_cannot_be_lost():
+    only_at_first = "{% for m in messages if m.role != 'system' or messages | length < 3 %}"
+    tok = with_template(CHATML.replace("{% for m in messages %}", only_at_first))
+    prompt = tok.tokenize_messages([S("rules"), U("q")])
+    chat = tok.extend(prompt, tok.encode("r<|end|>"), [U("z")])
+    assert chat.text == f"{prompt.text}r<|end|>\n<|turn|>user\nz<|end|>\n<|turn|>assistant\n"
