@@ -75,7 +75,7 @@ def choices(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest valid one, and all of them."""
     names = list(known)
     guess = nearest(str(name), names)
-    return (f"did you mean {guess!r}? " if guess else "") + f"Choose from: {', '.join(names) or '(none)'}"
+    return (f"did you mean {guess!r}? Choose" if guess else "choose") + f" from: {', '.join(names) or '(none)'}"
 
 
 def require_choice(option: str, value: object, known: tuple[str, ...]) -> None:

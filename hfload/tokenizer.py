@@ -231,7 +231,7 @@ class Tokenizer:
 
     def collate(
         self,
-        chats: Iterable[TokenizedChat],
+        chats: Iterable[TokenizedChat | Mapping[str, Any]],
         *,
         side: Literal["right", "left"] = "right",
         return_tensors: Literal["np", "pt"] | None = None,

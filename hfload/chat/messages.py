@@ -15,6 +15,7 @@ _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, then 
 _PART_KEYS = frozenset({"type", "text", "content", "annotations", "cache_control"})
 _USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
 _KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix"}
+_LOSS_SWITCHES = ("train", "training", "trainable", "loss")  # other trainers' words for `weight`
 _SHARED = 32
 _PLAIN_ROLES = frozenset(ROLES)
 
@@ -137,10 +138,17 @@ def _settle_aliases(fields: Fields, where: str) -> None:
     if (legacy_call := fields.pop("function_call", None)) and not fields.get("tool_calls"):
         fields["tool_calls"] = [legacy_call]
     filled = [key for key, value in fields.items() if not isinstance(value, str | list | dict) or value]
-    if not {"content", "tool_calls", *REASONING_FIELDS}.intersection(filled):
-        for key in filled:
-            if key not in _KNOWN_KEYS and ("content" not in fields or nearest(key, ("tool_calls",), 0.8)):
-                raise MessageError(f"{where} has {key!r} but no 'content' or 'tool_calls'; rename the key")
+    lacks_calls = fields["role"] == "assistant" and "tool_calls" not in filled
+    is_empty = "content" not in fields and not {"tool_calls", *REASONING_FIELDS}.intersection(filled)
+    for key in filled:
+        if key in _KNOWN_KEYS:
+            continue
+        if key in _LOSS_SWITCHES and isinstance(fields[key], int) and not fields[key]:
+            raise MessageError(f"{where} has {key}={fields[key]}, which would be trained all the same; set weight=0")
+        if lacks_calls and isinstance(fields[key], list | dict) and nearest(key, ("tool_calls",), 0.8):
+            raise MessageError(f"{where} has {key!r}, which no template reads; rename the key to 'tool_calls'")
+        if is_empty:
+            raise MessageError(f"{where} has {key!r} but no 'content' or 'tool_calls'; rename the key")
 
 
 def _read_role(fields: Fields, where: str, other_roles: Callable[[], Iterable[str]]) -> str:

@@ -174,22 +174,25 @@ class Renderer:
 
     def _check_variables(self, on_loss: str) -> list[str]:
         """A near miss is a mistake. Any other unread variable may be a server's setting for all its models."""
-        for note, is_misspelt in self._unread_variables:
+        for note, is_misspelt in self._doubtful_variables:
             if is_misspelt and on_loss == "raise":
                 raise ArgumentError(note)
             if on_loss != "ignore":
                 warnings.warn(note, HfloadWarning, stacklevel=5)
-        return [note for note, _ in self._unread_variables]
+        return [note for note, _ in self._doubtful_variables]
 
     @lazy
-    def _unread_variables(self) -> list[tuple[str, bool]]:
+    def _doubtful_variables(self) -> list[tuple[str, bool]]:
         known = self.program.inputs - {*RESERVED, "strftime_now"}
-        unread = []
+        doubts = []
         for name in sorted(self.variables.keys() - self.program.names):
             guess = nearest(name, known - self.variables.keys() - self.tokens.keys(), 0.66)
             remedy = f"did you mean {guess!r}?" if guess else f"it reads {', '.join(sorted(known)) or 'none'}"
-            unread.append((f"{self.program.where} does not read the variable {name!r}; {remedy}", guess is not None))
-        return unread
+            doubts.append((f"{self.program.where} does not read the variable {name!r}; {remedy}", guess is not None))
+        for name, value in self.variables.items():
+            if isinstance(value, str) and value.lower() in ("false", "no") and value not in self.program.literals:
+                doubts.append((f"the variable {name!r} is the text {value!r}, which counts as true; pass False", False))
+        return doubts
 
     def _report(self, losses: list[str], request: Request, notes: list[str]) -> None:
         listed = ", ".join(losses[:5]) + (f" and {len(losses) - 5} more" if len(losses) > 5 else "")

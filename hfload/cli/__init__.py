@@ -1,8 +1,6 @@
 """The `hfload` command."""
 
-import argparse
 import os
-import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,7 +8,7 @@ from collections.abc import Sequence
 import hfload
 from hfload.cli import chats, datasets, inspection, texts
 from hfload.cli.arguments import Parser, add_model_arguments
-from hfload.cli.output import Output, complain
+from hfload.cli.output import Output
 
 _COMMANDS = {
     "inspect": (
@@ -25,7 +23,6 @@ _COMMANDS = {
     "decode": (texts.add_decode_arguments, texts.decode, "turn ids into text"),
     "dataset": (datasets.add_arguments, datasets.run, "write input_ids and labels for a file of chats"),
 }
-_KEYWORD = re.compile(r"\b([a-z_]+)(?:=(?:'([\w-]+)'|(\d+)|True|\{[^}]*\})?|(?= too\b))")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,31 +43,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
         top.parse_args(words or ["--help"])
     parser = parsers[words[0]]
     options = parser.parse_intermixed_args(words[1:])
+    output = Output(options.color, parser.flags)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: complain(_with_flags(str(message), parser), "warning")
+            warnings.showwarning = lambda message, *_: output.complain(str(message), "warning")
             warnings.simplefilter("default", hfload.HfloadWarning)
-            _COMMANDS[words[0]][1](options, Output(options.color))
+            _COMMANDS[words[0]][1](options, output)
         sys.stdout.flush()
     except hfload.HfloadError as error:
-        complain(_with_flags(str(error), parser))
+        output.complain(str(error))
         return 1
     except KeyboardInterrupt:
-        complain("interrupted")
+        output.complain("interrupted")
         return 130
-    except BrokenPipeError:  # such as `| head`
+    except OSError as error:  # stdout is a full disk, or a pipe such as `| head` has closed
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        if isinstance(error, BrokenPipeError):
+            return 141
+        output.complain(f"cannot write {error.filename or 'the output'} ({error.strerror})")
+        return 1
     return 0
-
-
-def _with_flags(message: str, parser: argparse.ArgumentParser) -> str:
-    """A remedy names a keyword argument; here that is a flag."""
-
-    def flag(keyword: re.Match[str]) -> str:
-        name = "--" + keyword[1].replace("_", "-")
-        name = next((known for known in (name, name.removesuffix("s")) if known in parser._option_string_actions), "")
-        value = keyword[2] or keyword[3]
-        return f"{name} {value}" if name and value else name or keyword[0]
-
-    return _KEYWORD.sub(flag, message)

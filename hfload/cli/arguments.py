@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import re
 import sys
+from collections.abc import Container
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,8 +13,9 @@ from typing import Any, NoReturn
 import hfload
 from hfload.base.detect import BACKENDS
 from hfload.cli.output import one_line
+from hfload.dataset.rows import wrapped_tool
 from hfload.errors import ArgumentError, FileError, show
-from hfload.sources.reading import MAX_VOCABULARY_BYTES, decode, encoding_of, parse_json, read_text
+from hfload.sources.reading import MAX_VOCABULARY_BYTES, decode, encoding_of, parse_json
 
 _HUB_FLAGS = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "refresh", "chat_template")
 
@@ -20,6 +23,10 @@ _HUB_FLAGS = ("revision", "subfolder", "token", "cache_dir", "local_files_only",
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
+
+    @property
+    def flags(self) -> Container[str]:
+        return self._option_string_actions
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"hfload: error: {one_line(message)}; see `{self.prog} --help`\n")
@@ -112,9 +119,9 @@ def render_options(options: argparse.Namespace) -> dict[str, Any]:
         name: getattr(options, name)
         for name in ("add_generation_prompt", "continue_final_message", "template", "now", "on_loss")
     }
-    given |= {
-        name: parse_json(read_file(path), path) for name in ("tools", "documents") if (path := getattr(options, name))
-    }
+    given |= {name: read_json(path) for name in ("tools", "documents") if (path := getattr(options, name))}
+    if isinstance(given.get("tools"), list):  # as when they are in CHAT
+        given["tools"] = list(map(wrapped_tool, given["tools"]))
     return given | {"variables": {name: _variable(text) for name, text in options.var}}
 
 
@@ -122,7 +129,7 @@ def _variable(text: str) -> Any:
     """JSON, or else the text. "False" must not become a string, which is true."""
     try:
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
+    except (ValueError, RecursionError):
         return text
 
 
@@ -161,8 +168,27 @@ def tokenize_options(options: argparse.Namespace) -> dict[str, Any]:
     return given | {"allowed_special": "all" if "all" in options.allowed_special else options.allowed_special}
 
 
-def read_file(path: str) -> str:
-    return decode(sys.stdin.buffer.read(), "stdin") if path == "-" else read_text(Path(path), MAX_VOCABULARY_BYTES)
+def stdin_is_piped() -> bool:
+    return sys.stdin is not None and not sys.stdin.isatty()
+
+
+def _read(path: str) -> tuple[bytes, str]:
+    """A file, a pipe, or "-" for stdin; and its name for messages."""
+    try:
+        if path == "-":
+            return sys.stdin.buffer.read() if sys.stdin else b"", "stdin"
+        if os.path.getsize(path) > MAX_VOCABULARY_BYTES:
+            raise FileError(f"{path}: is over {MAX_VOCABULARY_BYTES:,} bytes; for many chats, use `hfload dataset`")
+        return Path(path).read_bytes(), path
+    except OSError as error:
+        raise FileError(f"{path}: cannot be read ({error.strerror}); check the path") from None
+
+
+def read_json(path: str) -> Any:
+    data, name = _read(path)
+    if not (text := decode(data, name)).strip():
+        raise FileError(f"{name}: is empty; give JSON there")
+    return parse_json(text, name)
 
 
 def read_words(words: list[str], path: str | None, what: str) -> str:
@@ -171,13 +197,10 @@ def read_words(words: list[str], path: str | None, what: str) -> str:
         raise ArgumentError(f"{what} comes both as arguments and from --file; give one")
     if words and words != ["-"]:
         return " ".join(words)
-    if not path and not words and sys.stdin.isatty():
+    if not path and not words and not stdin_is_piped():
         raise ArgumentError(f"{what} is missing; give it as arguments, with --file, or on stdin")
-    try:
-        data = Path(path).read_bytes() if path and path != "-" else sys.stdin.buffer.read()
-    except OSError as error:
-        raise FileError(f"{path}: cannot be read ({error.strerror}); check the path") from None
-    decode(data, path or "stdin")  # for its error
+    data, name = _read(path or "-")
+    decode(data, name)  # for its error
     return data.decode(encoding_of(data))
 
 

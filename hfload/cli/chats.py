@@ -1,7 +1,6 @@
 """`hfload render`, `hfload tokenize` and `hfload parse`."""
 
 import argparse
-import sys
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,15 @@ from hfload.cli import arguments
 from hfload.cli.output import Output
 from hfload.cli.view import show_chat
 from hfload.dataset.rows import read_row
-from hfload.errors import ArgumentError
-from hfload.sources.reading import parse_json
+from hfload.errors import ArgumentError, show
 
 
 def add_render_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "chat", metavar="CHAT", nargs="?", help="a JSON file: a list of messages, or an object with messages and tools"
+        "chat",
+        metavar="CHAT",
+        nargs="?",
+        help="a JSON file, or - for stdin: a list of messages, or an object with messages and tools",
     )
     add = parser.add_argument_group("messages, in the order given, after any in CHAT").add_argument
     for role in ("system", "user", "assistant"):
@@ -39,15 +40,14 @@ def _request(
     path: str | None, extra: list[dict[str, str]], options: argparse.Namespace
 ) -> tuple[list[Any], dict[str, Any]]:
     if path is None and not extra:
-        if sys.stdin.isatty():
+        if not arguments.stdin_is_piped():
             raise ArgumentError("there are no messages; give --user TEXT, a JSON file, or JSON on stdin")
         path = "-"
-    row = (
-        read_row(parse_json(arguments.read_file(path), "stdin" if path == "-" else path)) if path else {"messages": []}
-    )
+    row = read_row(arguments.read_json(path)) if path else {"messages": []}
     given = arguments.render_options(options)
-    if isinstance(variables := row.pop("variables", {}), dict):
-        given["variables"] = variables | given["variables"]
+    if not isinstance(variables := row.pop("variables", {}), dict):
+        raise ArgumentError(f"the chat's variables are {show(variables)}; make them an object")
+    given["variables"] = variables | given["variables"]
     return row.pop("messages") + extra, row | given
 
 
@@ -110,7 +110,7 @@ def add_parse_arguments(parser: argparse.ArgumentParser) -> None:
 def parse(options: argparse.Namespace, output: Output) -> None:
     reply, tokenizer = arguments.read_words(options.reply, options.file, "the reply"), arguments.load(options)
     prompt = None
-    if options.chat or options.tools or options.var or options.template:
+    if options.chat or options.tools or options.documents or options.var or options.template:
         messages, given = _request(options.chat, [] if options.chat else [{"role": "user", "content": "?"}], options)
         prompt = tokenizer.tokenize_messages(messages, **given)
     response = tokenizer.parse_response(arguments.parse_ids(reply) if options.ids else reply, prompt=prompt)
@@ -118,6 +118,6 @@ def parse(options: argparse.Namespace, output: Output) -> None:
         output.json({"message": response.message, "complete": response.complete, "problems": response.problems})
         return
     output.json(response.to_openai() if options.openai else response.message)
-    output.notes(
-        [*response.problems, *["no stop token ends the reply, so it may be cut off"] * (not response.complete)]
-    )
+    output.notes(response.problems)
+    if not response.complete:
+        output.notes(["no stop token ends the reply, so it may be cut off"])

@@ -20,10 +20,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, output: Output) -> None:
-    report = _report(options)
+    """Without a sound vocabulary the settings are still worth seeing."""
+    tokenizer, failure = None, None
+    try:
+        tokenizer = arguments.load(options)
+    except hfload.FileError as error:
+        failure = error
+    report = _report(tokenizer, options)
+    if isinstance(failure, NoVocabulary):
+        report["notes"].append(str(failure))
     if options.json:
         output.json(report)
-        return
+    else:
+        _show(report, output)
+    if failure and not isinstance(failure, NoVocabulary):
+        raise failure
+
+
+def _show(report: dict[str, Any], output: Output) -> None:
     facts = {name: report[name] for name in ("source", "commit", "engine", "vocabulary", "vocab_size")}
     facts["stop_ids"] = ", ".join(f"{stop['id']} {stop['token'] or ''}" for stop in report["stop_ids"])
     output.table("Model", ("", ""), [(name, value) for name, value in facts.items() if value])
@@ -62,13 +76,9 @@ def _setting_row(name: str, setting: dict[str, Any]) -> tuple[str, ...]:
     return name, value, setting["file"], ", ".join(losers)
 
 
-def _report(options: argparse.Namespace) -> dict[str, Any]:
-    try:
-        tokenizer = arguments.load(options)
-        config, notes = tokenizer.config, list(tokenizer.notes)
-    except NoVocabulary as error:  # the settings are still worth seeing
-        tokenizer, config = None, hfload.read_config(options.model, **arguments.config_options(options))
-        notes = [*config.notes, str(error)]
+def _report(tokenizer: hfload.Tokenizer | None, options: argparse.Namespace) -> dict[str, Any]:
+    config = tokenizer.config if tokenizer else hfload.read_config(options.model, **arguments.config_options(options))
+    notes = list((tokenizer or config).notes)
     settings = {
         name: {
             "value": setting.value,

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hfload.lazy import lazy
@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_VALUES = r"'[\w-]+'(?:(?:,| or) '[\w-]+')*|\d+"
+_KEYWORD = re.compile(rf"(?<!\S)([a-z_]+)(?:=(?:({_VALUES})|True|\{{[^}}]*\}}|(?!\w))|(?= too\b))")
 
 
 def visible(text: str) -> str:
@@ -24,12 +26,9 @@ def one_line(text: str) -> str:
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
-def complain(message: str, kind: str = "error") -> None:
-    print(f"hfload: {kind}: {one_line(message)}", file=sys.stderr)
-
-
 class Output:
-    def __init__(self, color: str) -> None:
+    def __init__(self, color: str, flags: Container[str]) -> None:
+        self.flags = flags
         self.terminal = sys.stdout.isatty()
         self.color = color == "always" or (
             color == "auto" and self.terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -56,7 +55,17 @@ class Output:
     def notes(self, notes: Iterable[str]) -> None:
         sys.stdout.flush()
         for note in notes:
-            complain(note, "note")
+            self.complain(note, "note")
+
+    def complain(self, message: str, kind: str = "error") -> None:
+        print(f"hfload: {kind}: {one_line(_KEYWORD.sub(self._as_flag, message))}", file=sys.stderr)
+
+    def _as_flag(self, keyword: re.Match[str]) -> str:
+        """A remedy names a keyword argument; here that is a flag."""
+        name = "--" + keyword[1].replace("_", "-")
+        name = next((known for known in (name, name.removesuffix("s")) if known in self.flags), "")
+        value = (keyword[2] or "").replace("'", "")
+        return f"{name} {value}" if name and value else name or keyword[0]
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         cells = [[one_line(str(cell)) for cell in row] for row in rows]

@@ -6,21 +6,11 @@ from typing import Any, Literal, Unpack
 
 from hfload.chat.encoder import TokenizeOptions
 from hfload.chat.result import TokenizedChat
-from hfload.dataset.rows import read_row, without_padding
+from hfload.dataset.rows import MESSAGE_KEYS, OTHER_KEYS, read_row, without_padding
 from hfload.errors import ArgumentError, HfloadError, HfloadWarning, require_choice, show
 from hfload.tokenizer import Tokenizer
 
-_COLUMNS = (
-    "messages",
-    "conversations",
-    "conversation",
-    "system",
-    "tools",
-    "functions",
-    "documents",
-    "chat_template_kwargs",
-    "variables",
-)
+_COLUMNS = (*MESSAGE_KEYS, "system", *OTHER_KEYS)
 
 
 class BatchTokenizer:
@@ -30,6 +20,10 @@ class BatchTokenizer:
         self, tokenizer: Tokenizer, *, on_error: Literal["raise", "skip"] = "raise", **options: Unpack[TokenizeOptions]
     ) -> None:
         require_choice("on_error", on_error, ("raise", "skip"))
+        if not isinstance(tokenizer, Tokenizer):
+            raise ArgumentError(
+                f"tokenizer is {show(tokenizer)}; pass what hfload.load returns, or an AutoTokenizer's .hfload"
+            )
         self._tokenizer, self._on_error, self._given = tokenizer, on_error, {"add_eos": True, **options}
         self._options = tokenizer._chats.options(self._given)
         self.__name__ = "hfload"  # Ray names the stage after it
@@ -42,7 +36,7 @@ class BatchTokenizer:
     def __call__(self, batch: Any) -> dict[str, list[list[int]]]:
         """`batch` is a mapping of columns, or an Arrow table."""
         batch = batch.to_pydict() if hasattr(batch, "to_pydict") else batch
-        if not isinstance(batch, Mapping):
+        if not isinstance(batch, Mapping) or _is_one_row(batch):
             raise ArgumentError(f"the batch is {show(batch)}; pass columns, as map(..., batched=True) does")
         names = [name for name in _COLUMNS if name in batch] or list(batch)
         columns: dict[str, list[list[int]]] = {"input_ids": [], "labels": []}
@@ -58,3 +52,8 @@ class BatchTokenizer:
                     raise type(error)(problem) from None
                 warnings.warn(f"skipped {problem}", HfloadWarning, stacklevel=2)
         return columns
+
+
+def _is_one_row(batch: Mapping[str, Any]) -> bool:
+    columns = (batch[name] for name in MESSAGE_KEYS if name in batch)
+    return any(isinstance(column, str) or isinstance(next(iter(column), None), dict) for column in columns)

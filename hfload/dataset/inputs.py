@@ -39,6 +39,8 @@ def import_pyarrow(name: str = "pyarrow") -> Any:
 
 
 def read_chunks(path: Path) -> Iterator[Chunk]:
+    if path.is_file() and not path.stat().st_size:
+        return
     magic = read_bytes(path, 1 << 62, head=512)
     if magic.startswith(b"PAR1"):
         yield from _parquet_chunks(path)

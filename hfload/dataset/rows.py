@@ -6,7 +6,9 @@ from typing import Any
 
 from hfload.errors import MessageError, show
 
-_MESSAGE_KEYS = ("messages", "conversations", "conversation")
+MESSAGE_KEYS = ("messages", "conversations", "conversation")
+OTHER_KEYS = {"tools": "tools", "functions": "tools", "documents": "documents"}  # and the option that each gives
+OTHER_KEYS |= {"chat_template_kwargs": "variables", "variables": "variables"}
 _SPEAKERS = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant"}
 _SPEAKERS |= {"observation": "tool", "function_response": "tool", "function_call": "assistant"}
 
@@ -17,9 +19,12 @@ def read_row(row: Any) -> dict[str, Any]:
         row = {"messages": row}
     if not isinstance(row, Mapping):
         raise MessageError(f"the row is {show(row)}; make it an object with 'messages'")
-    key = next((key for key in _MESSAGE_KEYS if row.get(key) is not None), None)
+    key = next((key for key in MESSAGE_KEYS if row.get(key) is not None), None)
     if key is None:
-        raise MessageError(f"the row has no 'messages' or 'conversations', only {show(list(row))}; rename the column")
+        raise MessageError(
+            f"the row has no 'messages' or 'conversations', only {show(list(row))}; "
+            "put each chat under 'messages', as a list of roles and contents"
+        )
     if not isinstance(messages := _decoded(row[key], key), list):
         raise MessageError(f"{key} is {show(messages)}; make it a list of messages")
     messages = [_message(message, index) for index, message in enumerate(messages)]
@@ -28,17 +33,11 @@ def read_row(row: Any) -> dict[str, Any]:
     ):
         messages.insert(0, {"role": "system", "content": system})
     conversation = {"messages": messages}
-    for name, field in (
-        ("tools", "tools"),
-        ("functions", "tools"),
-        ("documents", "documents"),
-        ("chat_template_kwargs", "variables"),
-        ("variables", "variables"),
-    ):
+    for name, field in OTHER_KEYS.items():
         if value := _decoded(row.get(name), name):
             conversation[field] = value
     if isinstance(tools := conversation.get("tools"), list):
-        conversation["tools"] = [_wrapped(_decoded(tool, "a tool")) for tool in tools]
+        conversation["tools"] = [wrapped_tool(_decoded(tool, "a tool")) for tool in tools]
     return conversation
 
 
@@ -51,7 +50,7 @@ def _decoded(value: Any, name: str) -> Any:
         raise MessageError(f"{name} is {show(value)}, which is not valid JSON ({error}); correct it") from None
 
 
-def _wrapped(tool: Any) -> Any:
+def wrapped_tool(tool: Any) -> Any:
     """ShareGPT lists bare functions, and models are served with OpenAI's wrapper around them."""
     return (
         {"type": "function", "function": tool}

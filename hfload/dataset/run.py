@@ -50,7 +50,7 @@ def tokenize_file(
             for reject in outcome.rejects:
                 first_reject = first_reject or f"{source}: {reject.place}: {reject.reason}"
                 if reject_file is None:
-                    raise MessageError(f"{first_reject}. To skip bad rows, pass --rejects FILE")
+                    raise MessageError(f"{first_reject} (to skip bad rows, pass --rejects FILE)")
                 record = {"at": reject.place, "reason": reject.reason, "row": reject.row}
                 reject_file.write(
                     json.dumps(record, ensure_ascii=False, default=repr).encode(errors="backslashreplace") + b"\n"

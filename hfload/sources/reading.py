@@ -18,7 +18,7 @@ def read_bytes(path: Path, limit: int = MAX_CONFIG_BYTES, *, head: int = -1) -> 
     """The file's bytes, or only the first `head` of them."""
     try:
         if path.exists() and not path.is_file():
-            raise FileError(f"{path}: is not a regular file; replace it with the model's file")
+            raise FileError(f"{path}: is not a regular file, but a folder or a pipe; put the file itself there")
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             if size > limit:

@@ -324,3 +324,16 @@ def test_only_the_ids_that_a_template_refuses_are_replaced():
     tok = _printing_calls("{{ raise_exception('short') if c.id | length < 9 }}{{ c.id }} {{ c.function | tojson }}")
     text = tok.render([U("q"), A("", tool_calls=[call({"days": 1}, id) for id in ("abcd", "call_0123456789")])])
     assert ("abcd" in text, "call00001" in text, "call_0123456789" in text) == (False, True, True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "remedy"), [({"toolCalls": [call({})]}, "to 'tool_calls'"), ({"train": False}, "weight=0")]
+)
+def test_a_key_that_would_be_ignored_to_the_callers_harm(fields, remedy):
+    with pytest.raises(hfload.MessageError, match=remedy):
+        fixture().render([U("q"), A("r", **fields)])
+
+
+def test_false_as_text_is_a_warning():
+    with pytest.warns(hfload.HfloadWarning, match="counts as true"):
+        fixture().render([U("q")], variables={"think": "false"})

@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -87,3 +89,33 @@ def test_parse(run, tmp_path):
 def test_errors_are_one_line(run, words, stdin, message):
     error = run(*words, stdin=stdin, status=1)
     assert (error.startswith("hfload: error: "), error.count("\n"), message in error) == (True, 1, True)
+
+
+def test_tools_give_one_prompt_wherever_they_are_given(run, tmp_path):
+    bare = [tool["function"] for tool in TOOLS]
+    (tmp_path / "tools.json").write_text(json.dumps(bare))
+    in_chat = run("render", MODEL, "-", "--user", "Hi", stdin=json.dumps({"messages": [], "tools": bare}))
+    assert run("render", MODEL, "--user", "Hi", "--tools", tmp_path / "tools.json") == in_chat
+
+
+def test_remedies_name_flags_and_values_stay_as_given(run):
+    assert "--truncation turns, left or right" in run("tokenize", MODEL, "--user=Hi", "--max-length=2", status=1)
+    assert "'token=5' is not an id" in run("decode", MODEL, "token=5", status=1)
+    assert "stdin: is empty" in run("render", MODEL, status=1)
+
+
+def test_inspect_shows_the_settings_beside_a_broken_vocabulary(capsys, tmp_path):
+    assert main(["inspect", str(copy_of("tokenizer-json", tmp_path, {"tokenizer.json": ""}))]) == 1
+    out, err = capsys.readouterr()
+    assert ("eos_token" in out, "tokenizer.json: is empty" in err) == (True, True)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_pipe_as_a_file_and_a_full_disk():
+    command = [sys.executable, "-m", "hfload", "render", MODEL, "/dev/stdin"]
+    with open("/dev/full", "w") as full:
+        result = subprocess.run(command, input=json.dumps([U("Hi")]), stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (result.returncode, result.stderr) == (
+        1,
+        "hfload: error: cannot write the output (No space left on device)\n",
+    )

@@ -59,3 +59,17 @@ def test_bad_rows_and_bad_options():
         assert len(hfload.BatchTokenizer(fixture(), on_error="skip")(batch)["labels"]) == 1
     with pytest.raises(hfload.ArgumentError, match="did you mean 'max_length'"):
         hfload.BatchTokenizer(fixture(), max_len=3)
+
+
+def test_its_rows_can_be_collated_and_its_misuse_is_named():
+    tok, chats = fixture(), [[U("a"), A("b")], [U("one two three"), A("four")]]
+    function = hfload.BatchTokenizer(tok)
+    rows = [
+        {"input_ids": ids, "labels": labels}
+        for ids, labels in zip(*function({"messages": chats}).values(), strict=True)
+    ]
+    assert tok.collate(rows) == tok.collate(tok.tokenize_batch(chats))
+    with pytest.raises(hfload.ArgumentError, match="batched=True"):
+        function({"messages": chats[0]})
+    with pytest.raises(hfload.ArgumentError, match=r"\.hfload"):
+        hfload.BatchTokenizer(hfload.AutoTokenizer(tok))

@@ -107,7 +107,7 @@ def test_bad_rows_can_go_to_a_rejects_file(tmp_path):
     [
         (gzip.compress(LINES.encode())[:-40], "out.jsonl", "cut off"),
         (json.dumps(ROWS, indent=1)[:-500], "out.jsonl", "cut off"),
-        ("", "out.jsonl", "is empty"),
+        ("", "out.jsonl", "has no rows"),
         ("[]", "out.jsonl", "has no rows"),
         (LINES, "in", "different files"),
         (LINES, "out.csv", "end it in .jsonl"),

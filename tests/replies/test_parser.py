@@ -24,11 +24,13 @@ FORMATS = {
     "typed and wrapped": "{% for c in calls %}<call>{{ c.name }}"
     + EACH
     + "<arg key={{ key }} type={{ 'string' if value is string else 'number' if value is number else 'array' }} />"
-    "{{ '<![CDATA[' + value + ']]>' if value is string and '\\n' in value else value if value is string else "
-    "value | tojson }}</arg>{% endfor %}</call>{% endfor %}",
+    + "{% if value is string and '\\n' in value %}<![CDATA[{{ value }}]]>{% else %}"
+    + RAW
+    + "{% endif %}</arg>{% endfor %}</call>{% endfor %}",
     "escaped": "{% for c in calls %}<call>{{ c.name }}"
     + EACH
-    + "<key>{{ key }}</key><is>{{ (value if value is string else value | tojson) | e }}</is>{% endfor %}</call>{% endfor %}",
+    + "<key>{{ key }}</key><is>{{ (value if value is string else value | tojson) | e }}</is>"
+    + "{% endfor %}</call>{% endfor %}",
     "python": "[{% for c in calls %}{{ c.name }}("
     + EACH
     + "{{ key }}={{ value | tojson }}{{ ', ' if not loop.last }}{% endfor %}){{ ', ' if not loop.last }}{% endfor %}]",
