@@ -89,7 +89,8 @@ class Output:
             show_edge=False,
         )
         for index, name in enumerate(header):
-            table.add_column(name, overflow="fold", style="" if index else "cyan")
+            is_label = index == 0 and len(header) > 1
+            table.add_column(name, overflow="fold", no_wrap=is_label, style="cyan" if is_label else "")
         for row in cells:
             table.add_row(*row)
         self.console.print(table)

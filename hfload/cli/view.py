@@ -8,7 +8,7 @@ import hfload
 from hfload.cli.output import Output, visible
 
 _MARKS = "|⟦⟧⟪⟫"
-_CONTROL = "bold magenta"
+_CONTROL = "bold yellow1"
 _SHADES = {
     False: ("on grey23", "on grey35"),
     True: ("on dark_green", "on green4"),

@@ -172,7 +172,7 @@ def test_settings_can_be_changed_and_pickled():
         (lambda tok: tok("x", return_offsets_mapping=True), "return_offsets_mapping"),
         (lambda tok: tok(["x"], is_split_into_words=True), "is_split_into_words"),
         (lambda tok: tok(TEXTS, return_tensors="np"), "padding=True"),
-        (lambda tok: tok("x", return_tensors="tf"), "Choose from: np, pt"),
+        (lambda tok: tok("x", return_tensors="tf"), "choose from: np, pt"),
         (lambda tok: tok.add_tokens(["x"]), "add_tokens"),
         (lambda tok: setattr(tok, "pad_token", "[NEW]"), "adds no tokens"),
         (lambda tok: tok.apply_chat_template([U("x")], chat_template="rag"), "no template named 'rag'"),

@@ -29,8 +29,10 @@ def test_datasets_map_with_two_processes():
 
 
 def test_ray_map_batches(monkeypatch):
-    ray = pytest.importorskip("ray", reason="needs Ray, which this environment lacks")
+    pytest.importorskip("ray.data", reason="needs Ray, which this environment lacks")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    import ray
+
     ray.init(
         address="local",
         num_cpus=2,
