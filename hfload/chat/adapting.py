@@ -89,7 +89,9 @@ def _link_calls(messages: list[Fields], probe: Probe, notes: list[str]) -> list[
             message, count = message | {"tool_calls": [call for _, call in unanswered]}, count + len(unanswered)
         elif message["role"] == "tool":
             wanted = message.get("tool_call_id")
-            if entry := next((entry for entry in unanswered if wanted is None or entry[0] in (wanted, None)), None):
+            fitting = [entry for entry in unanswered if wanted is None or entry[0] in (wanted, None)]
+            named = [entry for entry in fitting if entry[1]["function"]["name"] == message.get("name")]
+            if entry := next(iter(named or fitting), None):
                 unanswered.remove(entry)
                 if "id" in entry[1] and (probe.minds_ids or probe.names_calls_by_id):
                     message = message | {"tool_call_id": entry[1]["id"]}

@@ -108,6 +108,8 @@ def _read_message(message: Any, index: int, result: Conversation, other_roles: C
             )
         if masked or not weight:
             result.masked.add(index)
+        elif role == "assistant":
+            _refuse_other_loss_switches(fields, where)
         _settle_aliases(fields, where)
 
     for key, value in fields.items():
@@ -130,6 +132,12 @@ def _read_message(message: Any, index: int, result: Conversation, other_roles: C
     return alias_reasoning(fields) if unusual else fields
 
 
+def _refuse_other_loss_switches(fields: Fields, where: str) -> None:
+    for key in _LOSS_SWITCHES:
+        if isinstance(fields.get(key), int) and not fields[key]:
+            raise MessageError(f"{where} has {key}={fields[key]}, and would be trained all the same; set weight=0")
+
+
 def _settle_aliases(fields: Fields, where: str) -> None:
     """An empty field must not hide a filled one, nor a misnamed one leave the message empty."""
     for key, alias in (("content", "refusal"), ("reasoning_content", "thinking"), ("reasoning_content", "reasoning")):
@@ -143,8 +151,6 @@ def _settle_aliases(fields: Fields, where: str) -> None:
     for key in filled:
         if key in _KNOWN_KEYS:
             continue
-        if key in _LOSS_SWITCHES and isinstance(fields[key], int) and not fields[key]:
-            raise MessageError(f"{where} has {key}={fields[key]}, which would be trained all the same; set weight=0")
         if lacks_calls and isinstance(fields[key], list | dict) and nearest(key, ("tool_calls",), 0.8):
             raise MessageError(f"{where} has {key!r}, which no template reads; rename the key to 'tool_calls'")
         if is_empty:

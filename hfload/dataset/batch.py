@@ -55,5 +55,6 @@ class BatchTokenizer:
 
 
 def _is_one_row(batch: Mapping[str, Any]) -> bool:
-    columns = (batch[name] for name in MESSAGE_KEYS if name in batch)
-    return any(isinstance(column, str) or isinstance(next(iter(column), None), dict) for column in columns)
+    column = next((batch[name] for name in MESSAGE_KEYS if batch.get(name) is not None), ())
+    first = next(iter(column), None)
+    return isinstance(column, str) or (isinstance(first, dict) and ("role" in first or "from" in first))

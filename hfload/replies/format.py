@@ -64,7 +64,8 @@ class ReplyFormat:
         )
         printed = [token.content for _, _, token in turns.added.find(seen) if token.content in turns.control_tokens]
         self.alphabet = Alphabet(turns.added, [*sorted(stops), *printed, *turns.added.special])
-        self.structure = re.compile(f"[{self.alphabet.marks(printed)}]" if printed else "(?!)")
+        framing = self.alphabet.marks([text for text in printed if not text.startswith("/")])  # not GLM's /nothink
+        self.structure = re.compile(f"[{framing}]" if framing else "(?!)")
         self._ends = self.alphabet.marks({*stops, turns.text_ending.token, turns.call_ending.token})
         ending = turns.text_ending
         self._text_end = (

@@ -1,7 +1,7 @@
 """The text that a parser reads has each control token as one lone surrogate, which no ordinary token can spell."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 from hfload.base.added import AddedTokens, cut
@@ -20,8 +20,9 @@ class Alphabet:
         self.by_id = {added.ids[text]: text for text in self.by_text if text in added.ids}
         self._spelling = {ord(mark): text for text, mark in self.by_text.items()}
 
-    def marked(self, text: str) -> str:
-        parts = cut(text, self._added.find(text))
+    def marked(self, text: str, only: Container[int | None] | None = None) -> str:
+        """`only`: the ids that the text was encoded to, if any token in it was escaped."""
+        parts = cut(text, (match for match in self._added.find(text) if only is None or match[2].id in only))
         return "".join(
             part if isinstance(part, str) else self.by_text.get(part.content, part.content) for part in parts
         )

@@ -5,10 +5,11 @@ from typing import Any
 
 from hfload.base.engine import Engine, require_ids, require_text
 from hfload.base.stream import decoder_for
+from hfload.chat.alignment import token_positions
 from hfload.chat.encoder import Encoder
 from hfload.chat.layout import Layout
 from hfload.chat.model import ChatModel
-from hfload.chat.request import Request, read_tools, tool_name
+from hfload.chat.request import read_tools, tool_name
 from hfload.chat.result import TokenizedChat
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.replies.format import ReplyFormat
@@ -28,7 +29,7 @@ class ResponseParser:
         self._controls = self._alphabet.by_id
         self._raw: list[str] = []
         self._ended = False
-        reader.feed(self._alphabet.marked(prefill))
+        reader.feed(prefill)
 
     @property
     def stopped(self) -> bool:
@@ -100,7 +101,7 @@ def parser_for(
     if isinstance(prompt, TokenizedChat):
         request = prompt._request
         encoder, schemas = model.encoder(request), (request.tools or []) if schemas is None else schemas
-        text, prefill = _split_prefill(encoder, request, prompt.text) if request.prefill else (prompt.text, "")
+        text, prefill = _split_prefill(encoder, prompt) if request.prefill else (prompt.text, "")
     elif prompt is None or isinstance(prompt, str):
         takes_tools = bool(schemas) or (
             schemas is None and model.default_encoder(tools=True).renderer.probe.takes_tools
@@ -122,9 +123,15 @@ def parser_for(
     return ResponseParser(model.engine, Reader(format, properties, text, read_calls=read_calls), context, prefill)
 
 
-def _split_prefill(encoder: Encoder, request: Request, text: str) -> tuple[str, str]:
-    """A prefill is the start of the reply, so the message includes it."""
-    rendering = encoder.renderer.render(request)
-    replies = Layout(rendering, encoder.turns).replies
-    start = replies[-1].start if replies and replies[-1].run.message == len(request.messages) - 1 else len(text)
-    return rendering.text[:start], rendering.text[start:]
+def _split_prefill(encoder: Encoder, chat: TokenizedChat) -> tuple[str, str]:
+    """The text before the reply, and the reply's start, marked: the message includes a prefill."""
+    rendering = encoder.renderer.render(chat._request)
+    text, last = rendering.text, len(chat._request.messages) - 1
+    start = next(
+        (reply.start for reply in Layout(rendering, encoder.turns).replies if reply.run.message == last), len(text)
+    )
+    tokens = None
+    if chat._escaped:
+        first = token_positions(encoder.engine, chat.text, chat.ids, [max(len(chat.text) - len(text) + start, 0)])[0][0]
+        tokens = set(chat.ids[first:])
+    return text[:start], format_of(encoder).alphabet.marked(text[start:], tokens)

@@ -16,6 +16,7 @@ from hfload.replies.values import Malformed, skip_space
 
 _EAGER_CALL_LENGTH = 2000  # a longer call is tried again only when it has grown by a quarter
 _MAX_BROKEN_CALLS = 32
+_ARGUMENTS = re.compile(r'"(?:arguments|parameters)":\s*\{')
 
 State = Callable[[str, int, bool], int | None]  # reads on from an offset; None: it needs more text
 
@@ -118,6 +119,8 @@ class Reader:
             if (after := self._state(text, at, final)) is None:
                 break
             at = after
+        if self.finished:
+            self.surplus.insert(0, text[at:])
         self._unread, self._length = [text[at:]], len(text) - at
         self._retry_at = self._length * 5 // 4 if self._length > _EAGER_CALL_LENGTH else 0
 
@@ -203,8 +206,8 @@ class Reader:
         """With no marker before it, it may be an answer that happens to be JSON."""
         if self.tools is None:
             return not isinstance(error, NotACall)
-        signs = (*self.tools, '"arguments":', '"parameters":')
-        return any(sign in raw[:200] for sign in signs) or not (self.complete or isinstance(error, NotACall))
+        looks_like_one = _ARGUMENTS.search(raw, 0, 200) or any(name in raw[:200] for name in self.tools)
+        return bool(looks_like_one) or not (self.complete or isinstance(error, NotACall))
 
     def _after_call(self, text: str, at: int, final: bool) -> int | None:
         start = skip_space(text, at)

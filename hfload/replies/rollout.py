@@ -86,7 +86,8 @@ def _require_prompt(model: ChatModel, chat: TokenizedChat) -> None:
             f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
         )
     ending = "" if model.engine.folds else model.engine.decode(chat.ids[-4:], include_special=True)
-    if ending.isascii() and not solid(chat.text[-len(ending) - 200 :]).endswith(solid(ending)):
+    text = chat.text[-len(ending) - 200 :]  # only ASCII is sure to decode as it was written
+    if (ending + text[-2 * len(ending) :]).isascii() and not solid(text).endswith(solid(ending)):
         raise ArgumentError(
             f"chat.ids end in {show(ending)}, and chat.text does not; "
             "pass a chat from this tokenizer, with its ids unchanged"

@@ -15,6 +15,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
+_TELLING = frozenset({"type", "enum", "const", "properties", "items"})
 _MAX_DEPTH = 8  # of references, which may form a cycle
 
 
@@ -37,9 +38,12 @@ class Schema:
         inner = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if "$ref" in schema:
             inner = [follow(self._root, str(schema["$ref"]).split("/")[1:])]
-        if "type" in schema or not isinstance(inner, list):
+        if _TELLING & schema.keys() or not isinstance(inner, list):
             return [schema, *nullable]
-        return [option for item in inner for option in self._alternatives(item, depth - 1)] + nullable
+        options = [option for item in inner for option in self._alternatives(item, depth - 1)]
+        if inner is schema.get("allOf"):  # all of them hold, so one that names no type does not allow any
+            options = [option for option in options if _TELLING & option.keys()]
+        return options + nullable
 
     def at(self, key: str | None) -> "Schema":
         """That of a property, or with None, of the items."""

@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
+from hfload.replies.markers import TOKEN
+
 _SPACE = re.compile(r"\s*")
 _KEY = re.compile(r"[^\s=:,(){}\[\]\"'][^\n=:,(){}\[\]\"']{0,200}")
 _NUMBER = re.compile(r"[-+]?(?:\d+(\.\d*)?|(\.\d+))([eE][-+]?\d+)?")
 _WORD = re.compile(r"true|false|null|none", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[\\'\"nrtbf/])")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _STRINGS = {quote: re.compile(rf"{quote}((?:[^\\]|\\.)*?){quote}", re.DOTALL) for quote in ('"""', "'''", '"', "'")}
 _ARGUMENT_END = r"(?=\s*(?:,\s*\w+\s*=|,?\s*\)\s*(?:\]|,\s*[\w.\-]+\(|```|[\ud800-\udfff<])))"
 
@@ -31,9 +34,19 @@ def skip_space(text: str, at: int) -> int:
 
 def read_json(text: str, at: int) -> tuple[Any, int]:
     try:
-        return _JSON.raw_decode(text, skip_space(text, at))
+        value, end = _JSON.raw_decode(text, skip_space(text, at))
+        if _SURROGATE_ESCAPE.search(text, at, end):
+            _require_whole(json.dumps(value, ensure_ascii=False), text[at:end])
     except (ValueError, RecursionError) as error:
         raise Malformed(f"invalid JSON ({getattr(error, 'msg', 'too large')})") from None
+    return value, end
+
+
+def _require_whole(unescaped: str, written: str) -> str:
+    """A lone surrogate stands for a control token here, so an escape must not make one."""
+    if set(re.findall(TOKEN, unescaped)).difference(written):
+        raise Malformed("an escape gives half of a character")
+    return unescaped
 
 
 class Literals:
@@ -123,10 +136,13 @@ def _unescaped(text: str) -> str:
             else {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}.get(code, code)
         )
 
-    text = _ESCAPE.sub(character, text)
-    return re.sub(
-        "[\ud800-\udbff][\udc00-\udfff]", lambda pair: pair[0].encode("utf-16", "surrogatepass").decode("utf-16"), text
+    halves = _ESCAPE.sub(character, text)
+    joined = re.sub(
+        "[\ud800-\udbff][\udc00-\udfff]",
+        lambda pair: pair[0].encode("utf-16", "surrogatepass").decode("utf-16"),
+        halves,
     )
+    return _require_whole(joined, text)
 
 
 class Untyped(str):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -15,15 +14,18 @@ LISTING_TIMEOUT = 10
 
 
 def list_repo(repo: str, revision: str, pinned: str | None, token: str | bool | None) -> tuple[str, list[str]]:
-    """A commit and its files: the `pinned` one, unless the history was squashed, or else what `revision` names."""
-    ask = partial(huggingface_hub.HfApi().model_info, repo, token=token, timeout=LISTING_TIMEOUT)
-    with _explained(repo, revision):
-        try:
-            info = ask(revision=pinned or revision)
-        except errors.RevisionNotFoundError:
-            if pinned in (None, revision):
-                raise
-            info = ask(revision=revision)
+    """The `pinned` commit, or else the one that `revision` names, and its files, in one request."""
+    try:
+        with _explained(repo, revision):
+            info = huggingface_hub.HfApi().model_info(
+                repo, revision=pinned or revision, token=token, timeout=LISTING_TIMEOUT
+            )
+    except SourceError as error:
+        if pinned in (None, revision) or not isinstance(error.__cause__, errors.RevisionNotFoundError):
+            raise
+        raise SourceError(
+            f"{repo}: the cached commit has left the hub; pass refresh=True for the current one"
+        ) from error.__cause__
     if not info.sha or not info.sha.isalnum():
         raise SourceError(f"{repo}: the hub named no commit for {revision!r}; check HF_ENDPOINT")
     return info.sha, [sibling.rfilename for sibling in info.siblings or ()]

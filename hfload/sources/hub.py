@@ -27,8 +27,6 @@ class HubOptions:
                 raise ArgumentError(f"{option}={show(value)} is not a name inside a repository; pass a relative str")
         if not isinstance(self.cache_dir, str | os.PathLike | None):
             raise ArgumentError(f"cache_dir={show(self.cache_dir)}; pass a folder's path")
-        if isinstance(self.token, str) and not re.fullmatch(r"[!-~]*", self.token):
-            raise ArgumentError("the token holds a space, a line end or an odd character; copy it again")
 
     def __repr__(self) -> str:  # the token stays out of logs
         return f"HubOptions(revision={self.revision!r}, subfolder={self.subfolder!r})"
@@ -74,6 +72,8 @@ class HubRepo:
                 f"{self.repo}: revision {self.revision!r} is not in the cache at {self.cache.root}, and offline mode "
                 f"({switch}) forbids asking the hub; load it once online, or pass a local folder"
             )
+        if isinstance(token := self.options.token, str) and not re.fullmatch(r"[!-~]*", token):
+            raise ArgumentError("the token holds a space, a line end or an odd character; copy it again")
         from hfload.sources import client
 
         pinned = None if self.options.refresh else cached

@@ -337,3 +337,19 @@ def test_a_key_that_would_be_ignored_to_the_callers_harm(fields, remedy):
 def test_false_as_text_is_a_warning():
     with pytest.warns(hfload.HfloadWarning, match="counts as true"):
         fixture().render([U("q")], variables={"think": "false"})
+
+
+def test_a_result_without_an_id_finds_its_call_by_name():
+    printed = (
+        "{{ m.content }}{{ m.tool_call_id }}{% for c in m.tool_calls %}{{ c.id }} {{ c.function.arguments | "
+        "tojson }}{% endfor %}"
+    )
+    calls = A("", tool_calls=[call({"days": 1}, None, name) for name in "fg"])
+    results = [{"role": "tool", "name": name, "content": f"of {name}: "} for name in "gf"]
+    text = with_template(CHATML.replace("{{ m.content }}", printed)).render([U("q"), calls, *results])
+    assert ("of g: functions.g:1" in text, "of f: functions.f:0" in text) == (True, True)
+
+
+def test_another_trainers_switch_is_harmless_where_nothing_is_trained():
+    chat = fixture().tokenize_messages([U("q", loss=False), A("r", loss=False, weight=0), U("z"), A("s", loss=True)])
+    assert trained(fixture(), chat) == ["s<|end|>"]

@@ -153,6 +153,7 @@ def test_a_control_marker_counts_only_as_its_token():
         ('{"name": "weather", "arguments": {}}</call><|end|>', "holds '</call>'", 0),
         ("Hi<|turn|>user<|end|>", "holds '<|turn|>'", 0),
         ("Hi<|end|>\n<|turn|>user\nmore<|end|>", "follows the stop token", 0),
+        ('<call>{"name": "weather", "arguments": {"city": "\\ud800"}}</call><|end|>', "half of a character", 0),
         ("<call>" + "[" * 5000 + "<|end|>", "malformed", 0),
     ],
 )
@@ -164,8 +165,9 @@ def test_problems(text, problem, calls):
 def test_python_is_never_evaluated_and_json_answers_are_not_calls():
     response = parse('[weather(city=__import__("os").getcwd())]<|end|>', model("python"))
     assert (functions(response.message), bool(response.problems)) == ([], True)
-    response = parse('{"name": "Bob", "age": 3}<|end|>', model("bare"))
-    assert (json.loads(response.message["content"]), response.problems) == ({"name": "Bob", "age": 3}, ())
+    for answer in ({"name": "Bob", "age": 3}, {"name": "Bob", "parameters": "175B"}):
+        response = parse(json.dumps(answer) + "<|end|>", model("bare"))
+        assert (json.loads(response.message["content"]), response.problems) == (answer, ())
 
 
 def test_a_format_that_cannot_be_learned():
@@ -201,6 +203,8 @@ def test_nested_elements():
         {"anyOf": [{"$ref": "#/$defs/V"}, {"type": "null"}]},
         {"allOf": [{"$ref": "#/$defs/V"}]},
         {"const": "3.10"},
+        {"allOf": [{"type": "string"}, {"maxLength": 5}]},
+        {"enum": ["3.10"], "oneOf": [{"title": "x"}]},
     ],
 )
 def test_types_follow_references(schema):
@@ -222,3 +226,23 @@ def test_the_space_that_sentencepiece_adds_after_a_token_is_no_part_of_the_reply
     prompt = tok.tokenize_messages([U("q")])
     ids = tok.tokenize_messages([U("q"), A("the fox")]).ids[len(prompt.ids) :]
     assert (tok.id_to_token(ids[0])[0], tok.parse_response(ids, prompt=prompt).message) == ("▁", A("the fox"))
+
+
+def test_text_after_a_closing_tag_that_is_no_token():
+    tok = with_template(
+        "{% for m in messages %}<{{ m.role }}>{{ m.content }}</{{ m.role }}>{% endfor %}{{ '<assistant>' if "
+        "add_generation_prompt }}"
+    )
+    ids, parser = tok.encode("Hi</assistant>more"), tok.response_parser()
+    for id in ids:
+        parser.push(id)
+    parser.finish()
+    assert parser.response == tok.parse_response(ids)
+    assert (parser.response.message, "'more'" in parser.response.problems[0]) == (A("Hi"), True)
+
+
+def test_a_prefill_that_spells_a_stop_token():
+    tok = fixture()
+    prompt = tok.tokenize_messages([U("q"), A("Say <|end|> and")], continue_final_message=True)
+    response = tok.parse_response(tok.encode(" stop<|end|>"), prompt=prompt)
+    assert (response.message, response.problems) == (A("Say <|end|> and stop"), ())

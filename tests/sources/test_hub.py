@@ -183,7 +183,9 @@ def test_a_partly_cached_commit_that_has_left_the_hub(hub, tmp_path):
     huggingface_hub.hf_hub_download(REPO, "tokenizer_config.json", cache_dir=tmp_path / "cache")
     hub.commits.clear()
     squashed = hub.publish(REPO, FILES)
-    assert hfload.load(REPO).config.commit == squashed
+    with pytest.raises(hfload.SourceError, match="has left the hub; pass refresh=True"):
+        hfload.load(REPO)
+    assert hfload.load(REPO, refresh=True).config.commit == squashed
 
 
 def test_refreshing_the_settings_keeps_the_vocabulary_loadable_offline(hub):
