@@ -14,6 +14,7 @@ from hfload.dataset.inputs import import_pyarrow
 from hfload.errors import ArgumentError, FileError
 
 _ROW_GROUP_IDS = 4 << 20
+_IGNORED = array("i", [IGNORED])
 _NUMERALS = Table(str)  # looking an id up is faster than printing it; there are only so many
 Columns = tuple["array[int]", "array[int]", "array[int]"]  # where each row ends, all ids, all labels
 
@@ -32,10 +33,13 @@ def format_for(path: Path) -> str:
 def pack(chats: list[TokenizedChat], format: str) -> bytes | Columns:
     """A chunk's rows in a form that is cheap to send from a worker, and to write."""
     if format == "parquet":
-        ends, ids, labels = array("i", [0]), array("i"), array("i")
+        ends, ids, labels = array("I", [0]), array("I"), array("i")  # "I" takes a list several times as fast as "i"
         for chat in chats:
             ids.fromlist(chat.ids)
-            labels.fromlist(chat.labels)
+            labels += _IGNORED * len(chat.ids)
+            for start, stop in chat._marks.trained():
+                place = slice(ends[-1] + start, ends[-1] + stop)
+                labels[place] = array("i", ids[place].tobytes())
             ends.append(len(ids))
         return ends, ids, labels
     lines = []
