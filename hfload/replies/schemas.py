@@ -16,7 +16,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "null": (type(None),),
 }
 _TELLING = frozenset({"type", "enum", "const", "properties", "items"})
-_MAX_DEPTH = 8  # of references, which may form a cycle
+_MAX_DEPTH = 32  # of references and combinators
 
 
 class Schema:
@@ -24,23 +24,26 @@ class Schema:
 
     def __init__(self, schema: Any, root: Any = None) -> None:
         self._root = schema if root is None else root
-        self._options = self._alternatives(schema, _MAX_DEPTH)
+        self._options = self._alternatives(schema, _MAX_DEPTH, set())
 
     @classmethod
     def of_tool(cls, tool: Fields) -> "Schema":
         function = tool["function"] if isinstance(tool.get("function"), dict) else tool
         return cls(function.get("parameters") or function.get("input_schema"))
 
-    def _alternatives(self, schema: Any, depth: int) -> list[Fields]:
+    def _alternatives(self, schema: Any, depth: int, seen: set[int]) -> list[Fields]:
         if not isinstance(schema, dict) or not depth:
             return [{}]
+        if id(schema) in seen:  # references may form cycles
+            return []
+        seen.add(id(schema))
         nullable = [{"type": "null"}] if schema.get("nullable") else []
         inner = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if "$ref" in schema:
             inner = [follow(self._root, str(schema["$ref"]).split("/")[1:])]
         if _TELLING & schema.keys() or not isinstance(inner, list):
             return [schema, *nullable]
-        options = [option for item in inner for option in self._alternatives(item, depth - 1)]
+        options = [option for item in inner for option in self._alternatives(item, depth - 1, seen)]
         if inner is schema.get("allOf"):  # all of them hold, so one that names no type does not allow any
             options = [option for option in options if _TELLING & option.keys()]
         return options + nullable

@@ -246,3 +246,11 @@ def test_a_prefill_that_spells_a_stop_token():
     prompt = tok.tokenize_messages([U("q"), A("Say <|end|> and")], continue_final_message=True)
     response = tok.parse_response(tok.encode(" stop<|end|>"), prompt=prompt)
     assert (response.message, response.problems) == (A("Say <|end|> and stop"), ())
+
+
+def test_references_that_form_cycles():
+    itself = {"$ref": "#/$defs/V"}
+    parameters = {"properties": {"v": itself}, "$defs": {"V": {"anyOf": [itself] * 200 + [{"type": "string"}]}}}
+    text = "<call>f<key>v</key><is>1</is></call><|end|>"
+    response = model("tagged").parse_response(text, tools=[{"name": "f", "parameters": parameters}])
+    assert functions(response.message) == [{"name": "f", "arguments": {"v": "1"}}]
