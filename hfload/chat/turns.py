@@ -1,6 +1,6 @@
 """How a template opens and closes turns, learned by rendering samples and looking at the gaps between their texts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,11 +69,17 @@ class Ending:
 class Turns:
     def __init__(self, renderer: Renderer, added: AddedTokens, eos: Collection[str]) -> None:
         self.renderer, self.added, self.eos = renderer, added, eos
+        self._samples: dict[tuple[str, bool], Sample] = {}
         self._headers: dict[str, Header | None] = {}
         self.memo: dict[Any, Any] = {}  # what `layout` has worked out for each gap
 
     def sample(self, *messages: Fields, prompt: bool = False) -> Sample:
-        """Empty if the template fails."""
+        """Empty if the template fails. The samples are a fixed few, and each is rendered once."""
+        if (key := (repr(messages), prompt)) not in self._samples:
+            self._samples[key] = self._render(messages, prompt)
+        return self._samples[key]
+
+    def _render(self, messages: Iterable[Fields], prompt: bool) -> Sample:
         probe = self.renderer.probe
         tools = probing.SAMPLE_TOOLS if probe.with_tools else None
         documents = probing.SAMPLE_DOCUMENTS if probe.with_documents else None
