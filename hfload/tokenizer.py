@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, runtime_checka
 
 from hfload.base.engine import Engine, require_ids, require_text
 from hfload.base.foreign import ForeignEngine
+from hfload.base.frame import still_needed
 from hfload.base.protocol import AllowedSpecial, BaseTokenizer
 from hfload.base.stream import Stream
 from hfload.chat.encoder import Options, TokenizeOptions, TrainOn, Truncation
@@ -147,13 +148,8 @@ class Tokenizer:
         return [self._framed(ids, add_bos, add_eos) for ids in self._engine.encode_texts(texts)]
 
     def _framed(self, ids: list[int], add_bos: bool | None, add_eos: bool | None) -> list[int]:
-        prefix, suffix = (
-            self._edge("bos", add_bos, self._engine.frame.prefix),
-            self._edge("eos", add_eos, self._engine.frame.suffix),
-        )
-        if prefix and prefix[0] not in ids[:1]:
-            ids[:0] = prefix
-        ids += suffix
+        ids[:0] = still_needed(self._edge("bos", add_bos, self._engine.frame.prefix), ids)
+        ids += self._edge("eos", add_eos, self._engine.frame.suffix)
         return ids
 
     def _edge(self, name: str, wanted: bool | None, usual: tuple[int, ...]) -> tuple[int, ...]:

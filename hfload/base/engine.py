@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from hfload.base.added import AddedTokens, Match, cut, stripped
-from hfload.base.frame import Frame
+from hfload.base.frame import Frame, still_needed
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
 from hfload.errors import ArgumentError, TokenError, nearest, show
@@ -70,8 +70,8 @@ class Engine(ABC):
             ids = self.encode_text(text)
         else:
             ids = self._encode_without(text, self.added.special.keys() - self.allowed(allowed_special))
-        if add_bos and ids[:1] != [bos := self._required("bos", self.bos_id)]:
-            ids.insert(0, bos)
+        if add_bos:
+            ids[:0] = still_needed((self._required("bos", self.bos_id),), ids)
         if add_eos:
             ids.append(self._required("eos", self.eos_id))
         return ids

@@ -20,6 +20,11 @@ def plain_frame(prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Frame:
     return Frame(prefix, suffix, suffix + prefix, suffix, 1, (0,) * len(suffix) + (1,) * len(prefix))
 
 
+def still_needed(prefix: tuple[int, ...], ids: list[int]) -> tuple[int, ...]:
+    """A BOS that the text starts with is never doubled."""
+    return () if ids[:1] == list(prefix[:1]) else prefix
+
+
 def post_processor_frame(pipeline: Pipeline) -> Frame:
     """Learned by running the post-processor, which is written in many ways and differs between library versions."""
     around = pipeline.wrap("")[0]

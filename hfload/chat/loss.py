@@ -6,6 +6,7 @@ from itertools import pairwise, repeat
 from operator import contains
 from typing import Any
 
+from hfload.chat.gaps import solid
 from hfload.chat.request import Request, tool_name
 from hfload.chat.traced import Origin, plain, spans_of
 
@@ -74,8 +75,7 @@ def _is_whole(origin: Origin, places: list[tuple[int, int]] | None, text: str, r
             survives = places is not None or not expected.rpartition(separator)[2].strip()
             return survives and ("/" not in separator or expected.count(separator) == 1)
         expected = expected.replace(separator, "")
-    solid = "".join("".join(text[start:end].split()) for start, end in places or ())
-    return len(solid) >= len("".join(expected.split()))
+    return sum(len(solid(text[start:end])) for start, end in places or ()) >= len(solid(expected))
 
 
 def _unopened_closer(origin: Origin, places: list[tuple[int, int]] | None) -> str | None:

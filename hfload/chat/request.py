@@ -97,11 +97,15 @@ def _without_nulls(fields: Fields) -> Fields:
     return {k: v for k, v in fields.items() if v is not None} | ({"function": _without_nulls(inner)} if inner else {})
 
 
+def function_of(tool: Fields) -> Fields:
+    """Without OpenAI's wrapper, if it has one."""
+    inner = tool.get("function")
+    return inner if type(inner) is dict else tool
+
+
 def tool_name(tool: Fields) -> str | None:
-    function = tool["function"] if type(tool.get("function")) is dict else tool
-    name = function.get(
-        "name", tool.get("type") if tool.get("type") != "function" else None
-    )  # built-in tools have only a type
+    # Built-in tools have only a type.
+    name = function_of(tool).get("name", tool.get("type") if tool.get("type") != "function" else None)
     return name if isinstance(name, str) else None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from hfload.chat.request import function_of
 from hfload.chat.sandbox.objects import Namespace
 from hfload.chat.sandbox.runtime import Runtime, tojson
 from hfload.chat.traced import GENERATION, NOBODY, Origin, Traced, blur, carry, cut, join, plain, spans_of, with_spans
@@ -87,8 +88,7 @@ class Tracer:
 
     def _tool(self, tool: dict[str, Any], number: int) -> Any:
         traced = self.data(tool, NOBODY, "schema", number)
-        function = traced["function"] if type(traced.get("function")) is dict else traced
-        for _, _, origin in spans_of(function.get("name", traced.get("type"))):
+        for _, _, origin in spans_of(function_of(traced).get("name", traced.get("type"))):
             origin.kind = "tool"
             self.wholes[id(traced)] = origin
         return traced

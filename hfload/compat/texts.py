@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hfload.base.engine import require_ids
-from hfload.base.frame import Frame, plain_frame
+from hfload.base.frame import Frame, plain_frame, still_needed
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.collate import as_tensors
 from hfload.compat.attributes import Vocabulary
@@ -120,8 +120,7 @@ class TextMethods(Vocabulary):
         others = iter(self.hfload.encode_batch([second for second in seconds if second is not None], **options))
         frame, rows = self._frame, []
         for first, paired in zip(self.hfload.encode_batch(firsts, **options), seconds, strict=True):
-            # As in `Tokenizer.encode`, a BOS that the text starts with is not doubled.
-            prefix = frame.prefix if framed and first[:1] != list(frame.prefix[:1]) else ()
+            prefix = still_needed(frame.prefix, first) if framed else ()
             middle, suffix = (
                 ((), ()) if not framed else ((), frame.suffix) if paired is None else (frame.middle, frame.pair_suffix)
             )

@@ -179,9 +179,8 @@ class ReplyFormat:
                 continue
             # The first tag is enough to know that a call is meant, however it goes on.
             trigger = tag[0] if (tag := TAG.match(opener)) else opener
-            if trigger in self.stops and openers[-1].lstrip().startswith(
-                trigger
-            ):  # GigaChat 3 ends an empty reply and goes on with its call
+            # GigaChat 3 ends an empty reply and goes on with its call.
+            if trigger in self.stops and openers[-1].lstrip().startswith(trigger):
                 self.stops, self._text_end, trigger = self.stops.replace(trigger, ""), trigger, opener
             leads.add(pattern_for(opener[len(trigger) :]))
             self._add(

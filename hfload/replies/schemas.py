@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from hfload.chat.messages import Fields
+from hfload.chat.request import function_of
 from hfload.replies.values import Elements, Literals, Malformed, Untyped, follow, read_json
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -28,7 +29,7 @@ class Schema:
 
     @classmethod
     def of_tool(cls, tool: Fields) -> "Schema":
-        function = tool["function"] if isinstance(tool.get("function"), dict) else tool
+        function = function_of(tool)
         return cls(function.get("parameters") or function.get("input_schema"))
 
     def _alternatives(self, schema: Any, depth: int, seen: set[int]) -> list[Fields]:
