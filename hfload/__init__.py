@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from hfload.base.stream import Stream
     from hfload.base.tiktoken import TiktokenTokenizer
     from hfload.base.tokenizers import HuggingFaceTokenizer
-    from hfload.chat.messages import Message
-    from hfload.chat.result import TokenizedChat
-    from hfload.chat.template import ChatTemplate
+    from hfload.chat.encoding.result import TokenizedChat
+    from hfload.chat.rendering.template import ChatTemplate
+    from hfload.chat.request.messages import Message
     from hfload.compat.auto import AutoTokenizer
     from hfload.config import Config
     from hfload.dataset.batch import BatchTokenizer
@@ -83,9 +83,9 @@ _MODULES = {
     "base.stream": ("Stream",),
     "base.tiktoken": ("TiktokenTokenizer",),
     "base.tokenizers": ("HuggingFaceTokenizer",),
-    "chat.messages": ("Message",),
-    "chat.result": ("TokenizedChat",),
-    "chat.template": ("ChatTemplate",),
+    "chat.request.messages": ("Message",),
+    "chat.encoding.result": ("TokenizedChat",),
+    "chat.rendering.template": ("ChatTemplate",),
     "compat.auto": ("AutoTokenizer",),
     "config": ("Config", "config"),
     "dataset.batch": ("BatchTokenizer",),

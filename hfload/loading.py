@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from hfload.attach import attach
-from hfload.chat.segments import DEFAULT_CACHE_BYTES
+from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
 from hfload.config import Config, resolve
-from hfload.config.adapters import with_base_model
 from hfload.config.caller import read_caller
+from hfload.config.lora import with_base_model
 from hfload.config.readers import read
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 
 if TYPE_CHECKING:
-    from hfload.chat.template import ChatTemplate
+    from hfload.chat.rendering.template import ChatTemplate
     from hfload.tokenizer import Tokenizer
 
 Backend = Literal["tokenizers", "sentencepiece", "tiktoken"]
@@ -109,6 +109,6 @@ def _importing(module: str) -> Iterator[None]:
 
 
 def _template_of(config: Config) -> "ChatTemplate":
-    from hfload.chat.template import ChatTemplate
+    from hfload.chat.rendering.template import ChatTemplate
 
     return ChatTemplate(config.templates, special_tokens=config.named_tokens)

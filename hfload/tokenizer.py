@@ -9,13 +9,13 @@ from hfload.base.engine import Engine, require_ids, require_text
 from hfload.base.foreign import ForeignEngine
 from hfload.base.frame import still_needed
 from hfload.base.protocol import AllowedSpecial, BaseTokenizer
+from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
 from hfload.base.stream import Stream
-from hfload.chat.encoder import Options, TokenizeOptions, TrainOn, Truncation
-from hfload.chat.model import ChatModel
-from hfload.chat.request import OnLoss, RenderOptions
-from hfload.chat.result import TokenizedChat
-from hfload.chat.segments import DEFAULT_CACHE_BYTES
-from hfload.chat.template import ChatTemplate
+from hfload.chat.chat_tokenizer import ChatModel
+from hfload.chat.encoding.encoder import Options, TokenizeOptions, TrainOn, Truncation
+from hfload.chat.encoding.result import TokenizedChat
+from hfload.chat.rendering.template import ChatTemplate
+from hfload.chat.request.request import OnLoss, RenderOptions
 from hfload.collate import collate
 from hfload.config import Config
 from hfload.errors import ArgumentError, TokenError, show

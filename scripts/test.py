@@ -55,7 +55,7 @@ def main(arguments):
             )
             run(python, "-m", "pip", "check")
             # These two depend on no library that differs between the environments.
-            once = [f"--ignore={ROOT}/tests/{path}" for path in ("corpus/test_templates.py", "chat/test_sandbox.py")]
+            once = [f"--ignore={ROOT}/tests/{path}" for path in ("corpus/test_templates.py", "chat/sandbox")]
             run(python, "-m", "pytest", "-q", ROOT / "tests", *once * (name != "alone"), *for_pytest, cwd=scratch)
 
 

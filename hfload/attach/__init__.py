@@ -6,8 +6,8 @@ from typing import Any
 
 from hfload.attach.framing import choose_frame, record_frame
 from hfload.attach.opening import open_vocabulary
-from hfload.base.detect import choose_vocabulary
 from hfload.base.engine import Engine
+from hfload.base.formats.detect import choose_vocabulary
 from hfload.base.frame import Frame, post_processor_frame
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.config import Config, PartialConfig, resolve

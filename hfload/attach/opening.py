@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from hfload.base.assemble import assemble_bpe, assemble_wordpiece
 from hfload.base.engine import Engine
-from hfload.base.ranks import read_ranks
+from hfload.base.formats.assemble import assemble_bpe, assemble_wordpiece
+from hfload.base.formats.ranks import read_ranks
 from hfload.base.sentencepiece import SentencePieceTokenizer
 from hfload.base.tiktoken import TiktokenTokenizer
 from hfload.base.tokenizers import HuggingFaceTokenizer, Spec

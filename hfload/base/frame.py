@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hfload.base.adapter import Pipeline
+from hfload.base.pipeline import Pipeline
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from hfload.base import protobuf
 from hfload.base.engine import Engine, SpecialTokens, Table
+from hfload.base.formats import protobuf
 from hfload.base.protocol import AllowedSpecial
 from hfload.base.spelling import from_piece
 from hfload.config import AddedToken

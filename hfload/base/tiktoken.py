@@ -6,10 +6,10 @@ import unicodedata
 from itertools import pairwise
 from pathlib import Path
 
-from hfload.base import patterns
 from hfload.base.engine import Engine, SpecialTokens
+from hfload.base.formats import patterns
+from hfload.base.formats.ranks import Ranks, read_ranks
 from hfload.base.native import failure
-from hfload.base.ranks import Ranks, read_ranks
 from hfload.base.spelling import from_byte_level, to_byte_level
 from hfload.errors import ArgumentError, FileError, TokenError, show
 

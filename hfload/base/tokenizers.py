@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hfload.base.adapter import Pipeline
 from hfload.base.added import Match, cut
 from hfload.base.engine import Engine, SpecialTokens, as_added, require_text
 from hfload.base.native import failure
+from hfload.base.pipeline import Pipeline
 from hfload.base.spelling import from_byte_level, from_piece
 from hfload.config import AddedToken
 from hfload.config.fields import FLAGS

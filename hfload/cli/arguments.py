@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import hfload
-from hfload.base.detect import BACKENDS
+from hfload.base.formats.detect import BACKENDS
 from hfload.cli.output import one_line
 from hfload.dataset.rows import wrapped_tool
 from hfload.errors import ArgumentError, FileError, show

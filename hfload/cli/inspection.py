@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import hfload
-from hfload.base.detect import NoVocabulary
-from hfload.chat.request import RESERVED
-from hfload.chat.selection import TemplateSet
+from hfload.base.formats.detect import NoVocabulary
+from hfload.chat.rendering.selection import TemplateSet
+from hfload.chat.request.request import RESERVED
 from hfload.cli import arguments
 from hfload.cli.output import Output
 from hfload.errors import show

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hfload.chat.model import ChatModel
-from hfload.chat.selection import TemplateSet
+from hfload.chat.chat_tokenizer import ChatModel
+from hfload.chat.rendering.selection import TemplateSet
 from hfload.compat.batches import gather
 from hfload.compat.chats import LiteralChat
 from hfload.compat.literal import ranked_templates, read_literal

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hfload.chat import escaping
-from hfload.chat.alignment import token_positions
-from hfload.chat.encoder import Encoder
-from hfload.chat.layout import Layout
-from hfload.chat.messages import Conversation
-from hfload.chat.model import ChatModel
-from hfload.chat.renderer import Rendering
-from hfload.chat.request import Request
-from hfload.chat.traced import GENERATION, plain, spans_of
+from hfload.base.offsets import token_positions
+from hfload.chat.chat_tokenizer import ChatModel
+from hfload.chat.encoding import escaping
+from hfload.chat.encoding.encoder import Encoder
+from hfload.chat.rendering.renderer import Rendering
+from hfload.chat.request.messages import Conversation
+from hfload.chat.request.request import Request
+from hfload.chat.tracing.spans import GENERATION, plain, spans_of
+from hfload.chat.turns.regions import Layout
 from hfload.compat.literal import Literal
 from hfload.errors import MaskError
 from hfload.lazy import lazy

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hfload.base import protobuf
-from hfload.base.assemble import BYTES, NFC, split, tokenizer_json
 from hfload.base.engine import Engine
+from hfload.base.formats import protobuf
+from hfload.base.formats.assemble import BYTES, NFC, split, tokenizer_json
 from hfload.base.frame import Frame
 from hfload.base.sentencepiece import SentencePieceTokenizer
 from hfload.base.spelling import to_byte_level

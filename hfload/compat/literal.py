@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from hfload.chat.data import as_dict, checked_data
-from hfload.chat.messages import REASONING_FIELDS, Fields, alias_reasoning, as_list
-from hfload.chat.renderer import continued, cut_at_continuation
-from hfload.chat.request import read_documents, read_tools
+from hfload.chat.rendering.renderer import continued, cut_at_continuation
+from hfload.chat.request.messages import REASONING_FIELDS, Fields, alias_reasoning, as_list
+from hfload.chat.request.plain_data import as_dict, checked_data
+from hfload.chat.request.request import read_documents, read_tools
 from hfload.chat.sandbox.objects import Clock
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
-from hfload.chat.tracing import Tracer, TracingRuntime
+from hfload.chat.tracing.runtime import Tracer, TracingRuntime
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
 from hfload.errors import ArgumentError, MessageError, TemplateError, show

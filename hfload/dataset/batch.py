@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
-from hfload.chat.encoder import TokenizeOptions
-from hfload.chat.result import TokenizedChat
+from hfload.chat.encoding.encoder import TokenizeOptions
+from hfload.chat.encoding.result import TokenizedChat
 from hfload.dataset.rows import MESSAGE_KEYS, OTHER_KEYS, read_row, without_padding
 from hfload.errors import ArgumentError, HfloadError, HfloadWarning, require_choice, show
 from hfload.tokenizer import Tokenizer

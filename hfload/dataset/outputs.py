@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hfload.base.engine import Table
-from hfload.chat.result import IGNORED, TokenizedChat
+from hfload.chat.encoding.result import IGNORED, TokenizedChat
 from hfload.dataset.inputs import import_pyarrow
 from hfload.errors import ArgumentError, FileError
 

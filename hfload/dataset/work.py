@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from hfload.chat.result import TokenizedChat
+from hfload.chat.encoding.result import TokenizedChat
 from hfload.dataset.batch import BatchTokenizer
 from hfload.dataset.inputs import Row
 from hfload.dataset.outputs import pack

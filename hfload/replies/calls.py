@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hfload.chat.probing import ID, NAME, OTHER_ID, OTHER_NAME, VALUE
-from hfload.replies.markers import SPACE, TOKEN
-from hfload.replies.values import Elements, Literals, Malformed, Untyped, follow, read_json
+from hfload.chat.rendering.probing import ID, NAME, OTHER_ID, OTHER_NAME, VALUE
+from hfload.replies.alphabet import SPACE, TOKEN
+from hfload.replies.literals import Elements, Literals, Malformed, Untyped, follow, read_json
 
 _MAX_NESTING = 50
 Found = dict[str, Any]  # "arguments", and "name" and "id" where the format has them

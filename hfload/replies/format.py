@@ -7,17 +7,17 @@ from typing import Any
 
 import regex
 
-from hfload.chat import probing
-from hfload.chat.gaps import after_solid, atoms, solid
-from hfload.chat.messages import Fields
-from hfload.chat.probing import ANSWER, THOUGHT, call, says
-from hfload.chat.turns import REASONED, REPLY, USER, Turns
+from hfload.chat.rendering import probing
+from hfload.chat.rendering.probing import ANSWER, THOUGHT, call, says
+from hfload.chat.request.messages import Fields
+from hfload.chat.turns.format import REASONED, REPLY, USER, Turns
+from hfload.chat.turns.matching import after_solid, atoms, solid
 from hfload.errors import ReplyFormatError
+from hfload.replies.alphabet import SPACE, TAG, TOKEN, Alphabet, pattern_for, without_leading
+from hfload.replies.argument_types import Schema, typed
 from hfload.replies.calls import CallFormat
 from hfload.replies.learning import ARGUMENTS, AWKWARD, NUMBER, is_bare, learn_call, with_quoting
-from hfload.replies.markers import SPACE, TAG, TOKEN, Alphabet, pattern_for, without_leading
-from hfload.replies.schemas import Schema, typed
-from hfload.replies.values import Malformed
+from hfload.replies.literals import Malformed
 
 _CALL = says("assistant", "", tool_calls=[call(ARGUMENTS)])
 _TWO_CALLS = _CALL | {"tool_calls": [call(ARGUMENTS), call(ARGUMENTS, probing.OTHER_NAME, probing.OTHER_ID)]}

@@ -8,10 +8,10 @@ from functools import partial
 from os.path import commonprefix
 from typing import Any
 
-from hfload.chat.probing import ID, KEY, NAME, OTHER_KEY, OTHER_VALUE, VALUE
+from hfload.chat.rendering.probing import ID, KEY, NAME, OTHER_KEY, OTHER_VALUE, VALUE
+from hfload.replies.alphabet import SPACE, TAG, TOKEN, pattern_for
 from hfload.replies.calls import CallFormat, ElementBody, JsonBody, LiteralBody, TaggedBody, json_objects
-from hfload.replies.markers import SPACE, TAG, TOKEN, pattern_for
-from hfload.replies.values import Literals, Malformed
+from hfload.replies.literals import Literals, Malformed
 
 NUMBER, AWKWARD = 7351, "Zq <&\nZq"
 ARGUMENTS = {KEY: VALUE, OTHER_KEY: OTHER_VALUE}

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from hfload.base.engine import Engine, require_ids, require_text
+from hfload.base.offsets import token_positions
 from hfload.base.stream import decoder_for
-from hfload.chat.alignment import token_positions
-from hfload.chat.encoder import Encoder
-from hfload.chat.layout import Layout
-from hfload.chat.model import ChatModel
-from hfload.chat.request import read_tools, tool_name
-from hfload.chat.result import TokenizedChat
+from hfload.chat.chat_tokenizer import ChatModel
+from hfload.chat.encoding.encoder import Encoder
+from hfload.chat.encoding.result import TokenizedChat
+from hfload.chat.request.request import read_tools, tool_name
+from hfload.chat.turns.regions import Layout
 from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.replies.argument_types import Schema
 from hfload.replies.format import ReplyFormat
 from hfload.replies.reader import Reader
 from hfload.replies.response import Delta, Response
-from hfload.replies.schemas import Schema
 
 _CONTEXT_IDS = 8
 

@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hfload.chat.gaps import solid
+from hfload.chat.turns.matching import solid
 from hfload.errors import show
+from hfload.replies.alphabet import TOKEN
+from hfload.replies.argument_types import Schema, typed
 from hfload.replies.calls import Found, NotACall
 from hfload.replies.format import Calls, Effect, ReplyFormat
-from hfload.replies.markers import TOKEN
+from hfload.replies.literals import Malformed, skip_space
 from hfload.replies.response import Delta
-from hfload.replies.schemas import Schema, typed
-from hfload.replies.values import Malformed, skip_space
 
 _EAGER_CALL_LENGTH = 2000  # a longer call is tried again only when it has grown by a quarter
 _MAX_BROKEN_CALLS = 32

@@ -5,16 +5,16 @@ from dataclasses import replace
 from os.path import commonprefix
 from typing import Any
 
+from hfload.base.offsets import token_positions
 from hfload.base.stream import Stream
-from hfload.chat.alignment import token_positions
-from hfload.chat.encoder import Encoder
-from hfload.chat.gaps import solid
-from hfload.chat.layout import Layout, Reply
-from hfload.chat.messages import Conversation, Fields, as_list, read_conversation
-from hfload.chat.model import ChatModel
-from hfload.chat.renderer import Rendering
-from hfload.chat.result import KnownMarks, Ranges, TokenizedChat
-from hfload.chat.traced import NOBODY, cut, join, plain
+from hfload.chat.chat_tokenizer import ChatModel
+from hfload.chat.encoding.encoder import Encoder
+from hfload.chat.encoding.result import KnownMarks, Ranges, TokenizedChat
+from hfload.chat.rendering.renderer import Rendering
+from hfload.chat.request.messages import Conversation, Fields, as_list, read_conversation
+from hfload.chat.tracing.spans import NOBODY, cut, join, plain
+from hfload.chat.turns.matching import solid
+from hfload.chat.turns.regions import Layout, Reply
 from hfload.errors import (
     ArgumentError,
     HfloadError,

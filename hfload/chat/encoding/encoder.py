@@ -8,14 +8,14 @@ from typing import Literal
 from hfload.base.added import Match
 from hfload.base.engine import Engine, require_text
 from hfload.base.protocol import AllowedSpecial
-from hfload.chat import escaping, truncation
-from hfload.chat.masks import ChatMarks
-from hfload.chat.renderer import Renderer, Rendering
-from hfload.chat.request import RenderOptions, Request
-from hfload.chat.result import TokenizedChat
-from hfload.chat.segments import SegmentCache
-from hfload.chat.traced import Origin
-from hfload.chat.turns import REPLY, USER, USER_AGAIN, Turns
+from hfload.base.segment_cache import SegmentCache
+from hfload.chat.encoding import escaping, truncation
+from hfload.chat.encoding.masks import ChatMarks
+from hfload.chat.encoding.result import TokenizedChat
+from hfload.chat.rendering.renderer import Renderer, Rendering
+from hfload.chat.request.request import RenderOptions, Request
+from hfload.chat.tracing.spans import Origin
+from hfload.chat.turns.format import REPLY, USER, USER_AGAIN, Turns
 from hfload.errors import ArgumentError, TokenError, TooLongError, require_choice, show
 from hfload.lazy import lazy
 

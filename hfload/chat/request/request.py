@@ -6,8 +6,8 @@ from datetime import date, datetime
 from typing import Any, Literal, TypedDict
 
 from hfload.base.engine import require_text
-from hfload.chat.data import as_dict, checked_data
-from hfload.chat.messages import Conversation, Fields, as_list
+from hfload.chat.request.messages import Conversation, Fields, as_list
+from hfload.chat.request.plain_data import as_dict, checked_data
 from hfload.chat.sandbox.objects import Clock
 from hfload.errors import ArgumentError, MessageError, choices, require_choice, show
 
@@ -82,7 +82,7 @@ def read_tools(tools: Iterable[Any], strings: list[str]) -> list[Fields]:
         if type(tool) is not dict and (fields := as_dict(tool)) is not None:
             tool = fields if isinstance(tool, Mapping) else _without_nulls(fields)
         elif callable(tool):
-            from hfload.chat.schemas import function_schema
+            from hfload.chat.request.functions import function_schema
 
             tool = function_schema(tool)
         elif type(tool) is not dict:

@@ -7,15 +7,15 @@ from functools import partial
 from operator import is_
 from typing import Any
 
-from hfload.chat.adapting import adapt
-from hfload.chat.loss import find_losses, fingerprint
-from hfload.chat.messages import ROLES, Conversation, Fields
-from hfload.chat.probing import Probe
-from hfload.chat.request import RESERVED, Request
+from hfload.chat.rendering.adapting import adapt
+from hfload.chat.rendering.omissions import find_losses, fingerprint
+from hfload.chat.rendering.probing import Probe
+from hfload.chat.request.messages import ROLES, Conversation, Fields
+from hfload.chat.request.request import RESERVED, Request
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
-from hfload.chat.traced import Origin, cut, join, plain
-from hfload.chat.tracing import Tracer, TracingRuntime
+from hfload.chat.tracing.runtime import Tracer, TracingRuntime
+from hfload.chat.tracing.spans import Origin, cut, join, plain
 from hfload.errors import ArgumentError, HfloadWarning, LossError, TemplateError, nearest
 from hfload.lazy import lazy
 

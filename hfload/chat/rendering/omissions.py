@@ -6,9 +6,9 @@ from itertools import pairwise, repeat
 from operator import contains
 from typing import Any
 
-from hfload.chat.gaps import solid
-from hfload.chat.request import Request, tool_name
-from hfload.chat.traced import Origin, plain, spans_of
+from hfload.chat.request.request import Request, tool_name
+from hfload.chat.tracing.spans import Origin, plain, spans_of
+from hfload.chat.turns.matching import solid
 
 _SHORT, _NEEDLE = 80, 24
 

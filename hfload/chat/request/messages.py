@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from hfload.chat.data import as_dict, checked_data
+from hfload.chat.request.plain_data import as_dict, checked_data
 from hfload.errors import MessageError, choices, nearest, show
 
 ROLES = ("system", "developer", "user", "assistant", "tool")

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hfload.base.engine import Engine
-from hfload.chat.data import plain_data
-from hfload.chat.masks import RenumberedMarks, SlicedMarks
-from hfload.chat.messages import Conversation, Fields
-from hfload.chat.request import OnLoss, Request
-from hfload.chat.result import TokenizedChat
+from hfload.chat.encoding.masks import RenumberedMarks, SlicedMarks
+from hfload.chat.encoding.result import TokenizedChat
+from hfload.chat.request.messages import Conversation, Fields
+from hfload.chat.request.plain_data import plain_data
+from hfload.chat.request.request import OnLoss, Request
 from hfload.errors import TooLongError
 
 

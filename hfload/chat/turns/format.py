@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from hfload.base.added import AddedTokens
-from hfload.chat import probing
-from hfload.chat.gaps import Run, atoms, runs_of, shared_start, tokens_in
-from hfload.chat.messages import Fields, read_conversation
-from hfload.chat.probing import call, says
-from hfload.chat.renderer import Renderer
-from hfload.chat.request import Request
-from hfload.chat.traced import plain
+from hfload.chat.rendering import probing
+from hfload.chat.rendering.probing import call, says
+from hfload.chat.rendering.renderer import Renderer
+from hfload.chat.request.messages import Fields, read_conversation
+from hfload.chat.request.request import Request
+from hfload.chat.tracing.spans import plain
+from hfload.chat.turns.matching import Run, atoms, runs_of, shared_start, tokens_in
 from hfload.lazy import lazy
 
 USER, USER_AGAIN, SYSTEM = says("user", probing.ASK), says("user", probing.ASK_AGAIN), says("system", probing.RULES)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hfload.chat.messages import Fields, read_conversation
-from hfload.chat.renderer import Renderer
-from hfload.chat.request import Request, read_request, read_tools
+from hfload.chat.rendering.renderer import Renderer
+from hfload.chat.request.messages import Fields, read_conversation
+from hfload.chat.request.request import Request, read_request, read_tools
 from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER

@@ -5,8 +5,8 @@ from types import MappingProxyType
 from typing import Any, Unpack
 
 from hfload.base.engine import require_text
-from hfload.chat.request import RenderOptions, require_options
-from hfload.chat.selection import TemplateSet
+from hfload.chat.rendering.selection import TemplateSet
+from hfload.chat.request.request import RenderOptions, require_options
 from hfload.config import TemplateSource
 from hfload.config.fields import token_field
 from hfload.config.precedence import CALLER

@@ -1,12 +1,12 @@
 """Turn a layout's characters into ranges of tokens."""
 
 from hfload.base.engine import Engine
-from hfload.chat.alignment import token_positions
-from hfload.chat.layout import Layout
-from hfload.chat.renderer import Rendering
-from hfload.chat.result import Marks, Ranges
-from hfload.chat.traced import NOBODY
-from hfload.chat.turns import Turns
+from hfload.base.offsets import token_positions
+from hfload.chat.encoding.result import Marks, Ranges
+from hfload.chat.rendering.renderer import Rendering
+from hfload.chat.tracing.spans import NOBODY
+from hfload.chat.turns.format import Turns
+from hfload.chat.turns.regions import Layout
 from hfload.lazy import lazy
 
 NOTHING_TO_TRAIN = "nothing is left to train on"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from hfload.replies.markers import TOKEN
+from hfload.replies.alphabet import TOKEN
 
 _SPACE = re.compile(r"\s*")
 _KEY = re.compile(r"[^\s=:,(){}\[\]\"'][^\n=:,(){}\[\]\"']{0,200}")

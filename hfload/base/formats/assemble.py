@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from hfload.base import patterns
+from hfload.base.formats import patterns
 from hfload.base.spelling import from_byte_level
 from hfload.base.tokenizers import Spec
 from hfload.config import Config

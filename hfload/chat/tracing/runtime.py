@@ -5,10 +5,22 @@ from typing import Any
 
 from markupsafe import Markup
 
-from hfload.chat.request import function_of
+from hfload.chat.request.request import function_of
 from hfload.chat.sandbox.objects import Namespace
 from hfload.chat.sandbox.runtime import Runtime, tojson
-from hfload.chat.traced import GENERATION, NOBODY, Origin, Traced, blur, carry, cut, join, plain, spans_of, with_spans
+from hfload.chat.tracing.spans import (
+    GENERATION,
+    NOBODY,
+    Origin,
+    Traced,
+    blur,
+    carry,
+    cut,
+    join,
+    plain,
+    spans_of,
+    with_spans,
+)
 
 _KINDS = {"content": "content", "reasoning_content": "reasoning", "thinking": "reasoning", "reasoning": "reasoning"}
 _KINDS |= dict.fromkeys(("image", "images", "audio", "audios", "video", "videos"), "media")  # as Ollama has them

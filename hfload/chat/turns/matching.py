@@ -9,7 +9,7 @@ from operator import itemgetter
 from os.path import commonprefix
 
 from hfload.base.added import AddedTokens, Match
-from hfload.chat.traced import NOBODY, spans_of
+from hfload.chat.tracing.spans import NOBODY, spans_of
 
 _SOLID = re.compile(r"\S")
 TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]|\[\|\w+\|\]"

@@ -3,9 +3,9 @@
 import json
 from collections import deque
 
-from hfload.chat.messages import Fields
-from hfload.chat.probing import Probe, as_parts, with_content
-from hfload.chat.traced import carry, join
+from hfload.chat.rendering.probing import Probe, as_parts, with_content
+from hfload.chat.request.messages import Fields
+from hfload.chat.tracing.spans import carry, join
 
 
 def adapt(messages: list[Fields], probe: Probe, notes: list[str], losses: list[str]) -> list[Fields]:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import CHAT_MODELS, FIXTURES, OPTIONS, A, U, copy_of, fixture
 
 import hfload
-from hfload.chat.segments import SegmentCache
+from hfload.base.segment_cache import SegmentCache
 from hfload.config import AddedToken
 
 FLAGS = [{}, {"lstrip": True}, {"rstrip": True}, {"single_word": True}, {"normalized": True}]

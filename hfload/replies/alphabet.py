@@ -5,11 +5,11 @@ from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 from hfload.base.added import AddedTokens, cut
-from hfload.chat import gaps
+from hfload.chat.turns import matching
 
 TOKEN = "[\ud800-\udfff]"
 SPACE = r"\s{0,32}"
-TAG = re.compile(f"{TOKEN}|{gaps.TAG}")
+TAG = re.compile(f"{TOKEN}|{matching.TAG}")
 _FIRST, _COUNT = 0xD800, 2048
 
 

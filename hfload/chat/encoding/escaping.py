@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from hfload.base.added import AddedTokens, Match
 from hfload.chat.sandbox.program import Program
-from hfload.chat.traced import BLURRED, GENERATION, NOBODY, Origin, Span, plain, spans_of
+from hfload.chat.tracing.spans import BLURRED, GENERATION, NOBODY, Origin, Span, plain, spans_of
 from hfload.errors import TemplateError
 
 _DEPTH = 6  # a token's first few characters are grounds enough to look closer

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from hfload.chat.messages import Fields, alias_reasoning
+from hfload.chat.request.messages import Fields, alias_reasoning
 from hfload.chat.sandbox.budget import FREE_SAMPLE_STEPS, SHARED_SAMPLE_STEPS, STEPS_PER_CHARACTER
 from hfload.chat.sandbox.objects import Clock
 from hfload.chat.sandbox.program import REPLACE, Program

@@ -22,7 +22,7 @@ from support import (
 )
 
 import hfload
-from hfload.chat.schemas import function_schema
+from hfload.chat.request.functions import function_schema
 
 PLAIN = [S("s"), U("one\ntwo"), calling({"n": 1}), T('{"ok": true}'), A("r", reasoning_content="hmm")]
 IMAGE = [{"type": "image_url", "image_url": {"url": "data:,"}}, {"type": "text", "text": "What?"}]

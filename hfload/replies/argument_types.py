@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from hfload.chat.messages import Fields
-from hfload.chat.request import function_of
-from hfload.replies.values import Elements, Literals, Malformed, Untyped, follow, read_json
+from hfload.chat.request.messages import Fields
+from hfload.chat.request.request import function_of
+from hfload.replies.literals import Elements, Literals, Malformed, Untyped, follow, read_json
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hfload.chat.request import Request
+from hfload.chat.request.request import Request
 from hfload.errors import MaskError
 from hfload.lazy import lazy
 

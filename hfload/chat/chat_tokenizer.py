@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from hfload.base.engine import Engine
-from hfload.chat.encoder import Encoder, Options, TokenizeOptions
-from hfload.chat.messages import as_list
-from hfload.chat.renderer import Renderer
-from hfload.chat.request import Request, require_options
-from hfload.chat.result import TokenizedChat
-from hfload.chat.segments import SegmentCache
-from hfload.chat.selection import TemplateSet
-from hfload.chat.turns import REPLY, USER, USER_AGAIN
+from hfload.base.segment_cache import SegmentCache
+from hfload.chat.encoding.encoder import Encoder, Options, TokenizeOptions
+from hfload.chat.encoding.result import TokenizedChat
+from hfload.chat.rendering.renderer import Renderer
+from hfload.chat.rendering.selection import TemplateSet
+from hfload.chat.request.messages import as_list
+from hfload.chat.request.request import Request, require_options
+from hfload.chat.turns.format import REPLY, USER, USER_AGAIN
 from hfload.config import Config
 from hfload.errors import HfloadError, MessageError, TemplateError, TokenError
 from hfload.lazy import lazy

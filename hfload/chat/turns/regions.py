@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from hfload.chat.gaps import Run, agreement, atoms, loosely, runs_of, solid, tokens_in
-from hfload.chat.renderer import Rendering
-from hfload.chat.traced import NOBODY, plain
-from hfload.chat.turns import Header, Turns
+from hfload.chat.rendering.renderer import Rendering
+from hfload.chat.tracing.spans import NOBODY, plain
+from hfload.chat.turns.format import Header, Turns
+from hfload.chat.turns.matching import Run, agreement, atoms, loosely, runs_of, solid, tokens_in
 from hfload.errors import MaskError, TemplateError
 from hfload.lazy import lazy
 

@@ -1,0 +1,1 @@
+"""The caller's objects to one checked request."""

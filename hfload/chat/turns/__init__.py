@@ -1,0 +1,1 @@
+"""Where each turn starts and stops."""
