@@ -52,7 +52,7 @@ class AddedTokens:
                     break
 
 
-def cut(text: str, matches: Iterable[Match]) -> list[Part]:
+def split_at_tokens(text: str, matches: Iterable[Match]) -> list[Part]:
     """The tokens, and the stretches of text between them."""
     parts: list[Part] = []
     position = 0
@@ -64,7 +64,7 @@ def cut(text: str, matches: Iterable[Match]) -> list[Part]:
 
 
 def stripped(parts: list[Part]) -> Iterator[Part]:
-    """`cut`'s parts, less the whitespace that the tokens swallow."""
+    """`split_at_tokens`' parts, less the whitespace that the tokens swallow."""
     for index, part in enumerate(parts):
         if isinstance(part, str):
             if index and getattr(parts[index - 1], "rstrip", None) is True:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from hfload.base.added import AddedTokens, Match, cut, stripped
+from hfload.base.added import AddedTokens, Match, split_at_tokens, stripped
 from hfload.base.frame import Frame, still_needed
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
@@ -43,7 +43,8 @@ class Engine(ABC):
     decodes_bytes = True  # decoding is joining `piece`s; otherwise a subclass overrides `_decode`
     strips_first_space = False
     strips_last_space = False
-    folds = False  # plain text can come out as a special token's id, through normalization or the vocabulary itself
+    # Plain text can come out as a special token's id, through normalization or the vocabulary itself.
+    may_fold_into_special = False
     worth_caching = 0  # the length of text from which looking its segments up beats encoding it
     _native: ClassVar[tuple[str, ...]] = ()  # attributes that `_open` rebuilds after unpickling
 
@@ -96,7 +97,7 @@ class Engine(ABC):
     def _encode_without(self, text: str, refused: Collection[str]) -> list[int]:
         matches = list(self.added.find(require_text(text)))
         kept = [match for match in matches if match[2].content not in refused]
-        if len(kept) == len(matches) and not self.folds:
+        if len(kept) == len(matches) and not self.may_fold_into_special:
             return self.encode_text(text)
         return self.encode_only(text, kept, {self.added.ids[token] for token in refused})
 
@@ -110,7 +111,7 @@ class Engine(ABC):
     def encode_only(self, text: str, matches: list[Match], forbidden: Collection[int]) -> list[int]:
         """Only `matches` become added tokens. The rest is plain text, and never yields a `forbidden` id."""
         ids: list[int] = []
-        for index, part in enumerate(stripped(cut(text, matches))):
+        for index, part in enumerate(stripped(split_at_tokens(text, matches))):
             if not isinstance(part, str):
                 ids.append(self.added.ids[part.content])
             elif part:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from hfload.base.added import Match, cut
+from hfload.base.added import Match, split_at_tokens
 from hfload.base.engine import Engine, require_text
 from hfload.base.protocol import BaseTokenizer
 from hfload.config import AddedToken
@@ -39,7 +39,7 @@ class ForeignEngine(Engine):
 
     def encode_only(self, text: str, matches: list[Match], forbidden: Collection[int]) -> list[int]:
         ids: list[int] = []
-        for part in cut(text, matches):
+        for part in split_at_tokens(text, matches):
             ids += self._encode_plain(part, False) if isinstance(part, str) else [self.added.ids[part.content]]
         if sum(id in forbidden for id in ids) > sum(token.id in forbidden for _, _, token in matches):
             raise TokenError(

@@ -17,7 +17,7 @@ def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int
 
 def _near_added_tokens(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]] | None:
     """Replies mostly start and end just after an added token, which is quick to find among the ids."""
-    if engine.folds or engine.strips_first_space:
+    if engine.may_fold_into_special or engine.strips_first_space:
         return None
     ends, counts = [0], [0]
     try:

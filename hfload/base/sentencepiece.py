@@ -23,7 +23,7 @@ class SentencePieceTokenizer(Engine):
     """
 
     name = "sentencepiece"
-    folds = True
+    may_fold_into_special = True
     _native = ("_processors",)
 
     def __init__(

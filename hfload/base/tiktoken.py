@@ -47,7 +47,7 @@ class TiktokenTokenizer(Engine):
         self._open()
         self.register(ranks.special_tokens)
         self.register(special_tokens)
-        self.folds = any(text.encode() in ranks.ids for text in self.added.special)
+        self.may_fold_into_special = any(text.encode() in ranks.ids for text in self.added.special)
         own = self.added.ids if ranks.tekken_version else {}
         self.bos_id = own.get("<s>") if bos_id is None else bos_id
         self.eos_id = own.get("</s>") if eos_id is None else eos_id

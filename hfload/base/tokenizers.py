@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hfload.base.added import Match, cut
+from hfload.base.added import Match, split_at_tokens
 from hfload.base.engine import Engine, SpecialTokens, as_added, require_text
 from hfload.base.native import failure
 from hfload.base.pipeline import Pipeline
@@ -130,7 +130,7 @@ class HuggingFaceTokenizer(Engine):
         self.strips_first_space = bool(strip) or metaspace.get("prepend_scheme", "never") != "never"
         self.strips_last_space = bool(self.pipeline.word_suffix)  # CLIP ends every word with </w>
         self._normalizes = any(step["type"] not in _GENTLE_NORMALIZERS for step in self.pipeline.normalizer)
-        self.folds = self._normalizes or not self.pipeline.is_bpe
+        self.may_fold_into_special = self._normalizes or not self.pipeline.is_bpe
 
     @property
     def worth_caching(self) -> int:  # type: ignore[override]
@@ -160,7 +160,9 @@ class HuggingFaceTokenizer(Engine):
         # With Llama 2's normalizer the library finds <s> only after a space; an alias must not be left as text.
         matches = [m for m in matches if self._is_found(text[max(m[0] - 1, 0) : m[1] + 1], m[2])]
         _, aliases, real_ids = self._plain
-        aliased = "".join(part if isinstance(part, str) else aliases[part.content] for part in cut(text, matches))
+        aliased = "".join(
+            part if isinstance(part, str) else aliases[part.content] for part in split_at_tokens(text, matches)
+        )
         ids = self._spelled_out(self._encode_plain(aliased, True), forbidden)
         return [real_ids.get(id, id) for id in ids]
 

@@ -61,7 +61,7 @@ class Shaping:
             raise ArgumentError("padding='max_length' needs a length, and the model states none; pass max_length")
         return cls(padding, truncation, max_length, multiple, *sides)
 
-    def cut(self, row: list[int], length: int) -> list[int]:
+    def truncate(self, row: list[int], length: int) -> list[int]:
         return row[max(len(row) - length, 0) :] if self.truncation_side == "left" else row[:length]
 
     def fit(self, first: list[int], second: list[int] | None, overhead: int) -> tuple[list[int], list[int] | None]:
@@ -79,7 +79,7 @@ class Shaping:
             raise TooLongError(
                 f"truncation={self.truncation!r} cannot cut enough to reach max_length={self.max_length}; raise it"
             )
-        return self.cut(first, lengths[0]), None if second is None else self.cut(second, lengths[1])
+        return self.truncate(first, lengths[0]), None if second is None else self.truncate(second, lengths[1])
 
     def pad(self, rows: list[Row], pad_id: int | None) -> list[Row]:
         if self.padding == "do_not_pad" or not rows:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Container, Iterable
 from typing import Any
 
-from hfload.base.added import AddedTokens, cut
+from hfload.base.added import AddedTokens, split_at_tokens
 from hfload.chat.turns import matching
 
 TOKEN = "[\ud800-\udfff]"
@@ -22,7 +22,9 @@ class Alphabet:
 
     def marked(self, text: str, only: Container[int | None] | None = None) -> str:
         """`only`: the ids that the text was encoded to, if any token in it was escaped."""
-        parts = cut(text, (match for match in self._added.find(text) if only is None or match[2].id in only))
+        parts = split_at_tokens(
+            text, (match for match in self._added.find(text) if only is None or match[2].id in only)
+        )
         return "".join(
             part if isinstance(part, str) else self.by_text.get(part.content, part.content) for part in parts
         )

@@ -11,7 +11,7 @@ from hfload.chat.rendering import probing
 from hfload.chat.rendering.probing import ANSWER, THOUGHT, call, says
 from hfload.chat.request.messages import Fields
 from hfload.chat.turns.format import REASONED, REPLY, USER, Turns
-from hfload.chat.turns.matching import after_solid, atoms, solid
+from hfload.chat.turns.matching import atoms, offset_after_visible, without_whitespace
 from hfload.errors import ReplyFormatError
 from hfload.replies.alphabet import SPACE, TAG, TOKEN, Alphabet, pattern_for, without_leading
 from hfload.replies.argument_types import Schema, typed
@@ -87,7 +87,9 @@ class ReplyFormat:
         self.calls = self._learn_calls() if turns.renderer.probe.call_form else None
         self._add_text_markers()
         self.default_prompt = header.prompt
-        self.aftermath = solid("".join(turns.sample(USER, reply).after(1) or "" for reply in (REPLY, _CALL)))
+        self.aftermath = without_whitespace(
+            "".join(turns.sample(USER, reply).after(1) or "" for reply in (REPLY, _CALL))
+        )
         self.has_bare_calls = any(marker.effect is Effect.BARE_CALL for marker in self.markers)
         self.reasoning_end = regex.compile(pattern_for(self.reasoning[1])) if self.reasoning else None
         self.starts = re.compile(f"[{re.escape(''.join({marker.first or '' for marker in self.markers}))}\ud800]")
@@ -97,7 +99,7 @@ class ReplyFormat:
         for tag in self._turns.renderer.probe.reasoning_tags or ():
             core = core.partition(tag)[0]
         gap = self._turns.sample(USER, REASONED).before(1) or ""
-        if THOUGHT in self._turns.sample(USER, REASONED).text and solid(gap) == solid(
+        if THOUGHT in self._turns.sample(USER, REASONED).text and without_whitespace(gap) == without_whitespace(
             core
         ):  # the header opens the reasoning
             tags = [
@@ -112,7 +114,7 @@ class ReplyFormat:
         if sample.before(1) is None:
             return ""
         text = sample.text[sample.runs[0].end :]
-        marked = self.alphabet.marked(text[after_solid(text, len(solid(self._base))) :])
+        marked = self.alphabet.marked(text[offset_after_visible(text, len(without_whitespace(self._base))) :])
         last_word = max((word.end() for word in re.finditer(r"[Zz]q\w+", marked)), default=0)
         ends = [at for end in (*self._ends, self._text_end) if end and (at := marked.find(end, last_word)) >= 0]
         return marked[: min(ends, default=len(marked))]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hfload.chat.turns.matching import solid
+from hfload.chat.turns.matching import without_whitespace
 from hfload.errors import show
 from hfload.replies.alphabet import TOKEN
 from hfload.replies.argument_types import Schema, typed
@@ -104,7 +104,9 @@ class Reader:
     @property
     def overran(self) -> bool:
         """Whether more follows the stop than padding, or what the template itself prints there."""
-        return any(solid(text) not in self.format.aftermath for text in re.split(TOKEN, "".join(self.surplus)))
+        return any(
+            without_whitespace(text) not in self.format.aftermath for text in re.split(TOKEN, "".join(self.surplus))
+        )
 
     def delta(self) -> Delta:
         """What was read since the last one."""

@@ -12,8 +12,8 @@ from hfload.chat.encoding.encoder import Encoder
 from hfload.chat.encoding.result import KnownMarks, Ranges, TokenizedChat
 from hfload.chat.rendering.renderer import Rendering
 from hfload.chat.request.messages import Conversation, Fields, as_list, read_conversation
-from hfload.chat.tracing.spans import NOBODY, cut, join, plain
-from hfload.chat.turns.matching import solid
+from hfload.chat.tracing.spans import NOBODY, join, plain, slice_traced
+from hfload.chat.turns.matching import without_whitespace
 from hfload.chat.turns.regions import Layout, Reply
 from hfload.errors import (
     ArgumentError,
@@ -85,9 +85,11 @@ def _require_prompt(model: ChatModel, chat: TokenizedChat) -> None:
         raise ArgumentError(
             f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
         )
-    ending = "" if model.engine.folds else model.engine.decode(chat.ids[-4:], include_special=True)
+    ending = "" if model.engine.may_fold_into_special else model.engine.decode(chat.ids[-4:], include_special=True)
     text = chat.text[-len(ending) - 200 :]  # only ASCII is sure to decode as it was written
-    if (ending + text[-2 * len(ending) :]).isascii() and not solid(text).endswith(solid(ending)):
+    if (ending + text[-2 * len(ending) :]).isascii() and not without_whitespace(text).endswith(
+        without_whitespace(ending)
+    ):
         raise ArgumentError(
             f"chat.ids end in {show(ending)}, and chat.text does not; "
             "pass a chat from this tokenizer, with its ids unchanged"
@@ -203,7 +205,7 @@ def _encode_after(
     encoder: Encoder, rendering: Rendering, anchor: str, start: int, allowed: Collection[str]
 ) -> tuple[list[int], Rendering]:
     """The bridge's ids. It is encoded after an anchor, because the start of a text may get a space in front."""
-    traced = cut(rendering.traced or "", start, len(rendering.text))
+    traced = slice_traced(rendering.traced or "", start, len(rendering.text))
     bridge = replace(rendering, text=plain(traced), traced=traced)
     anchored, before = (
         replace(bridge, text=anchor + bridge.text, traced=join((anchor, traced))),

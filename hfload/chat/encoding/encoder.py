@@ -79,7 +79,7 @@ class Encoder:
 
     def is_innocent(self, rendering: Rendering) -> bool:
         """Whether the text can be encoded as it stands. Tracing shows when the template has cut and joined it."""
-        return not self.engine.folds and not self._needs_a_look(rendering)
+        return not self.engine.may_fold_into_special and not self._needs_a_look(rendering)
 
     def _needs_a_look(self, rendering: Rendering) -> bool:
         return rendering.thorough or self._screen.suspects(rendering.caller_text, rendering.text)
@@ -93,7 +93,7 @@ class Encoder:
                     rendering.escaped = True
                     return self.encode_only(rendering.text, kept, allowed)
             ids = self.encode_text(rendering.text)
-            return self.unfolded(rendering.text, ids, allowed) if self.engine.folds else ids
+            return self.unfolded(rendering.text, ids, allowed) if self.engine.may_fold_into_special else ids
         except TokenError:
             rendering.request.require_unicode()
             raise

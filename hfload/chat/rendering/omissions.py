@@ -8,7 +8,7 @@ from typing import Any
 
 from hfload.chat.request.request import Request, tool_name
 from hfload.chat.tracing.spans import Origin, plain, spans_of
-from hfload.chat.turns.matching import solid
+from hfload.chat.turns.matching import without_whitespace
 
 _SHORT, _NEEDLE = 80, 24
 
@@ -75,7 +75,9 @@ def _is_whole(origin: Origin, places: list[tuple[int, int]] | None, text: str, r
             survives = places is not None or not expected.rpartition(separator)[2].strip()
             return survives and ("/" not in separator or expected.count(separator) == 1)
         expected = expected.replace(separator, "")
-    return sum(len(solid(text[start:end])) for start, end in places or ()) >= len(solid(expected))
+    return sum(len(without_whitespace(text[start:end])) for start, end in places or ()) >= len(
+        without_whitespace(expected)
+    )
 
 
 def _unopened_closer(origin: Origin, places: list[tuple[int, int]] | None) -> str | None:

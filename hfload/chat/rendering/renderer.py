@@ -15,7 +15,7 @@ from hfload.chat.request.request import RESERVED, Request
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
 from hfload.chat.tracing.runtime import Tracer, TracingRuntime
-from hfload.chat.tracing.spans import Origin, cut, join, plain
+from hfload.chat.tracing.spans import Origin, join, plain, slice_traced
 from hfload.errors import ArgumentError, HfloadWarning, LossError, TemplateError, nearest
 from hfload.lazy import lazy
 
@@ -167,7 +167,7 @@ class Renderer:
             prompt = run(replace(request, prompt=True), messages[:-1])
             opened = prompt.rfind(tags[0])
             if opened >= 0 and prompt[opened + len(tags[0]) :].strip() in ("", tags[1]):
-                prompt = cut(prompt, 0, opened)
+                prompt = slice_traced(prompt, 0, opened)
             return join((prompt, content)), tracer.origins
         text = run(request, [*messages[:-1], messages[-1] | {"content": continued(content, len(messages) - 1)}])
         return cut_at_continuation(text, self.program.where), tracer.origins
@@ -220,4 +220,4 @@ def cut_at_continuation(text: str, where: str) -> str:
         raise TemplateError(
             f"{where} leaves out the end of the last message, so it cannot be continued; change its role or text"
         )
-    return cut(text, 0, end if text.startswith(_CONTINUE, end) else len(str.rstrip(plain(text)[:end])))
+    return slice_traced(text, 0, end if text.startswith(_CONTINUE, end) else len(str.rstrip(plain(text)[:end])))

@@ -15,9 +15,9 @@ from hfload.chat.tracing.spans import (
     Traced,
     blur,
     carry,
-    cut,
     join,
     plain,
+    slice_traced,
     spans_of,
     with_spans,
 )
@@ -174,7 +174,7 @@ def _apply_to_text(
         return with_spans(result, spans_of(replaced)) if replaced == result else blur(result, spans_of(text))
     else:
         return carry(function, text, *args, **kwargs)
-    piece = cut(text, start, start + len(result))
+    piece = slice_traced(text, start, start + len(result))
     return with_spans(result, spans_of(piece)) if isinstance(result, Markup) else piece
 
 
@@ -187,6 +187,6 @@ def _pieces(text: str, pieces: Iterable[str], separator: str | None, dropped: bo
     found, position = [], 0
     for piece in pieces:
         position = str.find(text, piece, position)
-        found.append(cut(text, position, position + len(piece)))
+        found.append(slice_traced(text, position, position + len(piece)))
         position += len(piece) + (len(separator) if dropped and separator else 0)
     return found

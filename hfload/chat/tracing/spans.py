@@ -47,10 +47,10 @@ class Traced(str):
         start, stop, step = (
             key.indices(len(self)) if isinstance(key, slice) else (key % len(self), key % len(self) + 1, 1)
         )
-        return cut(self, start, max(start, stop)) if step == 1 else blur(text, self._spans)
+        return slice_traced(self, start, max(start, stop)) if step == 1 else blur(text, self._spans)
 
     def __iter__(self) -> Iterator[str]:
-        return (cut(self, index, index + 1) for index in range(len(self)))
+        return (slice_traced(self, index, index + 1) for index in range(len(self)))
 
 
 class TracedMarkup(Markup):
@@ -88,7 +88,7 @@ def join(parts: Sequence[str]) -> str:
     return text
 
 
-def cut(text: str, start: int, stop: int) -> str:
+def slice_traced(text: str, start: int, stop: int) -> str:
     """A slice. An empty one keeps its origins, so that an empty message still has a place in the prompt."""
     if start == 0 and stop == len(text):
         return text

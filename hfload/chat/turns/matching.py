@@ -46,11 +46,11 @@ def runs_of(traced: str) -> list[Run]:
     return runs
 
 
-def solid(text: str) -> str:
+def without_whitespace(text: str) -> str:
     return "".join(text.split())
 
 
-def after_solid(text: str, count: int, start: int = 0) -> int:
+def offset_after_visible(text: str, count: int, start: int = 0) -> int:
     """The offset just past `count` characters that are not whitespace."""
     for _, match in zip(range(count), _SOLID.finditer(text, start), strict=False):
         start = match.end()
@@ -61,10 +61,10 @@ def tokens_in(text: str, added: AddedTokens) -> list[Match]:
     return [match for match in added.find(text) if not match[2].content.isspace()]
 
 
-def agreement(text: str, expected: str, added: AddedTokens) -> int:
+def common_prefix_end(text: str, expected: str, added: AddedTokens) -> int:
     """How far `text` goes on as `expected` does, never ending inside an added token."""
-    count = len(commonprefix([solid(text), solid(expected)]))
-    end, other_end = after_solid(text, count), after_solid(expected, count)
+    count = len(commonprefix([without_whitespace(text), without_whitespace(expected)]))
+    end, other_end = offset_after_visible(text, count), offset_after_visible(expected, count)
     end += len(commonprefix([text[end:], expected[other_end:]]))
     return next((start for start, stop, _ in added.find(text[: end + 200]) if start < end < stop), end)
 
@@ -91,6 +91,6 @@ def shared_start(texts: list[str], added: AddedTokens) -> str:
     return texts[0][:end]
 
 
-def loosely(text: str) -> str:
+def whitespace_tolerant_pattern(text: str) -> str:
     """A pattern for this text with any whitespace, or none, where it has some."""
     return r"\s*".join(map(re.escape, text.split()))

@@ -8,7 +8,15 @@ from typing import TypeVar
 from hfload.chat.rendering.renderer import Rendering
 from hfload.chat.tracing.spans import NOBODY, plain
 from hfload.chat.turns.format import Header, Turns
-from hfload.chat.turns.matching import Run, agreement, atoms, loosely, runs_of, solid, tokens_in
+from hfload.chat.turns.matching import (
+    Run,
+    atoms,
+    common_prefix_end,
+    runs_of,
+    tokens_in,
+    whitespace_tolerant_pattern,
+    without_whitespace,
+)
 from hfload.errors import MaskError, TemplateError
 from hfload.lazy import lazy
 
@@ -58,7 +66,7 @@ class Layout:
         except TemplateError:
             return
         text = plain(traced)
-        if solid(text.replace(_PLACEHOLDER, "")) == solid(self.text):
+        if without_whitespace(text.replace(_PLACEHOLDER, "")) == without_whitespace(self.text):
             self.runs = _moved(runs_of(traced), text, self.text)
         elif any(self.roles[index] == "assistant" for index in empty):
             raise self._refuse(f"treats an empty message, such as message {empty[0]}, unlike any other")
@@ -141,8 +149,8 @@ def _moved(runs: list[Run], marked: str, text: str) -> list[Run]:
 def _reply_start(turns: Turns, gap: str, role: str) -> int | None:
     """Where the gap before a reply stops being the generation prompt. None if it holds no such prompt."""
     own = turns.header(role) if role in ("user", "tool", "system") else None
-    if own and solid(gap).startswith(solid(own.core)):
-        return agreement(gap, own.prompt, turns.added)
+    if own and without_whitespace(gap).startswith(without_whitespace(own.core)):
+        return common_prefix_end(gap, own.prompt, turns.added)
     # Something else stands first, such as tools or a round's number: look for the prompt's end.
     for header in (own, turns.header("user")):
         if header and (found := _find_header(turns, gap, header)) is not None:
@@ -154,8 +162,8 @@ def _find_header(turns: Turns, gap: str, header: Header) -> int | None:
     for start, _ in atoms(header.core, turns.added):
         if not re.search(r"\w", rest := header.core[start:]):
             break
-        if found := list(re.finditer(loosely(rest), gap)):
-            return found[-1].start() + agreement(gap[found[-1].start() :], header.prompt[start:], turns.added)
+        if found := list(re.finditer(whitespace_tolerant_pattern(rest), gap)):
+            return found[-1].start() + common_prefix_end(gap[found[-1].start() :], header.prompt[start:], turns.added)
     return None
 
 
@@ -165,24 +173,24 @@ def _reply_end(turns: Turns, gap: str, last_kind: str) -> tuple[int, str | None]
     ending = turns.text_ending if is_text else turns.call_ending
     found = tokens_in(gap, turns.added)
     if last_kind == "content":  # whatever comes much later belongs to another message
-        found = [match for match in found if len(solid(gap[: match[0]])) <= len(ending.closing) + _SLACK]
+        found = [match for match in found if len(without_whitespace(gap[: match[0]])) <= len(ending.closing) + _SLACK]
     for stops in ({turns.text_ending.token, turns.call_ending.token}, turns.eos, {turns.text_ending.earlier_token}):
         for _, end, token in found:
-            if token.content in stops and (ending.token or not solid(gap[: end - len(token.content)])):
+            if token.content in stops and (ending.token or not without_whitespace(gap[: end - len(token.content)])):
                 return end, token.content
     closing = ending.closing.removesuffix(ending.token or "")
     if not is_text and (word := closing.split()[-1:]) and (at := gap.find(word[0][-12:].lstrip("\"'"))) >= 0:
         return at + len(
             word[0][-12:].lstrip("\"'")
         ), None  # a number or a list may stand between the last string and it
-    return len(gap[: agreement(gap, closing, turns.added)].rstrip()), None
+    return len(gap[: common_prefix_end(gap, closing, turns.added)].rstrip()), None
 
 
 def _closing_length(turns: Turns, gap: str, role: str) -> int:
     closing = turns.closing(role if role in ("system", "tool") else "user")
     if role in ("system", "developer") and (at := gap.rfind(opening := turns.opening("user"))) >= 0 and opening:
         return at  # with the tools, which templates add to the system turn
-    return agreement(gap, closing, turns.added)
+    return common_prefix_end(gap, closing, turns.added)
 
 
 def _opening_length(turns: Turns, gap: str, role: str) -> int:
