@@ -18,6 +18,7 @@ from hfload.errors import (
     TokenError,
     TooLongError,
 )
+from hfload.notes import Note
 
 if TYPE_CHECKING:
     from hfload import config
@@ -57,6 +58,7 @@ __all__ = [
     "Message",
     "MessageError",
     "ModelTokenizer",
+    "Note",
     "ReplyFormatError",
     "Response",
     "ResponseParser",

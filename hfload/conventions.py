@@ -1,0 +1,41 @@
+"""Vendors' conventions: what some models expect or write, and their files do not state.
+
+No code chooses by a model's name. A convention applies to any template whose sample renders call for it, and each
+entry names a model that needs it.
+"""
+
+# --- Call ids ---
+
+# Kimi K2 prints a call's id and never its name, so the name goes inside the id: functions.get_weather:0.
+NAMED_CALL_ID_PREFIX = "functions."
+NAMED_CALL_ID_SEPARATOR = ":"
+
+# Mistral's templates reject an id of any other length.
+STRICT_CALL_ID_LENGTH = 9
+
+# --- Reasoning ---
+
+# The keys under which templates read a message's reasoning. Command R7B reads tool_plan.
+REASONING_KEYS = ("reasoning_content", "reasoning", "thought", "tool_plan")
+
+# A tag whose name holds one of these words encloses reasoning: Qwen3's <think>, Seed's <seed:think>.
+REASONING_TAG_WORDS = ("think", "thought", "reason")
+
+# Magistral encloses reasoning in [THINK] and [/THINK].
+BRACKETED_REASONING_TAG = "THINK"
+
+# A model with both of these in its vocabulary may reason, though its template never prints them.
+USUAL_REASONING_TAGS = ("<think>", "</think>")
+
+# --- Markers ---
+
+# The characters that open a marker: <think>, [THINK], and Kimi VL's ◁think▷.
+MARKER_OPENERS = "<[◁"
+
+# A token that starts so is a switch in the user's text, such as GLM's /nothink. It frames no turn.
+SWITCH_PREFIX = "/"
+
+# --- Arguments ---
+
+# MiniMax M3 writes a list as a row of elements with this name: <item>a</item><item>b</item>.
+LIST_ITEM_ELEMENT = "item"
