@@ -1,4 +1,4 @@
-"""A compiled template, and what its source shows about it."""
+"""A compiled template."""
 
 import traceback
 from typing import Any
@@ -11,14 +11,13 @@ from hfload.chat.sandbox.codegen import RUNTIME, Generator
 from hfload.chat.sandbox.environment import Sandbox
 from hfload.chat.sandbox.objects import Rejection
 from hfload.chat.sandbox.runtime import Runtime
+from hfload.chat.sandbox.syntax import Syntax
 from hfload.errors import TemplateError, TemplateLimitError, show
-from hfload.lazy import lazy
 
 MAX_TEMPLATE_CHARACTERS = 200_000
 MAX_TEMPLATE_NODES = 30_000
 REPLACE = "correct the template, or pass chat_template="
 _SANDBOX = Sandbox()
-_CUTTERS = ("replace", "split", "rsplit")
 
 
 class _Context(Context):
@@ -30,7 +29,7 @@ class _Context(Context):
         self.parent, self.blocks, self.vars, self.exported_vars = parent, blocks, {}, set()
 
 
-class Program:
+class Program(Syntax):
     def __init__(self, source: str, where: str) -> None:
         self.source, self.where = source, where
         if len(source) > MAX_TEMPLATE_CHARACTERS:
@@ -38,8 +37,8 @@ class Program:
                 f"{where}: has {len(source):,} characters, over the limit of {MAX_TEMPLATE_CHARACTERS:,}; {REPLACE}"
             )
         try:
-            self._nodes = list((tree := _SANDBOX.parse(source)).find_all(nodes.Node))
-            if len(self._nodes) > MAX_TEMPLATE_NODES:
+            tree = _SANDBOX.parse(source)
+            if len(list(tree.find_all(nodes.Node))) > MAX_TEMPLATE_NODES:
                 raise TemplateLimitError(f"{where}: has more than {MAX_TEMPLATE_NODES:,} expressions; {REPLACE}")
             generator = Generator(_SANDBOX, None, None, optimized=False)
             generator.visit(tree)
@@ -57,7 +56,7 @@ class Program:
         self._template = jinja2.Template.from_code(_SANDBOX, code, {})
         self._blocks = {name: [block] for name, block in self._template.blocks.items()}
         self._globals = {name: value for name, value in _SANDBOX.globals.items() if name in generator.variables}
-        self.names = frozenset(generator.variables - _SANDBOX.globals.keys())  # all that it may look up
+        super().__init__(tree, frozenset(generator.variables - _SANDBOX.globals.keys()))
 
     def run(self, variables: dict[str, Any], runtime: Runtime) -> str:
         runtime.context = context = _Context({**self._globals, **variables, RUNTIME: runtime}, self._blocks)
@@ -84,64 +83,3 @@ class Program:
             line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<template>"
         ]
         return f"line {self._template.get_corresponding_lineno(lines[-1])}: " if lines else ""
-
-    @lazy
-    def literals(self) -> tuple[str, ...]:
-        found = (
-            node.data if isinstance(node, nodes.TemplateData) else getattr(node, "value", None) for node in self._nodes
-        )
-        return tuple(dict.fromkeys(text for text in found if isinstance(text, str)))
-
-    @lazy
-    def literal_text(self) -> str:
-        return "\0".join(self.literals)
-
-    @lazy
-    def removed_literals(self) -> tuple[str, ...]:
-        """What it may cut out of a text, which joins what stood on either side."""
-        calls = [node for node in self._nodes if isinstance(node, nodes.Call | nodes.Filter) and node.args]
-        cuts = [
-            c.args[0]
-            for c in calls
-            if (c.name if isinstance(c, nodes.Filter) else getattr(c.node, "attr", "")) in _CUTTERS
-        ]
-        return tuple(
-            {cut.value for cut in cuts if isinstance(cut, nodes.Const) and cut.value and isinstance(cut.value, str)}
-        )
-
-    @lazy
-    def inputs(self) -> frozenset[str]:
-        """`names`, less those that it only uses as its own variables."""
-        own = {node.name for node in self._nodes if isinstance(node, nodes.Name) and node.ctx == "store"}
-        own |= {node.name for node in self._nodes if isinstance(node, nodes.Macro)}
-        checks = (
-            n
-            for n in self._nodes
-            if isinstance(n, nodes.Test | nodes.Filter) and n.name in ("defined", "undefined", "default", "d")
-        )
-        return self.names - (own - {check.node.name for check in checks if isinstance(check.node, nodes.Name)})
-
-    @lazy
-    def roles(self) -> frozenset[str]:
-        """The words that it compares a role with, or looks a role up among."""
-        found: set[object] = {
-            pair.key.value for pair in self._nodes if isinstance(pair, nodes.Pair) and isinstance(pair.key, nodes.Const)
-        }
-        found = found if {"user", "assistant"} <= found else set()
-        for node in self._nodes:
-            if isinstance(node, nodes.Compare | nodes.Filter | nodes.Test | nodes.List):
-                own = node.args if isinstance(node, nodes.Filter) else [node]  # not the earlier filters of a chain
-                inner = [item for part in own for item in (part, *part.find_all(nodes.Expr))]
-                words = {
-                    word
-                    for item in inner
-                    for key in ("value", "attr", "name")
-                    if isinstance(word := getattr(item, key, None), str)
-                }
-                if any("role" in word for word in words) or {"user", "assistant"} <= words:
-                    found.update(item.value for item in inner if isinstance(item, nodes.Const))
-        return frozenset(word for word in found if isinstance(word, str) and word.isidentifier() and word != "role")
-
-    @lazy
-    def has_generation_blocks(self) -> bool:
-        return any(isinstance(node, nodes.EnvironmentAttribute) and node.name == "generation" for node in self._nodes)
