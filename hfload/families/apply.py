@@ -1,97 +1,141 @@
-"""Choose a vocabulary's family, and put the row to use."""
+"""Choose a vocabulary's family, and turn the family into tokens and settings."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.config import AddedToken, PartialConfig
+from hfload.config.fields import ABSENT, Absent
 from hfload.config.precedence import FAMILY
 from hfload.errors import ArgumentError, choices, show
-from hfload.families import BY_SIZE, FAMILIES, Family
+from hfload.families.family import Family
+from hfload.families.mistral import mistral_family
+from hfload.families.table import BY_SIZE, FAMILIES
 from hfload.sources.reading import read_text
 
 
 def choose_family(
     family: str | Family | None, engine: Engine | None = None, *, tekken: str | None = None
 ) -> Family | None:
-    """The row that the caller named. "mistral" stands for the version that fits the vocabulary."""
+    """The family that the caller named. "mistral" stands for the version that fits the vocabulary.
+
+    Args:
+        family: The caller's `family=`.
+        engine: The vocabulary, if it is open already.
+        tekken: The version that the vocabulary states, if it is a tekken.json.
+    """
     if family is None or isinstance(family, Family):
         return family
     if family == "mistral" or (family == "mistral-v3" and tekken):
-        return _mistral(engine, tekken)
+        return mistral_family(engine, tekken)
     if not isinstance(family, str) or family not in FAMILIES:
         raise ArgumentError(f"family={show(family)} is not known; {choices(family, sorted([*FAMILIES, 'mistral']))}")
     return FAMILIES[family]
 
 
-def _mistral(engine: Engine | None, tekken: str | None) -> Family:
-    tokens = engine.added.ids if engine else {}
-    # Only its name tells v2 from v3, whose tool format is another.
-    if (tekken or "v3") != "v3" or "[SYSTEM_PROMPT]" in tokens or (engine and engine.file.endswith(".v2")):
-        raise ArgumentError(
-            "family='mistral' has the chat formats v1 and v3, and this vocabulary is neither; "
-            "pass chat_template= instead"
-        )
-    row = FAMILIES["mistral-v3" if tekken or "[INST]" in tokens else "mistral-v1"]
-    if tekken or (engine and "[INST]" in tokens and engine.token_to_id("▁") is None):  # only SentencePiece adds spaces
-        return replace(row, chat_template=template_text(row.chat_template or "").replace('gap = " "', 'gap = ""'))
-    return row
-
-
 def settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> Family | None:
-    """The caller's choice, unless the file is plainly another's: every Llama's is called tokenizer.model."""
-    known = FAMILIES[BY_SIZE[kind, size]] if (kind, size) in BY_SIZE else None
-    if chosen and known and chosen is not known and chosen is FAMILIES.get(chosen.name):
+    """The caller's choice, or else the family that a vocabulary of this format and size belongs to.
+
+    A choice that is plainly wrong is an error. It is easily made, since every Llama's file is called tokenizer.model.
+    """
+    recognised = BY_SIZE.get((kind, size))
+    if chosen is None:
+        return recognised
+    is_bundled = chosen is FAMILIES.get(chosen.name)
+    if is_bundled and recognised is not None and chosen is not recognised:
         raise ArgumentError(
-            f"{file}: has {size:,} tokens, so it is {known.name}'s vocabulary and not {chosen.name}'s; leave family out"
+            f"{file}: has {size:,} tokens, so it is {recognised.name}'s vocabulary and not {chosen.name}'s; "
+            "leave family out"
         )
-    if chosen and chosen.pattern and kind == "sentencepiece":
+    if chosen.pattern and kind == "sentencepiece":
         raise ArgumentError(
             f"{file}: is a SentencePiece model, and family {chosen.name!r} is for rank files; "
             "choose the file's own family"
         )
-    return chosen or known
+    return chosen
 
 
-def template_text(template: str | Path) -> str:
-    return read_text(template) if isinstance(template, Path) else template
+def family_tokens(family: Family, engine: Engine) -> list[AddedToken]:
+    """The tokens that the family adds to the vocabulary, or marks as special in it.
+
+    An id that the model's own files have named keeps that name: Llama 3's reserved tokens vary by release.
+    """
+    tokens = []
+    for token, offset in _tokens_past_the_file(family):
+        token_id = engine.base_size + offset
+        if token_id not in engine.added.by_id:
+            tokens.append(replace(token, id=token_id))
+    for text in (*family.special_tokens, *_named_tokens(family)):
+        tokens.append(AddedToken(text))
+    return tokens
 
 
-def family_tokens(row: Family, engine: Engine) -> list[AddedToken]:
-    """The row's tokens, but for ids that the model's own files have named: those names vary by release."""
-    spare = sorted(set(range(row.reserved_ids)) - set(row.appended_tokens.values()))
-    offsets = [*row.appended_tokens.items(), *((row.reserved_name.format(n), offset) for n, offset in enumerate(spare))]
-    appended = (
-        replace(AddedToken(token) if isinstance(token, str) else token, id=engine.base_size + offset)
-        for token, offset in offsets
+def family_config(family: Family, engine: Engine, is_callers: bool) -> PartialConfig:
+    """The family's settings, as if they were one more of the model's files.
+
+    A bundled family may name tokens that some releases lack, and those are left out. One that the caller wrote
+    (`is_callers`) must fit the vocabulary.
+    """
+    _require_tokens(family, engine, is_callers)
+
+    def if_present(token: str | None) -> str | Absent:
+        return token if token and engine.token_to_id(token) is not None else ABSENT
+
+    stop_ids = []
+    for token in family.stop_tokens:
+        token_id = engine.token_to_id(token)
+        if token_id is not None:
+            stop_ids.append(token_id)
+    return PartialConfig(
+        file=f"family {family.name}",
+        rank_as=FAMILY,
+        bos_token=if_present(family.bos_token),
+        eos_token=if_present(family.eos_token),
+        pad_token=if_present(family.pad_token),
+        eos_token_id=tuple(stop_ids) or None,
+        templates=_templates(family),
     )
-    named = (token for token in (row.bos_token, row.eos_token, row.pad_token, *row.stop_tokens) if token)
-    return [
-        *(token for token in appended if token.id not in engine.added.by_id),
-        *map(AddedToken, (*row.special_tokens, *named)),
-    ]
 
 
-def family_config(row: Family, engine: Engine, is_callers: bool) -> PartialConfig:
-    """Our rows name tokens that some releases of a family lack. A row that the caller wrote must fit."""
-    named = {"bos_token": row.bos_token, "eos_token": row.eos_token, "pad_token": row.pad_token}
-    needed = [*row.special_tokens]
+def _tokens_past_the_file(family: Family) -> list[tuple[AddedToken, int]]:
+    """The appended tokens and then the reserved ones, each with its offset."""
+    tokens = []
+    for token, offset in family.appended_tokens.items():
+        tokens.append((_as_added_token(token), offset))
+    spare_offsets = set(range(family.reserved_ids)) - set(family.appended_tokens.values())
+    for number, offset in enumerate(sorted(spare_offsets)):
+        tokens.append((AddedToken(family.reserved_name.format(number)), offset))
+    return tokens
+
+
+def _as_added_token(token: str | AddedToken) -> AddedToken:
+    return AddedToken(token) if isinstance(token, str) else token
+
+
+def _named_tokens(family: Family) -> list[str]:
+    """Those of BOS, EOS, padding and the stop tokens that the family has."""
+    tokens = (family.bos_token, family.eos_token, family.pad_token, *family.stop_tokens)
+    return [token for token in tokens if token]
+
+
+def _require_tokens(family: Family, engine: Engine, is_callers: bool) -> None:
+    needed = list(family.special_tokens)
+    remedy = "choose the vocabulary's own family"
     if is_callers:
-        needed += [*filter(None, named.values()), *row.stop_tokens, *row.prefix_tokens]
-        needed += [token if isinstance(token, str) else token.content for token in row.appended_tokens]
+        needed += _named_tokens(family)
+        needed += family.prefix_tokens
+        needed += [_as_added_token(token).content for token in family.appended_tokens]
+        remedy = "correct the family"
     for token in needed:
         if engine.token_to_id(token) is None:
-            remedy = "correct the family" if is_callers else "choose the vocabulary's own family"
-            raise ArgumentError(f"family {row.name!r} needs the token {token!r}, which {engine.file} lacks; {remedy}")
-    fields: dict[str, Any] = {
-        name: token for name, token in named.items() if token and engine.token_to_id(token) is not None
-    }
-    stops = tuple(id for token in row.stop_tokens if (id := engine.token_to_id(token)) is not None)
-    return PartialConfig(
-        file=f"family {row.name}",
-        rank_as=FAMILY,
-        eos_token_id=stops or None,
-        templates={"default": template_text(row.chat_template)} if row.chat_template else {},
-        **fields,
-    )
+            raise ArgumentError(
+                f"family {family.name!r} needs the token {token!r}, which {engine.file} lacks; {remedy}"
+            )
+
+
+def _templates(family: Family) -> dict[str, str]:
+    if not family.chat_template:
+        return {}
+    if isinstance(family.chat_template, Path):
+        return {"default": read_text(family.chat_template)}
+    return {"default": family.chat_template}
