@@ -1,79 +1,114 @@
-"""How much work a template may do. It is counted, not timed, so a busy machine gives the same answer."""
+"""How much work a template may do. It is counted, not timed, so a busy machine gives the same answer.
 
-import re
+A *step* is about one simple expression. *Room* is the number of characters that a render may still build.
+"""
+
 from collections.abc import ItemsView, KeysView, Sized, ValuesView
 from types import MethodType
 from typing import Any, NoReturn
 
-from hfload.chat.sandbox.objects import Namespace
+from jinja2 import Undefined
+
+from hfload.chat.sandbox.costs import CHARACTERS_PER_ITEM, CHARACTERS_PER_STEP, ITEMS_PER_STEP, Weight, estimate
+from hfload.chat.sandbox.objects import Namespace, namespace_values
 from hfload.errors import TemplateLimitError
 
-BASE_STEPS, STEPS_PER_CHARACTER, STEPS_PER_MESSAGE = 500_000, 4, 2_000
+BASE_STEPS = 500_000
+STEPS_PER_CHARACTER = 4
+STEPS_PER_MESSAGE = 2_000
 STEPS_PER_MESSAGE_PAIR = 16  # Gemma 4 and Command A scan the whole chat for each message
-BASE_ROOM, ROOM_PER_CHARACTER, ROOM_PER_MESSAGE = 4_000_000, 32, 4_000
-FREE_SAMPLE_STEPS, SHARED_SAMPLE_STEPS = 5_000, 1_000_000  # real templates take about 1,000 on a sample
+
+BASE_ROOM = 4_000_000
+ROOM_PER_CHARACTER = 32
+ROOM_PER_MESSAGE = 4_000
+
+FREE_SAMPLE_STEPS = 5_000  # for each sample chat; real templates take about 1,000
+SHARED_SAMPLE_STEPS = 1_000_000  # for what all sample chats together take beyond that
+
 MAX_CALL_DEPTH = 100
 MAX_DATA_DEPTH = 1000  # hashing a tuple recurses in C, with no check
 MAX_INT_BITS = 1024
-CHARACTERS_PER_STEP = 256  # for work that runs at C speed
-SMALL = 64  # shorter strings take no room: the steps already bound how many there can be
 
-_PADS = frozenset({"center", "ljust", "rjust", "zfill", "batch", "slice", "round"})
-_QUADRATIC = frozenset({"wordwrap", "urlize", "striptags", "pprint"})
-_BY_ATTRIBUTE = frozenset({"map", "selectattr", "rejectattr", "sort", "groupby", "unique", "min", "max", "sum", "join"})
-_WIDTH = re.compile(r"[%)][-+ #0]*(\d*)\.?(\d*)")
+SMALL = 64  # strings up to this length take no room: the steps already bound how many there can be
+CALL_STEPS = 4  # to call a filter, a macro or a method, or to start walking a value
+
+_STEPS_PER_WALKED_ITEM = 2
+_BITS_PER_DIGIT = 3
 _HASH_BITS = 60  # larger numbers can be made to share a hash, which makes a dict quadratic
+_STEPS_PER_LARGE_NUMBER = 256
+
+# Tuples, because `list | tuple` would build a union each time that it is tested.
+_CONTAINERS = (list, tuple, dict)
+_ITERABLES = (list, tuple, range, set, KeysView, ValuesView, ItemsView)
 
 
 class Budget:
-    """Steps bound the time, and room, in characters built, bounds the memory."""
+    """What one render may still spend. Steps bound its time and room bounds its memory; both grow with the request.
+
+    >>> budget = Budget(characters=0, messages=0)
+    >>> budget.spend(600_000)
+    Traceback (most recent call last):
+    hfload.errors.TemplateLimitError: takes more than 500,000 steps
+    """
 
     __slots__ = ("characters", "messages", "room", "steps")
 
     def __init__(self, characters: int, messages: int) -> None:
-        self.characters, self.messages = characters, messages
+        self.characters = characters
+        self.messages = messages
         self.steps = (
             BASE_STEPS
             + STEPS_PER_CHARACTER * characters
-            + messages * (STEPS_PER_MESSAGE + STEPS_PER_MESSAGE_PAIR * messages)
+            + STEPS_PER_MESSAGE * messages
+            + STEPS_PER_MESSAGE_PAIR * messages * messages
         )
         self.room = BASE_ROOM + ROOM_PER_CHARACTER * characters + ROOM_PER_MESSAGE * messages
 
     def spend(self, steps: int) -> None:
+        """Take steps, and stop the render if there were too few."""
         self.steps -= steps
         if self.steps < 0:
-            raise TemplateLimitError(f"takes more than {Budget(self.characters, self.messages).steps:,} steps")
+            limit = Budget(self.characters, self.messages).steps
+            raise TemplateLimitError(f"takes more than {limit:,} steps")
 
     def need(self, characters: int) -> None:
+        """Stop the render unless a text of this length would fit. It takes no room; `made` does."""
         if characters > self.room:
             self.overflow()
 
     def overflow(self) -> NoReturn:
-        raise TemplateLimitError(f"builds more than {Budget(self.characters, self.messages).room:,} characters of text")
+        """Stop the render for lack of room."""
+        limit = Budget(self.characters, self.messages).room
+        raise TemplateLimitError(f"builds more than {limit:,} characters of text")
 
     def made(self, value: Any) -> Any:
-        """Charge for a new value."""
+        """Charge for a new value, and return it."""
         if isinstance(value, str):
             if len(value) > SMALL:
                 self.room -= len(value)
                 if self.room < 0:
                     self.overflow()
-        elif isinstance(value, list | tuple | dict):
-            self.spend(len(value) // 16)
+        elif isinstance(value, _CONTAINERS):
+            self.spend(len(value) // ITEMS_PER_STEP)
         elif isinstance(value, int):
             require_small(value.bit_length())
         return value
 
-    def weigh(self, value: Any) -> tuple[int, int, int]:
-        """Charge for walking a value; return its characters, items and depth, with shared parts counted each time.
+    def weigh(self, value: Any) -> Weight:
+        """Charge for walking a value, and return how large it is. A part that is shared counts each time.
 
         Sixty rounds of `a = [a, a]` cost nothing until something prints, compares or hashes the result.
+
+        >>> pair = ["ab", "cd"]
+        >>> Budget(0, 0).weigh([pair, pair])
+        Weight(characters=36, items=7, depth=3)
         """
         characters = items = depth = 0
         level = [value]
         while level:
             items += len(level)
-            if (depth := depth + 1) > MAX_DATA_DEPTH:
+            depth += 1
+            if depth > MAX_DATA_DEPTH:
                 raise TemplateLimitError(f"nests data more than {MAX_DATA_DEPTH:,} deep")
             below: list[Any] = []
             for item in level:
@@ -83,67 +118,46 @@ class Budget:
                 if type(item) is dict:
                     below += item
                     below += item.values()
-                elif isinstance(item, list | tuple | range | set | KeysView | ValuesView | ItemsView):
+                elif item is None or type(item) is Undefined:  # common, and the tests below are slow
+                    continue
+                elif isinstance(item, int):
+                    characters += item.bit_length() // _BITS_PER_DIGIT
+                    if item.bit_length() > _HASH_BITS:
+                        self.spend(_STEPS_PER_LARGE_NUMBER)
+                elif isinstance(item, _ITERABLES):
                     below += item
                 elif type(item) is Namespace:
-                    below.append(item._values)
-                elif isinstance(item, int):
-                    characters += item.bit_length() // 3
-                    self.spend(256 if item.bit_length() > _HASH_BITS else 0)
+                    below.append(namespace_values(item))
                 elif type(item) is MethodType:  # its repr holds its owner's
                     below.append(item.__self__)
-                if items + len(below) > self.steps:
+                if items + len(below) > self.steps:  # give up before the next level fills the memory
                     self.spend(items + len(below))
             level = below
-        self.spend(4 + 2 * items + characters // CHARACTERS_PER_STEP)
-        return characters + 4 * items, items, depth
+        self.spend(CALL_STEPS + _STEPS_PER_WALKED_ITEM * items + characters // CHARACTERS_PER_STEP)
+        return Weight(characters + CHARACTERS_PER_ITEM * items, items, depth)
 
     def foresee(self, name: str, subject: Any, arguments: list[Any]) -> None:
-        """Charge for a filter or method before it runs: once it has begun, nothing can interrupt it."""
-        size, items, depth = self.weigh(subject)
-        longest = self.weigh(arguments)[0] if arguments else 0
-        width = longest + sum(abs(number) for number in arguments if isinstance(number, int))
-        if name in _BY_ATTRIBUTE:  # each item is followed along a path, such as "function.name"
-            hops = sum(path.count(".") + path.count(",") for path in arguments if isinstance(path, str))
-            self.spend(hops * (size if isinstance(subject, str) else items))
-        if name in _PADS:
-            self.spend(width)
-        elif name in _QUADRATIC:
-            self.spend(size * size // 1024)
-            size *= 1 + width
-        elif name == "sum":
-            self.spend(items * items // 16)
-        elif name == "tojson":
-            size += items * depth * width
-        elif name == "join":
-            size += size * longest // 4 if isinstance(subject, str) else items * longest
-        elif isinstance(subject, str):
-            size += self._growth(name, subject, arguments, longest, width)
-        elif name in ("replace", "indent", "format"):  # these print the subject first
-            size *= 1 + width
-        self.need(size)
+        """Charge for a filter or method before it runs: once it has begun, nothing can interrupt it.
 
-    def _growth(self, name: str, text: str, arguments: list[Any], longest: int, width: int) -> int:
-        self.spend(len(text) * longest // (64 * CHARACTERS_PER_STEP))  # searching backwards and stripping are quadratic
-        needles = [argument for argument in arguments if isinstance(argument, str)]
-        if name == "replace":
-            return (text.count(needles[0]) if len(needles) > 1 else len(text) + 1) * longest
-        if name in ("indent", "expandtabs"):
-            return (len(text.splitlines()) + text.count("\t") + 1) * (width + 8)
-        if name in ("split", "rsplit", "splitlines"):
-            self.spend(text.count(needles[0]) if needles else len(text) // 2)
-        elif name == "format":  # with %, where * takes the width from an argument
-            widths = sum(int(digits[:12] or 0) for pair in _WIDTH.findall(text) for digits in pair)
-            return widths + text.count("%") * (width if "*" in text else longest + 400)
-        return 0
+        >>> Budget(0, 0).foresee("replace", "x" * 3000, ["x", "y" * 3000])
+        Traceback (most recent call last):
+        hfload.errors.TemplateLimitError: builds more than 4,000,000 characters of text
+        """
+        weight = self.weigh(subject)
+        argument_characters = self.weigh(arguments).characters if arguments else 0
+        steps, characters = estimate(name, subject, weight, arguments, argument_characters)
+        self.spend(steps)
+        self.need(characters)
 
     def repeat(self, sequence: Sized, times: int) -> None:
+        """Charge for `sequence * times` before it is built."""
         if isinstance(sequence, str):
             self.need(len(sequence) * times)
         else:
-            self.spend(max(len(sequence) * times, 0) // 16)
+            self.spend(max(len(sequence) * times, 0) // ITEMS_PER_STEP)
 
 
 def require_small(bits: int) -> None:
+    """Stop the render at a number so large that arithmetic on it would take more than a step."""
     if bits > MAX_INT_BITS:
         raise TemplateLimitError(f"computes a number of more than {MAX_INT_BITS} bits")

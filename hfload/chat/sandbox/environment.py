@@ -11,11 +11,14 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Cycler
 
 from hfload.chat.sandbox import objects
-from hfload.chat.sandbox.codegen import RUNTIME, Generator
-from hfload.chat.sandbox.runtime import Format, tojson
+from hfload.chat.sandbox.codegen import RUNTIME
+from hfload.chat.sandbox.runtime import tojson
 
+# The only types whose attributes a template may read.
 _READABLE = (str, dict, list, tuple, range, KeysView, ValuesView, ItemsView, LoopContext, Cycler, objects.DictBuilder)
+# These give bytes, text whose size no rule in `costs` foresees, or a way to the dict behind a view.
 _HIDDEN = frozenset({"encode", "translate", "maketrans", "mapping", "escape"})
+# Known to be safe and called often, so they skip the checks.
 _STRING_METHODS = frozenset({"strip", "lstrip", "rstrip", "split", "startswith", "endswith", "replace"})
 
 
@@ -32,15 +35,25 @@ class GenerationTag(Extension):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    code_generator_class = Generator
-    Namespace, ListLoop, make_loop = objects.Namespace, objects.ListLoop, staticmethod(objects.make_loop)
+    """Jinja's immutable sandbox, in which only the attributes of plain data can be read.
+
+    >>> Sandbox().getattr("text", "upper")()
+    'TEXT'
+    >>> Sandbox().getattr(1, "to_bytes")
+    Undefined
+    """
+
+    # Generated code finds these on its `environment`.
+    Namespace = objects.Namespace
+    ListLoop = objects.ListLoop
+    make_loop = staticmethod(objects.make_loop)
 
     def __init__(self) -> None:
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[GenerationTag, LoopControlExtension]
         )
         self.filters["tojson"] = tojson
-        del self.globals["lipsum"]
+        del self.globals["lipsum"]  # random text of any length
         self.globals.update(
             raise_exception=objects.raise_exception, dict=objects.DictBuilder(), namespace=objects.Namespace
         )
@@ -54,17 +67,20 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return isinstance(obj, _READABLE) and attr not in _HIDDEN and super().is_safe_attribute(obj, attr, value)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
+        """What a template gets for `"...".format`; None for any other attribute."""
         if super().wrap_str_format(value) is None:
             return None
-        return Format(value.__self__, value.__name__ == "format_map")  # type: ignore[return-value]
+        takes_map = value.__name__ == "format_map"
+        return objects.Format(value.__self__, takes_map)  # type: ignore[return-value]
 
-    # `map` and `select` reach filters and tests through these two.
     def call_filter(
         self, name: str, value: Any, args: Any = None, kwargs: Any = None, context: Any = None, eval_ctx: Any = None
     ) -> Any:
-        return context.parent[RUNTIME].filter(name, value, *args or (), **kwargs or {})
+        """Charge for a filter that another one applies, as in `map("trim")`."""
+        return context.parent[RUNTIME].filter(name, value, *(args or ()), **(kwargs or {}))
 
     def call_test(
         self, name: str, value: Any, args: Any = None, kwargs: Any = None, context: Any = None, eval_ctx: Any = None
     ) -> Any:
-        return context.parent[RUNTIME].test(name, value, *args or (), **kwargs or {})
+        """Charge for a test that a filter applies, as in `select("odd")`."""
+        return context.parent[RUNTIME].test(name, value, *(args or ()), **(kwargs or {}))

@@ -1,7 +1,8 @@
 """A compiled template."""
 
 import traceback
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import nodes
@@ -17,69 +18,123 @@ from hfload.errors import TemplateError, TemplateLimitError, show
 MAX_TEMPLATE_CHARACTERS = 200_000
 MAX_TEMPLATE_NODES = 30_000
 REPLACE = "correct the template, or pass chat_template="
+
+_SHOWN_OF_REJECTION = 300  # characters
+_SHOWN_OF_FAILURE = 200
+_FILE_NAME = "<template>"  # of the generated code, in a traceback
 _SANDBOX = Sandbox()
 
 
-class _Context(Context):
-    """Jinja's constructor prepares for inheritance and imports, which takes longer than a short chat."""
-
-    environment, name, eval_ctx = _SANDBOX, None, nodes.EvalContext(_SANDBOX)
-
-    def __init__(self, parent: dict[str, Any], blocks: dict[str, Any]) -> None:
-        self.parent, self.blocks, self.vars, self.exported_vars = parent, blocks, {}, set()
-
-
 class Program(Syntax):
+    """A template, compiled once and run for each request. It keeps nothing from a run, so threads can share it.
+
+    >>> program = Program("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}", "example")
+    >>> runtime = Runtime(characters=2, messages=1)
+    >>> program.run({"messages": [{"role": "user", "content": "Hi"}]}, runtime)
+    '<user>Hi'
+    >>> runtime.output
+    ['<', 'user', '>', 'Hi']
+
+    Args:
+        source: The template's text.
+        where: What errors call it, such as its file's name.
+
+    Raises:
+        TemplateError: It does not compile.
+        TemplateLimitError: It is too large, or nested too deeply.
+    """
+
     def __init__(self, source: str, where: str) -> None:
-        self.source, self.where = source, where
-        if len(source) > MAX_TEMPLATE_CHARACTERS:
-            raise TemplateLimitError(
-                f"{where}: has {len(source):,} characters, over the limit of {MAX_TEMPLATE_CHARACTERS:,}; {REPLACE}"
-            )
-        try:
-            tree = _SANDBOX.parse(source)
-            if len(list(tree.find_all(nodes.Node))) > MAX_TEMPLATE_NODES:
-                raise TemplateLimitError(f"{where}: has more than {MAX_TEMPLATE_NODES:,} expressions; {REPLACE}")
-            generator = Generator(_SANDBOX, None, None, optimized=False)
-            generator.visit(tree)
-            code = compile(generator.stream.getvalue(), "<template>", "exec")  # type: ignore[attr-defined]
-        except jinja2.TemplateSyntaxError as error:
-            raise TemplateError(f"{where}: line {error.lineno}: {error.message}; {REPLACE}") from None
-        except (RecursionError, MemoryError, SyntaxError) as error:
-            if isinstance(error, SyntaxError) and "too many" not in error.msg:
-                raise TemplateError(f"{where}: does not compile ({error.msg}); {REPLACE}") from None
-            raise TemplateLimitError(f"{where}: is nested too deeply to compile; {REPLACE}") from None
-        except TemplateLimitError:
-            raise
-        except ValueError as error:
-            raise TemplateError(f"{where}: does not compile ({show(str(error))}); {REPLACE}") from None
-        self._template = jinja2.Template.from_code(_SANDBOX, code, {})
+        compiled = _compile(source, where)
+        super().__init__(compiled.tree, frozenset(compiled.variables - _SANDBOX.globals.keys()))
+        self.source = source
+        self.where = where
+        self._template = jinja2.Template.from_code(_SANDBOX, compiled.code, {})
         self._blocks = {name: [block] for name, block in self._template.blocks.items()}
-        self._globals = {name: value for name, value in _SANDBOX.globals.items() if name in generator.variables}
-        super().__init__(tree, frozenset(generator.variables - _SANDBOX.globals.keys()))
+        self._globals = {name: value for name, value in _SANDBOX.globals.items() if name in compiled.variables}
 
     def run(self, variables: dict[str, Any], runtime: Runtime) -> str:
-        runtime.context = context = _Context({**self._globals, **variables, RUNTIME: runtime}, self._blocks)
+        """The template's text for these variables. `runtime` pays for it, and keeps its pieces in `output`.
+
+        Raises:
+            TemplateError: The template rejects the request, or fails on it.
+            TemplateLimitError: It runs out of its budget.
+        """
+        context = _Context({**self._globals, **variables, RUNTIME: runtime}, self._blocks)
+        runtime.context = context
         try:
             runtime.output = list(self._template.root_render_func(context))
             return runtime.concat(runtime.output)
-        except Rejection as error:
-            raise TemplateError(f"{self.where} rejects the request: {show(str(error), 300)}") from None
-        except (TemplateLimitError, RecursionError, MemoryError) as error:
-            problem = error if isinstance(error, TemplateLimitError) else "nests calls or data too deeply"
-            raise TemplateLimitError(
-                f"{self.where}: {self._line(error)}{problem}, the limit for this input; {REPLACE}"
-            ) from None
         except Exception as error:  # whatever the template's own expressions raise
-            raise TemplateError(
-                f"{self.where}: {self._line(error)}{type(error).__name__}: {show(str(error), 200)}; "
-                "check the request against `hfload inspect`, which lists what the template takes and reads"
-            ) from None
+            raise self._explain(error) from None
         finally:
             del runtime.context  # a cycle, which would keep the request alive until the next collection
 
-    def _line(self, error: BaseException) -> str:
-        lines = [
-            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == "<template>"
-        ]
-        return f"line {self._template.get_corresponding_lineno(lines[-1])}: " if lines else ""
+    def _explain(self, error: Exception) -> TemplateError:
+        """The error that the caller sees for one raised inside the template."""
+        if isinstance(error, Rejection):
+            return TemplateError(f"{self.where} rejects the request: {show(str(error), _SHOWN_OF_REJECTION)}")
+        place = self._place(error)
+        if isinstance(error, TemplateLimitError):
+            return TemplateLimitError(f"{place}: {error}, the limit for this input; {REPLACE}")
+        if isinstance(error, RecursionError | MemoryError):
+            return TemplateLimitError(f"{place}: nests calls or data too deeply, the limit for this input; {REPLACE}")
+        return TemplateError(
+            f"{place}: {type(error).__name__}: {show(str(error), _SHOWN_OF_FAILURE)}; "
+            "check the request against `hfload inspect`, which lists what the template takes and reads"
+        )
+
+    def _place(self, error: Exception) -> str:
+        """The template's name, and the innermost of its lines that was running."""
+        frames = traceback.walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == _FILE_NAME]
+        if not lines:
+            return self.where
+        return f"{self.where}: line {self._template.get_corresponding_lineno(lines[-1])}"
+
+
+class _Context(Context):
+    """Jinja's context without its constructor, which prepares for inheritance and takes longer than a short chat."""
+
+    environment = _SANDBOX
+    name = None
+    eval_ctx = nodes.EvalContext(_SANDBOX)
+
+    def __init__(self, parent: dict[str, Any], blocks: dict[str, Any]) -> None:
+        self.parent = parent
+        self.blocks = blocks
+        self.vars = {}
+        self.exported_vars = set()
+
+
+class _Compiled(NamedTuple):
+    tree: nodes.Template
+    code: CodeType
+    variables: set[str]  # all that it may look up, globals included
+
+
+def _compile(source: str, where: str) -> _Compiled:
+    if len(source) > MAX_TEMPLATE_CHARACTERS:
+        raise TemplateLimitError(
+            f"{where}: has {len(source):,} characters, over the limit of {MAX_TEMPLATE_CHARACTERS:,}; {REPLACE}"
+        )
+    too_deep = f"{where}: is nested too deeply to compile; {REPLACE}"
+    try:
+        tree = _SANDBOX.parse(source)
+        if len(list(tree.find_all(nodes.Node))) > MAX_TEMPLATE_NODES:
+            raise TemplateLimitError(f"{where}: has more than {MAX_TEMPLATE_NODES:,} expressions; {REPLACE}")
+        generator = Generator(_SANDBOX)
+        code = compile(generator.generate(tree), _FILE_NAME, "exec")
+    except TemplateLimitError:  # a ValueError too, but already worded
+        raise
+    except jinja2.TemplateSyntaxError as error:
+        raise TemplateError(f"{where}: line {error.lineno}: {error.message}; {REPLACE}") from None
+    except (RecursionError, MemoryError):
+        raise TemplateLimitError(too_deep) from None
+    except SyntaxError as error:
+        if "too many" in error.msg:  # Python's limits on nested blocks, parentheses and indentation
+            raise TemplateLimitError(too_deep) from None
+        raise TemplateError(f"{where}: does not compile ({error.msg}); {REPLACE}") from None
+    except ValueError as error:  # such as a number with too many digits
+        raise TemplateError(f"{where}: does not compile ({show(str(error))}); {REPLACE}") from None
+    return _Compiled(tree, code, generator.variables)

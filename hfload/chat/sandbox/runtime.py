@@ -1,11 +1,13 @@
-"""The operations that compiled templates call, each charged to the render's budget."""
+"""The operations that compiled templates call, each charged to the render's budget.
+
+`loop`, `add`, `concat` and `filter` run for every message, so they do the budget's arithmetic in place, without a call.
+"""
 
 import json
 import operator
 import re
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator
-from functools import reduce
 from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any
 
@@ -14,75 +16,133 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEscapeFormatter, SandboxedFormatter, safe_range
 from markupsafe import Markup
 
-from hfload.chat.sandbox.budget import CHARACTERS_PER_STEP, MAX_CALL_DEPTH, SMALL, Budget, require_small
-from hfload.chat.sandbox.objects import Namespace, check_name
+from hfload.chat.sandbox.budget import CALL_STEPS, MAX_CALL_DEPTH, SMALL, Budget, require_small
+from hfload.chat.sandbox.costs import CHARACTERS_PER_STEP, read_width
+from hfload.chat.sandbox.objects import Format, Namespace, check_name
 from hfload.errors import TemplateLimitError
 
-_AT_C_SPEED = frozenset(
+_JSON_CHARACTERS_PER_STEP = 16
+_COPIED_CHARACTERS_PER_STEP = 16 * CHARACTERS_PER_STEP
+_ARGUMENTS_PER_STEP = 8
+_STEPS_PER_FORMAT_FIELD = 8
+
+# Any other filter may go through a string in Python, at a step for each character.
+_FILTERS_AT_C_SPEED = frozenset(
     {"trim", "replace", "lower", "upper", "capitalize", "string", "safe", "tojson", "indent", "int"}
 )
-_NOT_WALKED = frozenset({"first", "last", "items", "length", "count", "default", "d"})
-# json.dumps builds an encoder on every call, which costs a third of a tool's JSON. A template cannot make a cycle.
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
-_make_encoder = getattr(json.encoder, "c_make_encoder", None)
-_json_pieces = (
-    _make_encoder(None, _ENCODER.default, json.encoder.encode_basestring, None, ": ", ", ", False, False, True)
-    if _make_encoder
-    else _ENCODER.iterencode
-)
+_FILTERS_THAT_DO_NOT_WALK = frozenset({"first", "last", "items", "length", "count", "default", "d"})
+_TESTS_WITH_MODULO = frozenset({"divisibleby", "odd", "even"})
+_METHODS_AT_THE_ENDS = frozenset({"strip", "lstrip", "rstrip", "startswith", "endswith"})
+_METHOD_TYPES = (BuiltinMethodType, MethodType)
+_SEQUENCES = (str, list, tuple)
+_DIGITS = re.compile(r"\d+")
 
-
-def _to_json(value: Any) -> str:
-    return "".join(_json_pieces(value, False))
+_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False)  # a cycle ends in a RecursionError
 
 
 def tojson(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> str:
-    """As transformers has it: Jinja's own escapes HTML and sorts keys."""
+    """The `tojson` filter as transformers has it. Jinja's own escapes HTML and sorts keys.
+
+    >>> tojson({"b": "<é>", "a": None})
+    '{"b": "<é>", "a": null}'
+    """
     if not (ensure_ascii or separators or sort_keys) and indent is None:
-        return _to_json(value)
+        return _JSON.encode(value)
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
-class Format:
-    """A string's format or format_map method. The real one can read any attribute."""
-
-    def __init__(self, text: str, takes_map: bool) -> None:
-        self._text, self._takes_map = text, takes_map
-
-
 class Runtime(Budget):
-    """One render's state. Its subclass in `tracing` also follows where the caller's text goes."""
+    """One render's state, which generated code knows as `rt`. A subclass in `tracing` follows the caller's text.
+
+    Args:
+        characters: The size of the request, which with `messages` sets the budget.
+        messages: How many messages it has.
+        given: The `id`s of untraced values from the request. They are no bigger than it, so they need no weighing.
+    """
 
     __slots__ = ("context", "depth", "given", "output")
+
     context: Context
-    output: list[str]  # the pieces of the result
+    """Jinja's context, while the program runs."""
+    output: list[str]
+    """The pieces of the result, after it has run. A string that was printed unchanged is here as the same object."""
 
     def __init__(self, characters: int, messages: int, given: Container[int] = ()) -> None:
-        """`given`: the `id`s of untraced values from the request. They are no bigger than it, so need no weighing."""
-        super().__init__(characters, messages)
-        self.depth, self.given = 0, given
+        Budget.__init__(self, characters, messages)
+        self.given = given
+        self.depth = 0  # of the calls of macros and recursive loops under way
 
     def apply(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Every operation that may turn values into new text comes through here."""
+        """Run an operation that may turn values into new text. `name` tells a subclass which one it is."""
         return self.made(function(*args, **kwargs))
 
+    # Statements
+
     def loop(self, iterable: Any, weight: int) -> Any:
-        """A loop is paid for up front, which is far cheaper than counting each round."""
+        """What a `for` goes through, at `weight` steps a round. Paying up front is far cheaper than counting."""
         try:
             rounds = len(iterable)
         except TypeError:
             return self._metered(iter(iterable), weight)
         self.steps -= rounds * weight
         if self.steps < 0:
-            self.spend(0)
+            self.spend(0)  # which raises
         return iterable
 
     def _metered(self, iterator: Iterator[Any], weight: int) -> Iterator[Any]:
         for item in iterator:
             self.spend(weight)
             yield item
+
+    def store(self, namespace: Namespace, name: str, value: Any) -> None:
+        """`{% set namespace.name = value %}`. The text that it replaces gives its room back if nothing else holds it.
+
+        A template that piles up its prompt with `ns.out = ns.out + text` would otherwise pay for every copy.
+        """
+        values = namespace._values
+        old = values.get(name)
+        if old is None:
+            check_name(name)
+        values[name] = value
+        if isinstance(old, str) and len(old) > SMALL:
+            # What a value held by one local variable counts as depends on the interpreter: 2 up to Python 3.13, and
+            # 1 in 3.14. So compare with one that is known to be held only here.
+            unshared = object()
+            if sys.getrefcount(old) <= sys.getrefcount(unshared):
+                self.room += len(old)
+                self.spend(len(old) // _COPIED_CHARACTERS_PER_STEP)
+
+    def generation(self, body: str) -> str:
+        """The text of a {% generation %} block."""
+        return body
+
+    # Printing
+
+    def concat(self, chunks: Iterable[str]) -> str:
+        """Join the pieces of the result, of a macro's or a block's text, or of `a ~ b`."""
+        if type(chunks) is not list:
+            chunks = list(chunks)
+        self.room -= sum(map(len, chunks))
+        if self.room < 0:
+            self.overflow()
+        return "".join(chunks)
+
+    def text(self, value: Any) -> str:
+        """A value as it is printed."""
+        if isinstance(value, str):
+            return value
+        if type(value) is not int:
+            self.need(self.weigh(value).characters)
+        text: str = self.apply("str", str, value)
+        return text
+
+    def addend(self, value: Any) -> Any:
+        """The `value` of `{{ "text" + value }}`. For anything but a string, this raises what `+` would."""
+        return value if isinstance(value, str) else operator.add("", value)
+
+    # Operators
 
     def add(self, *operands: Any) -> Any:
         """`a + b + c`, for at most a handful of operands, none of them Markup."""
@@ -97,49 +157,40 @@ class Runtime(Budget):
         return text
 
     def add_any(self, *operands: Any) -> Any:
-        return reduce(lambda left, right: self.apply("+", operator.add, left, right), operands)
+        """`a + b + c` for lists, numbers, and Markup, which escapes what is added to it."""
+        total = operands[0]
+        for operand in operands[1:]:
+            total = self.apply("+", operator.add, total, operand)
+        return total
 
-    def concat(self, chunks: Iterable[str]) -> str:
-        chunks = chunks if type(chunks) is list else list(chunks)
-        self.room -= sum(map(len, chunks))
-        if self.room < 0:
-            self.overflow()
-        return "".join(chunks)
-
-    def text(self, value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        if type(value) is not int:
-            self.need(self.weigh(value)[0])
-        text: str = self.apply("str", str, value)
-        return text
-
-    def addend(self, value: Any) -> Any:
-        """A value that is added to a string; for anything but a string, this raises what `+` would."""
-        return value if isinstance(value, str) else operator.add("", value)
+    def subtract(self, left: Any, right: Any) -> Any:
+        """`left - right`, which for `a.keys() - b.keys()` hashes every key."""
+        if type(left) is int:
+            return left - right
+        return self.compared(left) - self.compared(right)
 
     def multiply(self, left: Any, right: Any) -> Any:
+        """`left * right`, either of which may be a text or a list to repeat."""
         for sequence, times in ((left, right), (right, left)):
-            if isinstance(times, int) and isinstance(sequence, str | list | tuple):
+            if isinstance(times, int) and isinstance(sequence, _SEQUENCES):
                 self.repeat(sequence, times)
         return self.apply("*", operator.mul, left, right)
 
     def power(self, base: Any, exponent: Any) -> Any:
+        """`base ** exponent`, refused beforehand if the result is sure to be too large."""
         if isinstance(base, int) and isinstance(exponent, int) and abs(base) > 1:
             require_small((base.bit_length() - 1) * exponent)
         return self.made(base**exponent)
 
     def modulo(self, left: Any, right: Any) -> Any:
+        """`left % right`: a remainder, or a string's formatting."""
         if not isinstance(left, str):
             return left % right
         self.foresee("format", left, list(right) if isinstance(right, tuple) else [right])
         return self.apply("%", operator.mod, left, right)
 
-    def subtract(self, left: Any, right: Any) -> Any:
-        return left - right if type(left) is int else self.compared(left) - self.compared(right)  # keys() - keys()
-
     def compared(self, value: Any) -> Any:
-        """A value that is about to be compared, searched or hashed."""
+        """Charge for a value that is about to be compared, searched or hashed, and return it."""
         if isinstance(value, str):
             if len(value) > CHARACTERS_PER_STEP:
                 self.spend(len(value) // CHARACTERS_PER_STEP)
@@ -148,49 +199,48 @@ class Runtime(Budget):
         return value
 
     def searched(self, value: Any) -> Any:
-        """The right side of `in`. A dict is only looked up in."""
+        """Charge for the right side of `in`, and return it. A dict is only looked up in, which is free."""
         return value if type(value) is dict else self.compared(value)
 
-    def store(self, namespace: Namespace, name: str, value: Any) -> None:
-        """Text that a template piles up in a namespace gives its room back once nothing else holds it."""
-        old = namespace._values.get(name)
-        namespace._values[name if old is not None else check_name(name)] = value
-        if isinstance(old, str) and len(old) > SMALL and sys.getrefcount(old) <= 2:
-            self.room += len(old)
-            self.spend(len(old) // (16 * CHARACTERS_PER_STEP))
+    # Filters, tests and calls
 
     def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.steps -= 4  # the next loop or call checks the balance
+        """`value | name(*args, **kwargs)`. The three that most templates apply to every message or tool come first."""
+        self.steps -= CALL_STEPS  # the next loop or call checks the balance
         if not args and not kwargs:
             if type(value) is str and name in ("trim", "string"):
                 self.steps -= len(value) // CHARACTERS_PER_STEP
                 return value if name == "string" else self.made(value.strip())
             if name == "tojson" and id(value) in self.given:
-                text = _to_json(value)
-                self.spend(len(text) // 16)
+                text = _JSON.encode(value)
+                self.spend(len(text) // _JSON_CHARACTERS_PER_STEP)
                 return self.made(text)
-        if name not in _NOT_WALKED:
-            if type(value) is GeneratorType and name != "tojson":
+        if name not in _FILTERS_THAT_DO_NOT_WALK:
+            if type(value) is GeneratorType and name != "tojson":  # which refuses a generator, as in transformers
                 value = list(self._metered(value, 1))
-            if isinstance(value, str) and name not in _AT_C_SPEED:
+            if isinstance(value, str) and name not in _FILTERS_AT_C_SPEED:
                 self.spend(len(value))
             self.foresee(name, value, [*args, *kwargs.values()])
-        return self.apply(name, tojson if name == "tojson" else self._jinja_filter(name), value, *args, **kwargs)
+        function = tojson if name == "tojson" else self._jinja_filter(name)
+        return self.apply(name, function, value, *args, **kwargs)
 
     def _jinja_filter(self, name: str) -> Callable[..., Any]:
-        environment, context = self.context.environment, self.context
+        """Jinja's own filter. The sandbox's `call_filter` would lead back here, so this calls the base class's."""
+        context = self.context
         return lambda value, /, *args, **kwargs: Environment.call_filter(
-            environment, name, value, args, kwargs, context
+            context.environment, name, value, args, kwargs, context
         )
 
     def test(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.need(self.weigh([value, *args, *kwargs.values()])[0])
-        if name in ("divisibleby", "odd", "even") and isinstance(value, str):  # these use %, which formats a string
+        """`value is name(*args, **kwargs)`."""
+        self.need(self.weigh([value, *args, *kwargs.values()]).characters)
+        if name in _TESTS_WITH_MODULO and isinstance(value, str):  # `"%9999999d" is odd` formats the string
             self.foresee("format", value, list(args))
         return Environment.call_test(self.context.environment, name, value, args, kwargs, self.context)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.spend(4 + (len(args) + len(kwargs)) // 8)
+        """`function(*args, **kwargs)`, for a macro, a recursive `loop`, a method or a global."""
+        self.spend(CALL_STEPS + (len(args) + len(kwargs)) // _ARGUMENTS_PER_STEP)
         if type(function) is Macro or isinstance(function, LoopContext):
             self.depth += 1
             if self.depth > MAX_CALL_DEPTH:
@@ -198,52 +248,58 @@ class Runtime(Budget):
             result = function(*args, **kwargs)
             self.depth -= 1
             return result
+        if type(function) in _METHOD_TYPES:
+            return self._call_method(function, args, kwargs)
         if type(function) is Format:
-            return self.apply("format", self._format, function._text, args[0] if function._takes_map else kwargs, args)
-        if type(function) in (BuiltinMethodType, MethodType):
-            return self._call_method(function, function.__self__, function.__name__, args, kwargs)
-        if function is not safe_range:
-            self.need(self.weigh(args if function is Namespace else [args, kwargs])[0])
+            fields = args[0] if function._takes_map else kwargs
+            return self.apply("format", self._format, function._text, fields, args)
+        if function is Namespace:  # it only keeps its keyword arguments
+            self.need(self.weigh(args).characters)
+        elif function is not safe_range:  # which has a limit of its own
+            self.need(self.weigh([args, kwargs]).characters)
         return self.made(function(*args, **kwargs))
 
-    def _call_method(self, method: Any, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_method(self, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        owner = method.__self__
+        name = method.__name__
         if type(owner) is dict and name != "copy" and (not args or type(args[0]) is str):
-            return method(*args, **kwargs)
+            return method(*args, **kwargs)  # `message.get("name")` and `.items()` cost the same on any dict
         if not isinstance(owner, str):
             self.weigh([owner, args, kwargs])
             return method(*args, **kwargs)
+
         if name == "join" and len(args) == 1:
-            args = (list(self.loop(args[0], 1)),)
-            self.foresee(name, args[0], [owner])
-        elif name in ("strip", "lstrip", "rstrip", "startswith", "endswith") and (
-            not args or (type(args[0]) is str and len(args[0]) < SMALL)
-        ):
+            items = list(self.loop(args[0], 1))
+            self.foresee(name, items, [owner])
+            args = (items,)
+        elif name in _METHODS_AT_THE_ENDS and (not args or (type(args[0]) is str and len(args[0]) < SMALL)):
             self.spend(len(owner) // SMALL)
         else:
             self.foresee(name, owner, [*args, *kwargs.values()])
-        return self.apply(name, getattr(Markup if isinstance(owner, Markup) else str, name), owner, *args, **kwargs)
+        # Unbound, so that a subclass's `apply` sees the owner as the first argument.
+        function = getattr(Markup if isinstance(owner, Markup) else str, name)
+        return self.apply(name, function, owner, *args, **kwargs)
 
     def _format(self, text: str, kwargs: Any, args: tuple[Any, ...]) -> str:
+        """`text.format(*args, **kwargs)` by Jinja's sandboxed formatter, with each field charged as it is filled."""
         environment: Any = self.context.environment
-        markup = isinstance(text, Markup)
-        formatter: Any = (
-            SandboxedEscapeFormatter(environment, escape=Markup.escape) if markup else SandboxedFormatter(environment)
-        )
-        get_field, format_field = formatter.get_field, formatter.format_field
+        formatter: Any = SandboxedFormatter(environment)
+        if isinstance(text, Markup):
+            formatter = SandboxedEscapeFormatter(environment, escape=Markup.escape)
+        get_field = formatter.get_field
+        format_field = formatter.format_field
 
         def weighed_field(*field: Any) -> Any:
-            found = get_field(*field)
-            self.need(self.weigh(found[0])[0])
-            return found
+            value, key = get_field(*field)
+            self.need(self.weigh(value).characters)
+            return value, key
 
         def bounded_field(value: Any, spec: str) -> Any:
-            self.need(sum(int(digits[:12]) for digits in re.findall(r"\d+", spec)))
-            self.spend(8)
+            self.need(sum(map(read_width, _DIGITS.findall(spec))))  # "{:>1000000000}"
+            self.spend(_STEPS_PER_FORMAT_FIELD)
             return self.made(format_field(value, spec))
 
-        formatter.get_field, formatter.format_field = weighed_field, bounded_field
-        return (Markup if markup else str)(formatter.vformat(text, args, kwargs))
-
-    def generation(self, body: str) -> str:
-        """The text of a {% generation %} block."""
-        return body
+        formatter.get_field = weighed_field
+        formatter.format_field = bounded_field
+        result = formatter.vformat(text, args, kwargs)
+        return Markup(result) if isinstance(text, Markup) else str(result)

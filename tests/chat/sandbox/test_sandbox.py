@@ -182,6 +182,28 @@ def test_runaway_templates_end_in_an_error(source):
         tracemalloc.stop()
 
 
+PILE = "{% set ns = namespace(s='', keep=[]) %}{% for i in range(300) %}{% set ns.s = 'x' * 1000000 %}"
+
+
+@pytest.mark.parametrize("runtime", [Runtime, TracingRuntime])
+def test_replaced_text_gives_its_room_back_only_if_nothing_else_holds_it(runtime):
+    """The count of references that tells the two apart differs between Python 3.13 and 3.14."""
+    assert run(PILE + "{% endfor %}{{ ns.s | length }}", runtime) == "1000000"
+    with pytest.raises(hfload.TemplateLimitError, match="characters of text"):
+        run(PILE + "{% set ns.keep = [ns.keep, ns.s] %}{% endfor %}", runtime)
+
+
+def test_a_printed_string_is_itself_in_the_output():
+    text = "".join(["the caller's ", "text"])
+    runtime = Runtime(100, 1)
+    Program("{{ text }}{{ '<' + text + '>' }}", "template").run({"text": text}, runtime)
+    assert [piece is text for piece in runtime.output] == [True, False, True, False]
+
+
+def test_a_namespace_can_hold_any_name_without_an_underscore():
+    assert run("{{ namespace(values=1).values }}{{ namespace(items=2).items }}") == "12"
+
+
 def test_a_slow_template_cannot_spend_its_budget_again_on_every_sample():
     tok = with_template("{% for i in range(100000) %}{% set x = i * 2 %}{% endfor %}" + CHATML)
     with pytest.raises(hfload.TemplateLimitError, match="sample chats"):
