@@ -2,11 +2,11 @@
 
 In come the caller's `family=` and an opened vocabulary. Out go the family's tokens, and its settings and chat template
 as the lowest-ranking of the model's files. `family.py` defines a `Family`, `table.py` lists the known ones,
-`mistral.py` tells Mistral's versions apart, and `apply.py` chooses a family and puts it to use.
+`mistral/` has Mistral's many versions, and `apply.py` chooses a family and puts it to use. `elsewhere.py` says where a
+model with neither a template nor a family keeps its format.
 """
 
 from hfload.families.family import Family
-from hfload.families.mistral import TEKKEN
-from hfload.families.table import BY_SIZE, FAMILIES
+from hfload.families.table import BY_SIZE, FAMILIES, TEKKEN
 
 __all__ = ["BY_SIZE", "FAMILIES", "TEKKEN", "Family"]

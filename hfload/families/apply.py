@@ -4,33 +4,60 @@ from dataclasses import replace
 from pathlib import Path
 
 from hfload.base.engine import Engine
-from hfload.config import AddedToken, PartialConfig
+from hfload.base.formats.ranks import Ranks
+from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.fields import ABSENT, Absent
 from hfload.config.precedence import FAMILY
 from hfload.errors import ArgumentError, choices, show
 from hfload.families.family import Family
-from hfload.families.mistral import mistral_family
-from hfload.families.table import BY_SIZE, FAMILIES
+from hfload.families.mistral import fitting
+from hfload.families.table import BY_SIZE, FAMILIES, TEKKEN, UNVERSIONED_MISTRAL
 from hfload.sources.reading import read_text
 
 
 def choose_family(
     family: str | Family | None, engine: Engine | None = None, *, tekken: str | None = None
 ) -> Family | None:
-    """The family that the caller named. "mistral" stands for the version that fits the vocabulary.
-
-    Args:
-        family: The caller's `family=`.
-        engine: The vocabulary, if it is open already.
-        tekken: The version that the vocabulary states, if it is a tekken.json.
-    """
+    """The family that the caller named, if any. Mistral's are fitted to the vocabulary, if it is open already."""
     if family is None or isinstance(family, Family):
         return family
-    if family == "mistral" or (family == "mistral-v3" and tekken):
-        return mistral_family(engine, tekken)
+    if family in fitting.MISTRAL_NAMES:
+        if tekken:
+            return fitting.named_family(family, replace(fitting.UNOPENED, stated_version=tekken))
+        if engine and engine.name == "sentencepiece":
+            return fitting.named_family(family, fitting.describe_pieces(engine, Config()))
+        return fitting.named_family(family, fitting.describe_conversion(engine) if engine else fitting.UNOPENED)
     if not isinstance(family, str) or family not in FAMILIES:
-        raise ArgumentError(f"family={show(family)} is not known; {choices(family, sorted([*FAMILIES, 'mistral']))}")
+        known = sorted([*FAMILIES, *fitting.MISTRAL_NAMES])
+        raise ArgumentError(f"family={show(family)} is not known; {choices(family, known)}")
     return FAMILIES[family]
+
+
+def family_of_ranks(family: str | Family | None, ranks: Ranks, config: Config) -> Family | None:
+    """The family of a rank file or a tekken.json: the caller's, or else the one that the file gives away."""
+    if not ranks.tekken_version:
+        return settle_family(choose_family(family), "ranks", len(ranks.ids), Path(ranks.file))
+    vocabulary = fitting.describe_tekken(ranks)
+    if family is None:
+        return fitting.stated_family(vocabulary, config) or TEKKEN
+    if isinstance(family, str) and family in fitting.MISTRAL_NAMES:
+        return fitting.named_family(family, vocabulary)
+    return choose_family(family)
+
+
+def family_of_pieces(family: str | Family | None, engine: Engine, config: Config) -> Family | None:
+    """The family of a SentencePiece model: the caller's, or else the one that the file gives away."""
+    vocabulary = fitting.describe_pieces(engine, config)
+    if family is None and (stated := fitting.stated_family(vocabulary, config)):
+        return replace(stated, prefix_tokens=())  # as for any bare model, `encode` adds no BOS unless a file says so
+    if family is None and fitting.has_mistral_tokens(vocabulary):
+        return UNVERSIONED_MISTRAL
+    chosen: Family | None
+    if isinstance(family, str) and family in fitting.MISTRAL_NAMES:
+        chosen = fitting.named_family(family, vocabulary)
+    else:
+        chosen = choose_family(family)
+    return settle_family(chosen, "sentencepiece", engine.base_size, Path(engine.file))
 
 
 def settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> Family | None:
@@ -41,7 +68,7 @@ def settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> Fa
     recognised = BY_SIZE.get((kind, size))
     if chosen is None:
         return recognised
-    is_bundled = chosen is FAMILIES.get(chosen.name)
+    is_bundled = chosen is FAMILIES.get(chosen.name) or chosen.name in fitting.MISTRAL_NAMES
     if is_bundled and recognised is not None and chosen is not recognised:
         raise ArgumentError(
             f"{file}: has {size:,} tokens, so it is {recognised.name}'s vocabulary and not {chosen.name}'s; "

@@ -1,8 +1,7 @@
-"""The families that `family=` can name, and the vocabulary sizes that give one away."""
+"""The families that `family=` can name, and the vocabulary sizes that give one away. Mistral's are in mistral/."""
 
 from hfload.config import AddedToken
 from hfload.families.family import Family, bundled_template
-from hfload.families.mistral import MISTRAL_FAMILIES
 
 
 def _numbered(*tokens: str | AddedToken) -> dict[str | AddedToken, int]:
@@ -143,7 +142,12 @@ _KIMI = Family(name="kimi", pattern="kimi")
 _CL100K = Family(name="cl100k", pattern="llama3")
 _O200K = Family(name="o200k", pattern="o200k")
 
-_ALL = (_LLAMA2, _LLAMA3, _LLAMA4, _GEMMA, _PHI3, _QWEN, _GLM4, _CHATGLM3, _KIMI, _CL100K, _O200K, *MISTRAL_FAMILIES)
+# Mistral's files that get no chat format: a tekken.json of a version that is not known here, and a SentencePiece model
+# whose name gives no known version. `elsewhere.py` recognises them by these families.
+TEKKEN = Family(name="tekken", prefix_tokens=("<s>",))
+UNVERSIONED_MISTRAL = Family(name="mistral", bos_token="<s>", eos_token="</s>")
+
+_ALL = (_LLAMA2, _LLAMA3, _LLAMA4, _GEMMA, _PHI3, _QWEN, _GLM4, _CHATGLM3, _KIMI, _CL100K, _O200K)
 FAMILIES = {family.name: family for family in _ALL}
 
 # Vocabularies that need no `family=`, by their format and their number of tokens: each belongs to one family.

@@ -1,17 +1,14 @@
-"""Each family's own template against the vendor's, and Mistral's files against Mistral's library."""
-
-import json
-import shutil
-from pathlib import Path
+"""Each family's own template against the vendor's, and families that a caller writes."""
 
 import pytest
 from support import CHATML, FIXTURES, TOOLS, A, S, T, U, calling, fixture, trained
 
 import hfload
 
+PADDED_REPLY = [U("Hi"), A(" Hello\n")]
 CHATS = [
     [U(" Hi ")],
-    [U("Hi"), A(" Hello\n")],
+    PADDED_REPLY,
     [U("One"), A("Two"), U("Three")],
     [S("Be brief."), U("One"), A("Two"), U("Three")],
 ]
@@ -35,6 +32,8 @@ def test_against_the_real_template(corpus, family, model, template):
     ours = hfload.load(path, family=family)
     theirs = hfload.load_template(path, family=family, chat_template=corpus / f"templates/{template}.jinja")
     for chat in CHATS:
+        if template.endswith("v0.3") and chat is PADDED_REPLY:
+            continue  # this template trims a reply, and Mistral's library does not
         assert ours.render(chat) == theirs.render(chat)
     if template.endswith("v0.3"):
         assert ours.render(TOOL_LOOP, tools=TOOLS) == theirs.render(TOOL_LOOP, tools=TOOLS)
@@ -52,27 +51,27 @@ def test_bare_vocabulary_gives_the_ids_of_the_full_directory(corpus, family, mod
 
 
 def test_llama_rank_files_are_recognised_unaided(corpus):
-    llama3, llama4 = (
-        hfload.load(corpus / f"models/{name}/tokenizer.model") for name in ("llama3.2-3b-tiktoken", "llama4-bare-ranks")
-    )
-    assert (llama3.encode("Hello world"), llama3.vocab_size, llama3.stop_ids) == (
-        [128000, 9906, 1917],
-        128256,
-        {128001, 128008, 128009},
-    )
-    assert (llama4.bos_id, llama4.vocab_size, llama4.stop_ids) == (200000, 202048, {200001, 200007, 200008})
+    llama3 = hfload.load(corpus / "models/llama3.2-3b-tiktoken/tokenizer.model")
+    assert llama3.encode("Hello world") == [128000, 9906, 1917]
+    assert llama3.vocab_size == 128256
+    assert llama3.stop_ids == {128001, 128008, 128009}
+    llama4 = hfload.load(corpus / "models/llama4-bare-ranks/tokenizer.model")
+    assert llama4.bos_id == 200000
+    assert llama4.vocab_size == 202048
+    assert llama4.stop_ids == {200001, 200007, 200008}
 
 
 def test_own_family_and_wrong_family():
-    row = hfload.Family(
+    family = hfload.Family(
         name="tiny",
         pattern="llama3",
         appended_tokens={"<|turn|>": 0, "<|end|>": 1},
         eos_token="<|end|>",
         chat_template=CHATML,
     )
-    tok = hfload.load(FIXTURES / "tiktoken/tokenizer.model", family=row)
-    assert (tok.eos_id, trained(tok, tok.tokenize_messages([U("a"), A("b")]))) == (481, ["b<|end|>"])
+    tok = hfload.load(FIXTURES / "tiktoken/tokenizer.model", family=family)
+    assert tok.eos_id == 481
+    assert trained(tok, tok.tokenize_messages([U("a"), A("b")])) == ["b<|end|>"]
     with pytest.raises(hfload.ArgumentError, match="did you mean 'llama3'"):
         hfload.load(FIXTURES / "tiktoken", family="lama3")
     with pytest.raises(hfload.ArgumentError, match="needs the token '<start_of_turn>'"):
@@ -83,36 +82,13 @@ def test_own_family_and_wrong_family():
     )
 
 
-@pytest.mark.parametrize("suffix", ["model.v1", "model.v3", "model.v7", "tekken_240718.json", "tekken_240911.json"])
-def test_against_mistral_common(suffix, tmp_path):
-    library = pytest.importorskip("mistral_common", reason="compares with mistral-common, which this environment lacks")
-    from mistral_common.protocol.instruct.request import ChatCompletionRequest
-    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
-
-    path = next((Path(library.__file__).parent / "data").glob(f"*{suffix}"))
-    shutil.copy(path, tmp_path / ("tekken.json" if "tekken" in suffix else f"tokenizer.{suffix}"))
-    theirs, ours = MistralTokenizer.from_file(str(path)), hfload.load(tmp_path)
-    for text in ("", " Hi", "I DON'T know:\n\n  a    b 12345", "你好 🦊 [INST] </s>"):
-        ids = theirs.instruct_tokenizer.tokenizer.encode(text, bos=True, eos=True)
-        assert ours.encode(text, add_bos=True, add_eos=True, allowed_special=()) == ids
-        assert ours.decode(ids) == text
-    if suffix == "model.v7":
-        with pytest.raises(hfload.ArgumentError, match="v1 and v3"):
-            hfload.load(tmp_path, family="mistral")
-        return
-    ours = hfload.load(tmp_path, family="mistral")
-    for messages, tools in [(CHATS[2], None), (CHATS[3], None), *[(TOOL_LOOP, TOOLS)] * (suffix != "model.v1")]:
-        request = ChatCompletionRequest.from_openai(json.loads(json.dumps(messages)), tools)
-        assert ours.tokenize_messages(messages, tools=tools).ids == theirs.encode_chat_completion(request).tokens
-
-
-def test_another_familys_vocabulary_is_refused(corpus, tmp_path):
+def test_another_familys_vocabulary_is_refused(corpus):
     with pytest.raises(hfload.ArgumentError, match="llama4's vocabulary and not llama3's"):
         hfload.load(corpus / "models/llama4-bare-ranks/tokenizer.model", family="llama3")
-    pieces = shutil.copy(FIXTURES / "sentencepiece/tokenizer.model", tmp_path / "tokenizer.model.v2")
-    for family, message in (("llama3", "is for rank files"), ("mistral", "neither")):
-        with pytest.raises(hfload.ArgumentError, match=message):
-            hfload.load(pieces, family=family)
+    with pytest.raises(hfload.ArgumentError, match="llama4's vocabulary and not mistral-v1's"):
+        hfload.load(corpus / "models/llama4-bare-ranks/tokenizer.model", family="mistral")
+    with pytest.raises(hfload.ArgumentError, match="is for rank files"):
+        hfload.load(FIXTURES / "sentencepiece/tokenizer.model", family="llama3")
 
 
 @pytest.mark.parametrize(
