@@ -23,6 +23,7 @@ from hfload.lazy import lazy
 
 if TYPE_CHECKING:
     from hfload.replies.parser import ResponseParser
+    from hfload.replies.reading import ReplyReading
     from hfload.replies.response import Response
 
 _DEFAULTS = Options()
@@ -240,13 +241,19 @@ class Tokenizer:
             )
         return collate(chats, pad_id, side, return_tensors)
 
+    @lazy
+    def _replies(self) -> "ReplyReading":
+        from hfload.replies.reading import ReplyReading
+
+        return ReplyReading(self._chats)
+
     def response_parser(
         self, *, prompt: TokenizedChat | str | None = None, tools: Iterable[Any] | None = None
     ) -> "ResponseParser":
         """Read a reply id by id. A chat as `prompt` brings its tools, and may have opened the reasoning."""
-        from hfload.replies.parser import parser_for
+        from hfload.replies.parser import ResponseParser
 
-        return parser_for(self._chats, prompt, tools)
+        return ResponseParser(self._replies.start(prompt, tools))
 
     def parse_response(
         self,
@@ -256,7 +263,7 @@ class Tokenizer:
         tools: Iterable[Any] | None = None,
     ) -> "Response":
         """Read what the model wrote, with its stop token, into an assistant message."""
-        return self.response_parser(prompt=prompt, tools=tools)._read_all(ids_or_text)
+        return self._replies.start(prompt, tools).read_all(ids_or_text)
 
     def extend(
         self,
@@ -272,7 +279,8 @@ class Tokenizer:
         """
         from hfload.replies.rollout import extend
 
-        return extend(self._chats, chat, require_ids(sampled_ids), new_messages, self._engine.allowed(allowed_special))
+        sampled = require_ids(sampled_ids)
+        return extend(self._replies, chat, sampled, new_messages, self._engine.allowed(allowed_special))
 
 
 def _config_of(base: BaseTokenizer, engine: Engine, template: ChatTemplate) -> Config:

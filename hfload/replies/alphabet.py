@@ -1,4 +1,8 @@
-"""The text that a parser reads has each control token as one lone surrogate, which no ordinary token can spell."""
+"""Write each control token as one character, so that text which only spells the token cannot pass for it.
+
+Such text is called *marked*. The characters are lone surrogates, which no ordinary token decodes to. Marked text stays
+inside this package: formats and messages hold the tokens *spelled* out.
+"""
 
 import re
 from collections.abc import Collection, Container, Iterable
@@ -7,48 +11,64 @@ from typing import Any
 from hfload.base.added import AddedTokens, split_at_tokens
 from hfload.chat.turns import matching
 
-TOKEN = "[\ud800-\udfff]"
-SPACE = r"\s{0,32}"
-TAG = re.compile(f"{TOKEN}|{matching.TAG}")
-_FIRST, _COUNT = 0xD800, 2048
+TOKEN_RANGE = "\ud800-\udfff"  # for use inside a character class
+TOKEN = f"[{TOKEN_RANGE}]"  # a pattern for any control token
+TAG = re.compile(f"{TOKEN}|{matching.TAG}")  # a control token, or text such as <tool_call> or [TOOL_CALLS]
+
+_FIRST_SURROGATE = 0xD800
+_SURROGATE_COUNT = 2048
 
 
 class Alphabet:
-    def __init__(self, added: AddedTokens, tokens: Iterable[str]) -> None:
+    """The characters that stand for one model's control tokens."""
+
+    def __init__(self, added: AddedTokens, control_tokens: Iterable[str]) -> None:
+        """The vocabulary's special tokens come after `control_tokens`, as far as there are characters left."""
+        tokens = list(dict.fromkeys([*control_tokens, *added.special]))[:_SURROGATE_COUNT]
         self._added = added
-        self.by_text = {text: chr(_FIRST + index) for index, text in enumerate(list(dict.fromkeys(tokens))[:_COUNT])}
-        self.by_id = {added.ids[text]: text for text in self.by_text if text in added.ids}
-        self._spelling = {ord(mark): text for text, mark in self.by_text.items()}
+        self._characters = {token: chr(_FIRST_SURROGATE + index) for index, token in enumerate(tokens)}
+        self._tokens_by_id = {added.ids[token]: token for token in tokens if token in added.ids}
+        self._spellings = {ord(character): token for token, character in self._characters.items()}
 
-    def marked(self, text: str, only: Container[int | None] | None = None) -> str:
-        """`only`: the ids that the text was encoded to, if any token in it was escaped."""
-        parts = split_at_tokens(
-            text, (match for match in self._added.find(text) if only is None or match[2].id in only)
-        )
-        return "".join(
-            part if isinstance(part, str) else self.by_text.get(part.content, part.content) for part in parts
-        )
+    def marked(self, text: str, only_ids: Container[int | None] | None = None) -> str:
+        """The text with a character in place of each control token.
 
-    def spelled(self, value: Any) -> Any:
+        `only_ids` are the ids that the text was encoded to. Pass them if a token in it was escaped, and so is text.
+        """
+        matches = list(self._added.find(text))
+        if only_ids is not None:
+            matches = [match for match in matches if self._added.ids.get(text[match[0] : match[1]]) in only_ids]
+        pieces = []
+        for part in split_at_tokens(text, matches):
+            if isinstance(part, str):
+                pieces.append(part)
+            else:
+                pieces.append(self._characters.get(part.content, part.content))
+        return "".join(pieces)
+
+    def marked_piece(self, id: int, decoded: str) -> str:
+        """What one id decoded to, marked. Before a control token there may be text that the decoder had held back."""
+        token = self._tokens_by_id.get(id)
+        if token is None:
+            return decoded
+        return decoded.removesuffix(token) + self._characters[token]
+
+    def spelled(self, text: str) -> str:
+        """Marked text with its control tokens written out again."""
+        if text.isascii():
+            return text
+        return text.translate(self._spellings)
+
+    def spelled_value(self, value: Any) -> Any:
+        """JSON data with the control tokens in its strings and keys written out again."""
         if isinstance(value, str):
-            return value if value.isascii() else value.translate(self._spelling)
+            return self.spelled(value)
         if isinstance(value, dict):
-            return {self.spelled(key): self.spelled(item) for key, item in value.items()}
-        return [self.spelled(item) for item in value] if isinstance(value, list) else value
+            return {self.spelled(key): self.spelled_value(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.spelled_value(item) for item in value]
+        return value
 
-    def marks(self, tokens: Collection[str | None]) -> str:
-        return "".join(mark for text, mark in self.by_text.items() if text in tokens)
-
-
-def pattern_for(marker: str, varying: Collection[str] = ()) -> str:
-    """Models vary the whitespace in and between markers, and a number in one is a call's position."""
-    words = re.findall(rf"{TAG.pattern}|\w+|\S", marker)
-    return SPACE.join(
-        r"\d{1,9}" if word.isdigit() else r"\w{1,20}" if word in varying else re.escape(word) for word in words
-    )
-
-
-def without_leading(text: str, markers: Collection[str]) -> str:
-    """The text from where none of the markers starts it any more."""
-    known = "|".join(pattern_for(marker) for marker in sorted(markers, key=len, reverse=True) if marker.strip())
-    return re.sub(rf"^(?:\s*(?:{known}))*", "", text) if known else text
+    def characters_for(self, tokens: Collection[str | None]) -> str:
+        """The characters of those of the tokens that have one."""
+        return "".join(character for token, character in self._characters.items() if token in tokens)

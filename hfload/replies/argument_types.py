@@ -1,13 +1,16 @@
-"""Give an argument the type that its tool's schema asks for."""
+"""Give an argument the type that its tool's schema asks for.
+
+Qwen3-Coder writes the string "12345" and the number 12345 alike, and any model may quote a number. Only the schema can
+tell what was meant.
+"""
 
 import json
-from typing import Any
+from typing import Any, NamedTuple
 
-from hfload.chat.request.messages import Fields
-from hfload.chat.request.request import function_of
+from hfload import conventions
 from hfload.replies.literals import Elements, Literals, Malformed, Untyped, follow, read_json
 
-_TYPES: dict[str, tuple[type, ...]] = {
+_PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
     "integer": (int,),
     "number": (int, float),
@@ -16,7 +19,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "null": (type(None),),
 }
-_TELLING = frozenset({"type", "enum", "const", "properties", "items"})
+_TYPE_KEYWORDS = frozenset({"type", "enum", "const", "properties", "items"})  # with one, a schema speaks for itself
 _MAX_DEPTH = 32  # of references and combinators
 
 
@@ -24,85 +27,130 @@ class Schema:
     """A JSON schema, as the plain alternatives that its $ref, anyOf, oneOf and allOf come to."""
 
     def __init__(self, schema: Any, root: Any = None) -> None:
+        """References are looked up in `root`, by default the schema itself. What is no dict allows any value."""
         self._root = schema if root is None else root
-        self._options = self._alternatives(schema, _MAX_DEPTH, set())
+        self._alternatives = self._expand(schema, _MAX_DEPTH, set())
 
-    @classmethod
-    def of_tool(cls, tool: Fields) -> "Schema":
-        function = function_of(tool)
-        return cls(function.get("parameters") or function.get("input_schema"))
+    def of_property(self, key: str) -> "Schema":
+        return self._part(["properties", key])
 
-    def _alternatives(self, schema: Any, depth: int, seen: set[int]) -> list[Fields]:
-        if not isinstance(schema, dict) or not depth:
+    def of_items(self) -> "Schema":
+        return self._part(["items"])
+
+    @property
+    def types(self) -> set[type]:
+        """The Python types that it allows. Empty if any will do."""
+        types: set[type] = set()
+        for alternative in self._alternatives:
+            own = _types_of(alternative)
+            if not own:
+                return set()
+            types |= own
+        return types
+
+    def _part(self, path: list[str]) -> "Schema":
+        parts = [follow(alternative, path) for alternative in self._alternatives]
+        return Schema({"anyOf": [part for part in parts if part]}, self._root)
+
+    def _expand(self, schema: Any, levels_left: int, seen: set[int]) -> list[dict[str, Any]]:
+        if not isinstance(schema, dict) or not levels_left:
             return [{}]
         if id(schema) in seen:  # references may form cycles
             return []
         seen.add(id(schema))
         nullable = [{"type": "null"}] if schema.get("nullable") else []
-        inner = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+        members = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if "$ref" in schema:
-            inner = [follow(self._root, str(schema["$ref"]).split("/")[1:])]
-        if _TELLING & schema.keys() or not isinstance(inner, list):
+            _, *path = str(schema["$ref"]).split("/")  # as in #/$defs/Unit
+            members = [follow(self._root, path)]
+        if _TYPE_KEYWORDS & schema.keys() or not isinstance(members, list):
             return [schema, *nullable]
-        options = [option for item in inner for option in self._alternatives(item, depth - 1, seen)]
-        if inner is schema.get("allOf"):  # all of them hold, so one that names no type does not allow any
-            options = [option for option in options if _TELLING & option.keys()]
-        return options + nullable
-
-    def at(self, key: str | None) -> "Schema":
-        """That of a property, or with None, of the items."""
-        path = ["items"] if key is None else ["properties", key]
-        return Schema({"anyOf": [found for option in self._options if (found := follow(option, path))]}, self._root)
-
-    @property
-    def kinds(self) -> set[type]:
-        """Empty if any will do."""
-        kinds: set[type] = set()
-        for option in self._options:
-            names, values = option.get("type", []), [option["const"]] if "const" in option else option.get("enum")
-            own = {
-                kind for name in (names if isinstance(names, list) else [names]) for kind in _TYPES.get(str(name), ())
-            }
-            own.update(map(type, values if isinstance(values, list) else ()))
-            if not own:
-                return set()
-            kinds |= own
-        return kinds
+        alternatives = []
+        for member in members:
+            alternatives += self._expand(member, levels_left - 1, seen)
+        if members is schema.get("allOf"):  # all of them hold, so one that names no type does not allow any
+            alternatives = [alternative for alternative in alternatives if _TYPE_KEYWORDS & alternative.keys()]
+        return alternatives + nullable
 
 
-def typed(value: Any, schema: Schema) -> tuple[Any, bool]:
-    """The value as its schema has it, and whether its type fits."""
-    kinds = schema.kinds
+def _types_of(schema: dict[str, Any]) -> set[type]:
+    """The types that a plain schema names, and those of the values that it lists."""
+    names = schema.get("type", [])
+    if not isinstance(names, list):
+        names = [names]
+    types: set[type] = set()
+    for name in names:
+        types.update(_PYTHON_TYPES.get(str(name), ()))
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    if isinstance(values, list):
+        types.update(map(type, values))
+    return types
+
+
+class Typed(NamedTuple):
+    value: Any
+    fits: bool  # its type is one that the schema allows
+
+
+def typed(value: Any, schema: Schema) -> Typed:
+    """The value as its schema has it. Null always fits, since models write it for an argument that they leave out."""
     if isinstance(value, Elements):
         return _typed_elements(value, schema)
+    types = schema.types
     if isinstance(value, Untyped):
-        is_null = type(None) in kinds and value in ("null", "None")
-        value = _literal(value) if is_null or not (kinds or value.startswith(("'", '"'))) else str(value)
-    if not kinds or type(value) in kinds or value is None:
-        return value, True
+        value = _first_reading(value, types)
+    if not types:
+        return Typed(value, fits=True)
+    if type(value) not in types:
+        value = _converted(value, types)
+    return Typed(value, fits=value is None or type(value) in types)
+
+
+def _first_reading(text: Untyped, types: set[type]) -> Any:
+    """Raw text is a string, unless it is a null that the schema allows, or there is no schema and it is unquoted."""
+    is_null = type(None) in types and text in ("null", "None")
+    is_quoted = text.startswith(("'", '"'))
+    if is_null or (not types and not is_quoted):
+        return _literal_or_text(text)
+    return str(text)
+
+
+def _converted(value: Any, types: set[type]) -> Any:
+    """A value of the wrong type, as near to the right one as loses nothing: "3" or 3.0 to 3, and 12345 to "12345"."""
     if isinstance(value, str):
-        value = parsed if type(parsed := _literal(value)) is not str else value
-    if type(value) is float and int in kinds and float not in kinds and value.is_integer():
-        value = int(value)
-    elif type(value) in (int, float) and type(value) not in kinds and str in kinds:
-        value = json.dumps(value)
-    return value, type(value) in kinds or value is None
+        literal = _literal_or_text(value)
+        if type(literal) is not str:
+            value = literal
+    if type(value) in types:
+        return value
+    if type(value) is float and int in types and value.is_integer():
+        return int(value)
+    if type(value) in (int, float) and str in types:
+        return json.dumps(value)
+    return value
 
 
-def _typed_elements(elements: Elements, schema: Schema) -> tuple[Any, bool]:
-    kinds = schema.kinds
-    if not elements and not kinds & {list, dict}:
+def _typed_elements(elements: Elements, schema: Schema) -> Typed:
+    """Elements as a list or a dict. MiniMax M3 writes ["c"] and {"item": "c"} alike, and "", [] and {} too."""
+    types = schema.types
+    if not elements and not types & {list, dict}:
         return typed(Untyped(), schema)
-    if (list in kinds or dict not in kinds) and all(key == "item" for key, _ in elements):
-        items = [typed(item, schema.at(None)) for _, item in elements]
-        return [item for item, _ in items], (not kinds or list in kinds) and all(fits for _, fits in items)
-    fields = {key: typed(item, schema.at(key)) for key, item in elements}
-    fits = (not kinds or dict in kinds) and len(fields) == len(elements) and all(fits for _, fits in fields.values())
-    return {key: item for key, (item, _) in fields.items()}, fits
+
+    may_be_list = list in types or dict not in types
+    if may_be_list and all(key == conventions.LIST_ITEM_ELEMENT for key, _ in elements):
+        items = [typed(item, schema.of_items()) for _, item in elements]
+        is_allowed = not types or list in types
+        return Typed([item.value for item in items], is_allowed and all(item.fits for item in items))
+
+    fields = {key: typed(item, schema.of_property(key)) for key, item in elements}
+    is_allowed = not types or dict in types
+    has_distinct_keys = len(fields) == len(elements)
+    fits = is_allowed and has_distinct_keys and all(field.fits for field in fields.values())
+    return Typed({key: field.value for key, field in fields.items()}, fits)
 
 
-def _literal(text: str) -> Any:
-    """The value that the whole text spells, or else the text."""
+def _literal_or_text(text: str) -> Any:
+    """The JSON or Python value that the whole text spells, or else the text."""
     for read in (read_json, Literals().value):
         try:
             value, end = read(text, 0)

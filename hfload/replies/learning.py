@@ -1,128 +1,114 @@
-"""Learn how a template writes one tool call, from a sample whose every part is a known word."""
+"""Learn how a template writes a reply, from what it prints around the known words of sample replies.
 
-import html
-import json
+The steps work on marked text, in which a control token is one character and so is never cut in two. The last step
+spells the tokens out.
+"""
+
 import re
 from dataclasses import replace
-from functools import partial
-from os.path import commonprefix
-from typing import Any
 
-from hfload.chat.rendering.probing import ID, KEY, NAME, OTHER_KEY, OTHER_VALUE, VALUE
-from hfload.replies.alphabet import SPACE, TAG, TOKEN, pattern_for
-from hfload.replies.calls import CallFormat, ElementBody, JsonBody, LiteralBody, TaggedBody, json_objects
-from hfload.replies.literals import Literals, Malformed
+from hfload import conventions
+from hfload.replies.alphabet import TAG, TOKEN
+from hfload.replies.call_learning import learn_call_format
+from hfload.replies.format import Brackets, CallFormat, ReplyFormat, with_each_text
+from hfload.replies.patterns import without_leading
+from hfload.replies.samples import ANSWER, REASONED, REASONED_CALL, REPLY, SAMPLE_WORD, THOUGHT, Samples, Turns
 
-NUMBER, AWKWARD = 7351, "Zq <&\nZq"
-ARGUMENTS = {KEY: VALUE, OTHER_KEY: OTHER_VALUE}
-_WORD = r"[\w.:/\-]{1,200}"
+_CHANNEL_HEADER = re.compile(rf"(?P<opener>{TOKEN})\w+(?P<closer>{TOKEN})")
 
 
-def _paths(value: Any, path: tuple[str, ...] = ()) -> dict[str, tuple[str, ...]]:
-    if value in (ARGUMENTS, json.dumps(ARGUMENTS)):
-        return {"arguments": path}
-    if isinstance(value, dict):
-        return {field: found for key, item in value.items() for field, found in _paths(item, (*path, key)).items()}
-    return {"name": path} if value == NAME else {"id": path} if value == ID else {}
+def learn_reply_format(turns: Turns) -> ReplyFormat:
+    """How this template writes a reply's text, reasoning and calls.
 
-
-def learn_call(one: str, two: str, number: str, empty: str, body_token: str) -> CallFormat | None:
-    """From turns with one call, with two, with a number for an argument, and with no arguments.
-
-    `body_token` ends every header in a format of channels.
+    Raises:
+        ReplyFormatError: The template prints no replies.
     """
-    for start, _, value in json_objects(one):
-        if "arguments" in (paths := _paths(value)):
-            return CallFormat(_head(one[:start], body_token), JsonBody(paths))
-    parts = re.search(f"(.*(?:{NAME}|{ID}))(.*?){KEY}(.*?){VALUE}(.*?){OTHER_KEY}.*?{OTHER_VALUE}(.*)", one, re.DOTALL)
-    if not parts:
+    samples = Samples(turns)
+    format = _learn_text_reply(samples)
+    if samples.prints_calls and (calls := learn_call_format(samples, format)):
+        format = _with_calls(format, calls)
+    return with_each_text(format, samples.alphabet.spelled)
+
+
+def _learn_text_reply(samples: Samples) -> ReplyFormat:
+    """All of the format but its calls."""
+    opening, _, closing = samples.written(REPLY).partition(ANSWER)
+    reasoning, after_reasoning = _learn_reasoning(samples)
+    stop_tokens = list(samples.alphabet.characters_for(samples.stop_tokens))
+
+    text_opener = opening.strip()
+    fillers = [closing]
+    if reasoning:
+        # Qwen3 opens a plain reply with an empty reasoning block, which is read as reasoning.
+        text_opener = without_leading(opening, [reasoning.opener, reasoning.closer]).strip()
+        # DeepSeek-V3.1 opens one with </think> alone.
+        fillers.append(reasoning.closer)
+        # Solar Open closes its reasoning with a token that also ends turns.
+        stop_tokens = [token for token in stop_tokens if token != reasoning.closer]
+    # gpt-oss repeats the turn's header, <|start|>assistant, between its reasoning and its text.
+    repeated_header = after_reasoning.rstrip().removesuffix(text_opener)
+    fillers += [text_opener, repeated_header]
+
+    framing_tokens = [token for token in samples.printed_tokens if not token.startswith(conventions.SWITCH_PREFIX)]
+    return ReplyFormat(
+        generation_prompt=samples.generation_prompt,
+        opening=opening,
+        closing=closing,
+        reasoning=reasoning,
+        calls=None,
+        channel=_learn_channel(text_opener),
+        fillers=_distinct_markers(fillers),
+        stop_tokens=tuple(stop_tokens),
+        end_tag=samples.end_tag,
+        after_stop=samples.after_replies(),
+        control_tokens=tuple(samples.control_tokens),
+        framing_tokens=tuple(framing_tokens),
+    )
+
+
+def _learn_reasoning(samples: Samples) -> tuple[Brackets | None, str]:
+    """The markers around reasoning, and what stands between the closing one and the text."""
+    if found := _reasoning_in(samples.written(REASONED)):
+        return found
+    # Command R7B prints reasoning only beside a call. What follows it there belongs to the call.
+    if found := _reasoning_in(samples.written(REASONED_CALL)):
+        return found[0], ""
+    # DeepSeek-R1's template drops all reasoning from the history, though the model writes it.
+    if tags := samples.known_reasoning_tags():
+        opener, closer = map(samples.alphabet.marked, tags)
+        return Brackets(opener, closer), ""
+    return None, ""
+
+
+def _reasoning_in(sample: str) -> tuple[Brackets, str] | None:
+    """The markers around the thought in a sample that starts with it, and what follows them up to the next word.
+
+    The closer ends with its first tag. In gpt-oss's THOUGHT<|end|><|start|>assistant, it is <|end|>.
+    """
+    opener, thought, rest = sample.partition(THOUGHT)
+    gap = SAMPLE_WORD.split(rest)[0]
+    if not (thought and opener.strip() and gap.strip()) or SAMPLE_WORD.search(opener):
         return None
-    head, opening, assign, between, closing = parts.groups()
-    number_assign = number.partition(KEY)[2].partition(str(NUMBER))[0] if str(NUMBER) in number else assign
-    if opening.strip() in ("(", "{") and assign.strip()[:1] in ("=", ":"):
-        quote = assign.strip()[1:].strip()
-        literals = Literals(
-            quote if quote not in ("'", '"') else "",
-            sloppily=quote in ("", "'") and "," in between,
-            commas="," in between,
-        )
-        return CallFormat(_head(head, ""), LiteralBody("()" if "(" in opening else "{}", literals))
-    if not (assign.strip() and between.strip()):
-        return None
-    closing = _own_closing(closing, two.partition(OTHER_VALUE)[2])
-    if KEY in between:
-        return _element_format(head, opening, assign, between, closing)
-    type_names = {*re.findall(r"\w+", number_assign)} - {*re.findall(r"\w+", assign)}  # as in type="number"
-    key = rf"(?P<key>[^<>\n\ud800-\udfff]{{1,200}}?){SPACE}"
-    key += (
-        f"(?:(?P<string>{pattern_for(assign)})|{pattern_for(number_assign, type_names)})"
-        if assign != number_assign
-        else f"{pattern_for(assign)}(?P<string>)"
-    )
-    body = TaggedBody(
-        re.compile(SPACE + pattern_for(opening) + key),
-        re.compile(f"{pattern_for(between)}{key}|{pattern_for(closing)}"),
-        re.compile(pattern_for(reopening) + key if (reopening := TAG.sub("", between, 1).strip()) else "(?!)"),
-        re.compile(SPACE + pattern_for(_empty_closing(re.split(f"{NAME}|{ID}", empty)[-1], parts[5][len(closing) :]))),
-        (assign[len(assign.rstrip()) :], between[: len(between) - len(between.lstrip())]),
-    )
-    return CallFormat(_head(head, ""), body)
+    tag = TAG.search(gap)
+    closer_end = tag.end() if tag else len(gap)
+    return Brackets(opener.strip(), gap[:closer_end].strip()), gap[closer_end:]
 
 
-def with_quoting(format: CallFormat, sample: str) -> CallFormat:
-    """Learn from a turn with the value `AWKWARD` how such text is protected: as entities, or in CDATA (MiniCPM 5)."""
-    if not isinstance(format.body, TaggedBody) or VALUE not in sample:
+def _learn_channel(text_opener: str) -> Brackets | None:
+    """Text that opens with a word between two tokens is in a channel, as in gpt-oss's <|channel|>final<|message|>."""
+    header = _CHANNEL_HEADER.fullmatch(text_opener)
+    return Brackets(header["opener"], header["closer"]) if header else None
+
+
+def _with_calls(format: ReplyFormat, calls: CallFormat) -> ReplyFormat:
+    """The format with its calls, and with what they change about the rest of a reply."""
+    format = replace(format, calls=calls, fillers=_distinct_markers([*format.fillers, calls.text_opening or ""]))
+    if calls.leading_stop is None:
         return format
-    try:
-        written = format.read(sample, format.start_in(sample))[0]["arguments"].get(KEY, AWKWARD)
-    except Malformed:
-        return format
-    before, is_wrapped, after = written.partition(AWKWARD)
-    if not is_wrapped and html.unescape(written) == AWKWARD:
-        return replace(format, body=replace(format.body, unquote=html.unescape))
-    if is_wrapped and before and after:
-        wrapped = re.compile(rf"\A{re.escape(before)}(.*){re.escape(after)}\Z", re.DOTALL)
-        return replace(format, body=replace(format.body, unquote=partial(wrapped.sub, r"\1")))
-    return format
+    # GigaChat 3's calls follow its stop token, so that token ends a reply only if no call comes after it.
+    stop_tokens = tuple(token for token in format.stop_tokens if token != calls.leading_stop)
+    return replace(format, stop_tokens=stop_tokens, end_tag=calls.leading_stop)
 
 
-def _element_format(head: str, opening: str, assign: str, between: str, closing: str) -> CallFormat:
-    before, _, rest = between.partition(KEY)
-    opener = commonprefix([opening[::-1], rest.removeprefix(assign)[::-1]])[::-1]
-    body = ElementBody(
-        re.compile(rf"{SPACE}{pattern_for(opener)}(?P<key>[^<>/\s]{{1,200}}){pattern_for(assign)}"),
-        (before, assign),
-        re.compile(SPACE + pattern_for(closing.partition(OTHER_KEY + assign)[2])),
-    )
-    return CallFormat(_head(head + opening.removesuffix(opener), ""), body)
-
-
-def _own_closing(last: str, not_last: str) -> str:
-    """What ends a call whether or not another follows."""
-    shared = commonprefix([last, not_last]) if not_last else last
-    return shared[: max((tag.end() for tag in TAG.finditer(shared)), default=len(shared.rstrip()))]
-
-
-def _empty_closing(tail: str, section_end: str) -> str:
-    return tail.rstrip().removesuffix(section_end.rstrip()) if section_end.strip() else tail
-
-
-def _head(text: str, body_token: str) -> re.Pattern[str]:
-    """From the first name or id on. Mistral's models may leave out an id that follows the name."""
-    pieces = re.split(f"({NAME}|{ID})", text)[1:]
-    pattern, seen = "", set()
-    for before, word in zip(["", *pieces[1::2]], pieces[::2], strict=False):
-        group = _WORD if word in seen else f"(?P<{'name' if word == NAME else 'id'}>{_WORD})"
-        step = f"{SPACE}{pattern_for(before)}{SPACE}{group}" if before else group
-        pattern += f"(?:{step})?" if word == ID and NAME in seen else step
-        seen.add(word)
-    if pieces and body_token and pieces[-1].rstrip().endswith(body_token):  # gpt-oss varies the rest of its header
-        pattern += rf"(?![\w.\-])[^{body_token}{{]{{0,80}}{body_token}"
-    elif pieces:
-        pattern += SPACE + pattern_for(pieces[-1])
-    return re.compile(SPACE + pattern)
-
-
-def is_bare(opener: str) -> bool:
-    """Whether only punctuation announces a call, as with Llama 3's JSON."""
-    return not re.search(rf"\w|{TOKEN}", opener)
+def _distinct_markers(texts: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(text.strip() for text in texts if text.strip()))

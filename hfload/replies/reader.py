@@ -1,254 +1,392 @@
-"""The state machine that reads a reply's marked text, in pieces of any size, to the same result."""
+"""The state machine that reads a reply's marked text, in pieces of any size, to the same result.
+
+    in reasoning  <-->  in text  -->  in a call  <-->  after a call  -->  in text
+
+A state is a method that reads on from an offset and returns the offset that it reached. It returns None if the text so
+far could still mean two things, such as "<tool" at its end, and is then asked again when there is more.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import regex
+
+from hfload import conventions
 from hfload.chat.turns.matching import without_whitespace
 from hfload.errors import show
 from hfload.replies.alphabet import TOKEN
 from hfload.replies.argument_types import Schema, typed
-from hfload.replies.calls import Found, NotACall
-from hfload.replies.format import Calls, Effect, ReplyFormat
+from hfload.replies.calls import Call, NotACall
 from hfload.replies.literals import Malformed, skip_space
+from hfload.replies.patterns import CallPatterns, Effect, ReplyPatterns
 from hfload.replies.response import Delta
 
-_EAGER_CALL_LENGTH = 2000  # a longer call is tried again only when it has grown by a quarter
-_MAX_BROKEN_CALLS = 32
-_ARGUMENTS = re.compile(r'"(?:arguments|parameters)":\s*\{')
+# An unfinished call is read again from its start. Past this length it must first have grown, which keeps time linear.
+_EAGER_CALL_LENGTH = 2000
+_RETRY_GROWTH = 1.25
+_MAX_BROKEN_CALLS = 32  # after that many, the rest of the reply is text
+_BARE_CALL_START = 200  # characters in which a broken call that nothing announced must look like one
+_PROMPT_END = 200  # characters in which to look for an opener of reasoning
+_PROMPT_IN_CALL_ID = 2000  # characters from the prompt's end that a made-up id depends on
+_MAX_JOINING_SPACE = 2  # characters kept between two stretches of text that a marker parted: a blank line
+_ARGUMENTS_KEY = re.compile(r'"(?:arguments|parameters)":\s*\{')
+_CALL_EFFECTS = (Effect.CALL, Effect.BARE_CALL)
 
-State = Callable[[str, int, bool], int | None]  # reads on from an offset; None: it needs more text
+_State = Callable[[str, int], int | None]
 
 
-class Channel:
-    """Content or reasoning. Whitespace waits until it is known not to be the padding of a marker."""
+class _Text:
+    """Content or reasoning, as it grows. Whitespace waits until it is known not to be the padding of a marker."""
 
-    def __init__(self, trims: bool, drops_space: bool) -> None:
-        self.pieces: list[str] = []
-        self.space: list[str] = []
-        self.trims, self.drops_space, self.is_fresh = trims, drops_space, True
+    def __init__(self, *, follows_marker: bool, drops_one_space: bool = False) -> None:
+        self.is_fresh = True  # nothing visible has been added since the start, or since the last marker
+        self._follows_marker = follows_marker
+        self._drops_one_space = drops_one_space  # Mistral 7B puts a space before a reply
+        self._pieces: list[str] = []
+        self._waiting_space: list[str] = []
+        self._pieces_taken = 0
 
     def add(self, text: str) -> None:
-        if not (kept := text.rstrip()):
-            self.space.append(text)
+        visible = text.strip()
+        if not visible:
+            self._waiting_space.append(text)
             return
-        space = "".join(self.space) + kept[: len(kept) - len(kept.lstrip())]
-        if self.is_fresh and self.pieces:
-            space = space[:2] or "\n"
-        elif self.is_fresh and self.trims:
-            space = space.rpartition("\n")[2].removeprefix(" " * self.drops_space)  # indentation is the model's
-        self.pieces.append(space + kept.lstrip())
-        self.space, self.is_fresh = [text[len(kept) :]], False
+        start = skip_space(text, 0)
+        space = "".join(self._waiting_space) + text[:start]
+        self._pieces.append(self._without_padding(space) + visible)
+        self._waiting_space = [text[start + len(visible) :]]
+        self.is_fresh = False
+
+    def _without_padding(self, space: str) -> str:
+        """As much of the whitespace before some text as is the model's own."""
+        if not self.is_fresh:
+            return space
+        if self._pieces:
+            return space[:_MAX_JOINING_SPACE] or "\n"
+        if not self._follows_marker:
+            return space
+        indentation = space.rpartition("\n")[2]
+        return indentation.removeprefix(" ") if self._drops_one_space else indentation
 
     def interrupt(self) -> None:
-        self.trims = self.is_fresh = True
+        """Take note that a marker stands here."""
+        self._follows_marker = True
+        self.is_fresh = True
+
+    def keep_trailing_space(self) -> None:
+        if not self.is_fresh:
+            self._pieces.append("".join(self._waiting_space))
+
+    def whole(self) -> str:
+        return "".join(self._pieces)
+
+    def take_new(self) -> str:
+        """What was added since this was last asked."""
+        new = "".join(self._pieces[self._pieces_taken :])
+        self._pieces_taken = len(self._pieces)
+        return new
 
 
 class Reader:
+    """Reads one reply: `feed` it marked text, then `finish`."""
+
     def __init__(
-        self, format: ReplyFormat, tools: Mapping[str, Schema] | None, prompt: str, *, read_calls: bool
+        self, patterns: ReplyPatterns, tools: Mapping[str, Schema] | None, prompt: str, *, read_calls: bool
     ) -> None:
         """`tools` has each offered tool's parameters by its name; None if they are not known."""
-        self.format, self.tools, self.prompt = format, tools, prompt
-        self.markers = [m for m in format.markers if read_calls or m.effect not in (Effect.CALL, Effect.BARE_CALL)]
-        self.content = Channel(format.opening != "", format.opening.endswith(" "))
-        self.reasoning = Channel(True, False)
-        self.calls: list[dict[str, Any]] = []
+        self.alphabet = patterns.alphabet
         self.problems: list[str] = []
-        self.surplus: list[str] = []  # what follows the stop
-        self.complete = self.finished = False
-        opened = format.reasoning and prompt[-200:].rstrip().endswith(format.alphabet.spelled(format.reasoning[0]))
-        self._state: State = self._in_reasoning if opened else self._in_text
+        self.complete = False  # a stop token or the end tag was read
+        self._patterns = patterns
+        self._tools = tools
+        self._prompt = prompt
+        self._markers = [marker for marker in patterns.markers if read_calls or marker.effect not in _CALL_EFFECTS]
+
+        format = patterns.format
+        self._content = _Text(follows_marker=format.opening != "", drops_one_space=format.opening.endswith(" "))
+        self._reasoning = _Text(follows_marker=True)
+        self._calls: list[dict[str, Any]] = []
+        self._calls_taken = 0
+        self._after_stop: list[str] = []
+
+        self._state: _State = self._in_text
+        if format.reasoning and prompt[-_PROMPT_END:].rstrip().endswith(format.reasoning.opener):
+            self._state = self._in_reasoning  # QwQ's generation prompt ends in <think>
         self._unread: list[str] = []
-        self._length = self._retry_at = self._broken = 0
-        self._opener, self._bare, self._sent = "", False, (0, 0, 0)
+        self._unread_length = 0
+        self._retry_length = 0
+        self._is_final = False  # no more text will come, so no state may wait
+        self._closed = False  # whatever comes now is no part of the message
+        self._call_opener = ""  # as written, in case the call has to be kept as text
+        self._call_is_bare = False
+        self._broken_calls = 0
 
     def feed(self, text: str) -> None:
-        if self.finished:
-            self.surplus.append(text)
+        """Read on, as far as the text so far allows."""
+        if self._closed:
+            self._after_stop.append(text)
             return
-        stop = min((at for mark in self.format.stops if (at := text.find(mark)) >= 0), default=None)
-        self._unread.append(text[:stop])
-        self._length += len(text)
+        stop = min((text.index(token) for token in self._patterns.stops if token in text), default=None)
         if stop is not None:
             self.complete = True
-            self.surplus.append(text[stop:])
-            self.finish()
-        elif self._length >= self._retry_at:
-            self._run(final=False)
+            self._unread.append(text[:stop])
+            self._after_stop.append(text[stop:])
+            self._close()
+            return
+        self._unread.append(text)
+        self._unread_length += len(text)
+        if self._unread_length >= self._retry_length:
+            self._run()
 
     def finish(self) -> None:
-        if self.finished:
-            return
-        self._run(final=True)
-        self.finished = True
-        if self._state == self._in_reasoning and self.complete:
-            self.problems.append("the reply ended before its reasoning did")
-        if not self.content.is_fresh and not (self.complete and self.format.closing[:1].isspace()):
-            self.content.pieces.append("".join(self.content.space))
-
-    def look_back(self) -> None:
-        """Once all is read: a call in a form that was not learned must not pass for an answer, nor vanish."""
-        spelled, content = self.format.alphabet.spelled, "".join(self.content.pieces).rstrip()
-        strays = self.format.structure.findall(content)
-        if self.tools and self.format.calls and (tag := self._calls.last_tag) and content.endswith(tag):
-            strays.append(tag)
-        if strays and not self.problems:
-            self.problems.append(f"the content holds {spelled(strays[0])!r}, so it may be a malformed call or turn")
+        """Read what was held back, and report what only the whole reply shows. Call it once."""
+        if not self._closed:
+            self._close()
+        if not self.problems and (stray := self._stray_marker()):
+            self.problems.append(f"the content holds {stray!r}, so it may be a malformed call or turn")
         if self.overran:
-            self.problems.append(
-                f"text follows the stop token, and was left out: {show(spelled(''.join(self.surplus)))}"
-            )
+            left_out = self.alphabet.spelled("".join(self._after_stop))
+            self.problems.append(f"text follows the stop token, and was left out: {show(left_out)}")
 
     @property
     def overran(self) -> bool:
         """Whether more follows the stop than padding, or what the template itself prints there."""
-        return any(
-            without_whitespace(text) not in self.format.aftermath for text in re.split(TOKEN, "".join(self.surplus))
-        )
+        expected = without_whitespace(self._patterns.format.after_stop)
+        texts = re.split(TOKEN, "".join(self._after_stop))
+        return any(without_whitespace(text) not in expected for text in texts)
+
+    def message(self) -> dict[str, Any]:
+        """The assistant's message so far."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.alphabet.spelled(self._content.whole())}
+        if reasoning := self._reasoning.whole():
+            message["reasoning_content"] = self.alphabet.spelled(reasoning)
+        if self._calls:
+            message["tool_calls"] = list(self._calls)
+        return message
 
     def delta(self) -> Delta:
-        """What was read since the last one."""
-        content, reasoning, calls = self._sent
-        self._sent = len(self.content.pieces), len(self.reasoning.pieces), len(self.calls)
-        texts = ("".join(self.content.pieces[content:]), "".join(self.reasoning.pieces[reasoning:]))
-        return Delta(*map(self.format.alphabet.spelled, texts), tuple(self.calls[calls:]), calls)  # type: ignore[call-arg]
+        """What was read since the last delta."""
+        call_index = self._calls_taken
+        self._calls_taken = len(self._calls)
+        return Delta(
+            content=self.alphabet.spelled(self._content.take_new()),
+            reasoning_content=self.alphabet.spelled(self._reasoning.take_new()),
+            tool_calls=tuple(self._calls[call_index:]),
+            call_index=call_index,
+        )
 
-    def _run(self, final: bool) -> None:
-        text, at = "".join(self._unread), 0
-        while not self.finished and (at < len(text) or (final and self._state in (self._in_call, self._after_call))):
-            if (after := self._state(text, at, final)) is None:
+    def _close(self) -> None:
+        self._is_final = True
+        self._run()
+        self._closed = True
+        if self.complete and self._state == self._in_reasoning:
+            self.problems.append("the reply ended before its reasoning did")
+        template_pads_end = self._patterns.format.closing[:1].isspace()  # Laguna puts a line break after the text
+        if not (self.complete and template_pads_end):
+            self._content.keep_trailing_space()
+
+    def _stray_marker(self) -> str | None:
+        """A marker left in the content. A call in a form that was not learned must not pass for an answer."""
+        content = self._content.whole().rstrip()
+        if token := self._patterns.framing_token.search(content):
+            return self.alphabet.spelled(token[0])
+        calls = self._patterns.calls
+        if self._tools and calls and calls.last_tag and content.endswith(calls.last_tag):
+            return self.alphabet.spelled(calls.last_tag)
+        return None
+
+    def _run(self) -> None:
+        """Pass the unread text from state to state, until it is used up or a state has to wait."""
+        text = "".join(self._unread)
+        at = 0
+        while not self._closed and (at < len(text) or self._must_settle_call()):
+            reached = self._state(text, at)
+            if reached is None:
                 break
-            at = after
-        if self.finished:
-            self.surplus.insert(0, text[at:])
-        self._unread, self._length = [text[at:]], len(text) - at
-        self._retry_at = self._length * 5 // 4 if self._length > _EAGER_CALL_LENGTH else 0
+            at = reached
+        rest = text[at:]
+        if self._closed:  # by the end tag
+            self._after_stop.insert(0, rest)
+        self._unread = [rest]
+        self._unread_length = len(rest)
+        self._retry_length = int(len(rest) * _RETRY_GROWTH) if len(rest) > _EAGER_CALL_LENGTH else 0
 
-    def _in_text(self, text: str, at: int, final: bool) -> int | None:
-        fresh = self.content.is_fresh
-        if fresh and text[at].isspace():
+    def _must_settle_call(self) -> bool:
+        """Whether the reply ends inside a call, or before its closer, which has to be dealt with."""
+        return self._is_final and self._state in (self._in_call, self._after_call)
+
+    def _match(self, pattern: regex.Pattern[str], text: str, at: int) -> regex.Match[str] | None:
+        """A match here. While more text may come, it can be `partial`: the text ends inside the pattern."""
+        return pattern.match(text, at, partial=not self._is_final)
+
+    # --- Text and reasoning ---
+
+    def _in_text(self, text: str, at: int) -> int | None:
+        is_fresh = self._content.is_fresh
+        if is_fresh and text[at].isspace():
             end = skip_space(text, at)
-            self.content.add(text[at:end])
+            self._content.add(text[at:end])
             return end
-        for marker in self.markers:
-            if (fresh or marker.first == text[at]) and (match := marker.pattern.match(text, at, partial=not final)):
-                return None if match.partial else self._act(marker.effect, match)
-        end = found.start() if (found := self.format.starts.search(text, at + 1)) else len(text)
-        self.content.add(text[at:end])
+        for marker in self._markers:
+            if (is_fresh or marker.first_character == text[at]) and (match := self._match(marker.pattern, text, at)):
+                if match.partial:
+                    return None
+                return self._obey(marker.effect, match)
+        candidate = self._patterns.marker_start.search(text, at + 1)
+        end = candidate.start() if candidate else len(text)
+        self._content.add(text[at:end])
         return end
 
-    def _act(self, effect: Effect, match: Any) -> int:
-        end: int = match.start("call") if effect is Effect.BARE_CALL else match.end()
-        if effect in (Effect.CALL, Effect.BARE_CALL):
-            self._state, self._opener, self._bare = (
-                self._in_call,
-                match.string[match.start() : end],
-                effect is Effect.BARE_CALL,
-            )
+    def _obey(self, effect: Effect, match: regex.Match[str]) -> int:
+        """Do what a marker says, and return the offset after it."""
+        end = _marker_end(match)
+        if effect in _CALL_EFFECTS:
+            self._state = self._in_call
+            self._call_opener = match.string[match.start() : end]
+            self._call_is_bare = effect is Effect.BARE_CALL
             return end
-        self.content.interrupt()
+        self._content.interrupt()
         if effect is Effect.REASON:
             self._state = self._in_reasoning
-            self.reasoning.interrupt()
+            self._reasoning.interrupt()
         elif effect is Effect.STOP:
-            self.complete = self.finished = True
+            self.complete = True
+            self._closed = True
         return end
 
-    def _in_reasoning(self, text: str, at: int, final: bool) -> int | None:
-        assert self.format.reasoning and self.format.reasoning_end
-        first = self.format.reasoning[1][0]
-        if text[at] == first and (match := self.format.reasoning_end.match(text, at, partial=not final)):
+    def _in_reasoning(self, text: str, at: int) -> int | None:
+        closer = self._patterns.reasoning_end
+        assert closer and closer.first_character
+        if text[at] == closer.first_character and (match := self._match(closer.pattern, text, at)):
             if match.partial:
                 return None
             self._state = self._in_text
-            self.content.interrupt()
-            return int(match.end())
-        end = found if (found := text.find(first, at + 1)) >= 0 else len(text)
-        self.reasoning.add(text[at:end])
+            self._content.interrupt()
+            return _marker_end(match)
+        candidate = text.find(closer.first_character, at + 1)
+        end = candidate if candidate >= 0 else len(text)
+        self._reasoning.add(text[at:end])
         return end
+
+    # --- Calls ---
 
     @property
-    def _calls(self) -> Calls:
-        assert self.format.calls
-        return self.format.calls
+    def _call_patterns(self) -> CallPatterns:
+        assert self._patterns.calls
+        return self._patterns.calls
 
-    def _in_call(self, text: str, at: int, final: bool) -> int | None:
-        lead = self._calls.lead.match(text, at)
+    def _in_call(self, text: str, at: int) -> int | None:
+        rest_of_opener = self._call_patterns.rest_of_opener.match(text, at)
+        start = rest_of_opener.end() if rest_of_opener else at
         try:
-            found, end = self._calls.format.read(text, lead.end() if lead else at)
-            if self._bare and not found["arguments"] and self.tools is not None and found.get("name") not in self.tools:
-                raise NotACall("it names no tool")
+            call = self._call_patterns.reader.read(text, start)
+            if self._call_is_bare and not call.arguments and self._is_unknown_tool(call.name):
+                raise NotACall("it names no tool")  # such as the answer {"name": "Bob"} from Llama 3.1
         except Malformed as error:
-            return self._keep_as_text(text, at, error) if final else None
-        self._add_call(self.format.alphabet.spelled(found) | {"arguments": found["arguments"]})
-        self.content.interrupt()
+            if not self._is_final:
+                return None
+            return self._keep_as_text(text, at, error)
+        self._add_call(call)
+        self._content.interrupt()
         self._state = self._after_call
-        return end
+        return call.end
 
-    def _keep_as_text(self, text: str, at: int, error: Malformed) -> int:
-        """Up to the next call, which may be sound."""
-        self._broken += 1
-        following = [
-            m.pattern.search(text, at)
-            for m in self.markers
-            if m.effect is Effect.CALL and m.first and self._broken < _MAX_BROKEN_CALLS
-        ]
-        end = min((match.start() for match in following if match), default=len(text))
-        raw = self._opener + text[at:end]
-        if not self._bare or self.calls or self._meant_a_call(raw, error):
-            state = "malformed" if self.complete or end < len(text) else "cut off or malformed"
-            self.problems.append(f"a tool call is {state}, so its text was kept as content: {error}")
-        self.content.add(raw)
-        self._state = self._in_text
-        return int(end)
-
-    def _meant_a_call(self, raw: str, error: Malformed) -> bool:
-        """With no marker before it, it may be an answer that happens to be JSON."""
-        if self.tools is None:
-            return not isinstance(error, NotACall)
-        looks_like_one = _ARGUMENTS.search(raw, 0, 200) or any(name in raw[:200] for name in self.tools)
-        return bool(looks_like_one) or not (self.complete or isinstance(error, NotACall))
-
-    def _after_call(self, text: str, at: int, final: bool) -> int | None:
+    def _after_call(self, text: str, at: int) -> int | None:
+        """A separator leads to the next call, and the closer back to text. If both match, the separator wins."""
         start = skip_space(text, at)
-        if start == len(text) and not final:
+        if start == len(text) and not self._is_final:
             return None
-        separator, closer = (
-            pattern.match(text, start, partial=not final) for pattern in (self._calls.separator, self._calls.closer)
-        )
-        if (separator and separator.partial) or (not separator and closer and closer.partial):
-            return None
-        if separator:
-            end = separator.start("call") if separator.groupdict() else separator.end()
-            self._state, self._opener = self._in_call, text[start:end]
-            return int(end)
-        self._state = self._in_text
-        if closer:
-            return int(closer.end())
+        if separator := self._match(self._call_patterns.separator, text, start):
+            if separator.partial:
+                return None
+            end = _marker_end(separator)
+            self._state = self._in_call
+            self._call_opener = text[start:end]
+            return end
+        if closer := self._match(self._call_patterns.closer, text, start):
+            if closer.partial:
+                return None
+            self._state = self._in_text
+            return _marker_end(closer)
         if self.complete or start < len(text):
-            self.problems.append(
-                f"the call of {show(self.calls[-1]['function']['name'])} is not closed as the template closes calls"
-            )
+            name = self._calls[-1]["function"]["name"]
+            self.problems.append(f"the call of {show(name)} is not closed as the template closes calls")
+        self._state = self._in_text
         return at
 
-    def _add_call(self, found: Found) -> None:
-        # Kimi K2 has the name only inside the id: functions.NAME:0.
-        name = found.get("name") or found["id"].rpartition(":")[0].removeprefix("functions.") or found["id"]
-        if self.tools is not None and name not in self.tools:
+    def _keep_as_text(self, text: str, at: int, error: Malformed) -> int:
+        """Put a call that cannot be read into the content, up to the next call, which may be sound."""
+        self._broken_calls += 1
+        end = len(text)
+        if self._broken_calls < _MAX_BROKEN_CALLS:
+            end = self._next_call_marker(text, at)
+        written = self._call_opener + text[at:end]
+        if not self._call_is_bare or self._calls or self._meant_a_call(written, error):
+            verdict = "malformed" if self.complete or end < len(text) else "cut off or malformed"
+            self.problems.append(f"a tool call is {verdict}, so its text was kept as content: {error}")
+        self._content.add(written)
+        self._state = self._in_text
+        return end
+
+    def _next_call_marker(self, text: str, at: int) -> int:
+        """Where a marker next announces a call, or else the end of the text."""
+        starts = [len(text)]
+        for marker in self._markers:
+            if marker.effect is Effect.CALL and marker.first_character and (match := marker.pattern.search(text, at)):
+                starts.append(match.start())
+        return min(starts)
+
+    def _meant_a_call(self, written: str, error: Malformed) -> bool:
+        """Whether text that nothing announced is a broken call. Llama 3.1's {"name": "Bob", "age": 3} is an answer."""
+        is_sound_json = isinstance(error, NotACall)
+        if self._tools is None:
+            return not is_sound_json
+        beginning = written[:_BARE_CALL_START]
+        if _ARGUMENTS_KEY.search(beginning) or any(name in beginning for name in self._tools):
+            return True
+        return not self.complete and not is_sound_json
+
+    def _is_unknown_tool(self, name: str | None) -> bool:
+        return self._tools is not None and name not in self._tools
+
+    def _add_call(self, call: Call) -> None:
+        name = self.alphabet.spelled(call.name or _name_in_id(call.id or ""))
+        if self._is_unknown_tool(name):
             self.problems.append(f"the reply calls {show(name)}, which is not one of the tools")
-        arguments, schema = {}, (self.tools or {}).get(name) or Schema(None)
-        for key, raw in found["arguments"].items():
-            value, fits = typed(raw, schema.at(key))
-            key, value = self.format.alphabet.spelled([key, value])
-            arguments[key] = value
+        arguments = self._typed_arguments(name, call.arguments)
+        id = self._made_up_id(name, arguments) if call.id is None else self.alphabet.spelled(call.id)
+        self._calls.append({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+
+    def _typed_arguments(self, name: str, written: dict[str, Any]) -> dict[str, Any]:
+        parameters = (self._tools or {}).get(name) or Schema(None)
+        arguments = {}
+        for marked_key, marked_value in written.items():
+            value, fits = typed(marked_value, parameters.of_property(marked_key))
+            key = self.alphabet.spelled(marked_key)
+            arguments[key] = self.alphabet.spelled_value(value)
             if not fits:
                 self.problems.append(
-                    f"argument {show(key)} of {show(name)} is {show(value)}, which does not fit its schema"
+                    f"argument {show(key)} of {show(name)} is {show(arguments[key])}, which does not fit its schema"
                 )
-        id = found.get("id")
-        if not isinstance(id, str):  # the same for the same reply, and nine characters long, as Mistral's templates ask
-            seed = repr((len(self.prompt), self.prompt[-2000:], len(self.calls), name, arguments))
-            id = hashlib.sha256(seed.encode()).hexdigest()[:9]
-        self.calls.append({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+        return arguments
+
+    def _made_up_id(self, name: str, arguments: dict[str, Any]) -> str:
+        """An id for a call that has none. It is the same for the same reply to the same prompt."""
+        seed = repr((len(self._prompt), self._prompt[-_PROMPT_IN_CALL_ID:], len(self._calls), name, arguments))
+        return hashlib.sha256(seed.encode()).hexdigest()[: conventions.STRICT_CALL_ID_LENGTH]
+
+
+def _marker_end(match: regex.Match[str]) -> int:
+    """Where a marker ends. If its pattern had to look into the call after it, that is where the call begins."""
+    end: int = match.start("call") if "call" in match.groupdict() else match.end()
+    return end
+
+
+def _name_in_id(id: str) -> str:
+    """The tool's name in an id such as Kimi K2's functions.weather:0, or else the whole id."""
+    before_position = id.rpartition(conventions.NAMED_CALL_ID_SEPARATOR)[0]
+    return before_position.removeprefix(conventions.NAMED_CALL_ID_PREFIX) or id

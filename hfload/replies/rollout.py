@@ -25,16 +25,21 @@ from hfload.errors import (
     TemplateError,
     show,
 )
-from hfload.replies.parser import context_of, parser_for
+from hfload.replies.reading import ReplyReading, context_of
 
 _REWRITTEN = "the template would print this history differently"
 
 
 def extend(
-    model: ChatModel, chat: TokenizedChat, sampled: list[int], new_messages: Iterable[Any], allowed: Collection[str]
+    reading: ReplyReading,
+    chat: TokenizedChat,
+    sampled: list[int],
+    new_messages: Iterable[Any],
+    allowed: Collection[str],
 ) -> TokenizedChat:
+    model = reading.model
     _require_prompt(model, chat)
-    message = _read_reply(model, chat, sampled)
+    message = _read_reply(reading, chat, sampled)
     encoder, written = model.encoder(chat._request), _spelled(model, chat, sampled)
     trained = [
         *(chat._marks.trained() if chat._rollout else ()),
@@ -96,8 +101,9 @@ def _require_prompt(model: ChatModel, chat: TokenizedChat) -> None:
         )
 
 
-def _read_reply(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> Fields:
+def _read_reply(reading: ReplyReading, chat: TokenizedChat, sampled: list[int]) -> Fields:
     """Every sampled id will be trained, so they must be one reply and no more."""
+    model = reading.model
     if sampled[: len(chat.ids)] == chat.ids:
         raise ArgumentError("sampled_ids start with the prompt, as generate returns them; pass only the new ids")
     filler = {*model.stop_ids, model.engine.token_to_id(model.config.pad_token) if model.config.pad_token else None}
@@ -105,11 +111,11 @@ def _read_reply(model: ChatModel, chat: TokenizedChat, sampled: list[int]) -> Fi
     if padded and (sampled[-1] == sampled[-2] or sampled[-1] not in model.stop_ids):
         raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
     try:
-        parser = parser_for(model, chat, None, strict=False)
+        decoder = reading.start(chat, None, strict=False)
     except ReplyFormatError:
         return {"role": "assistant", "content": model.engine.decode(sampled)}
-    message = parser._read_all(sampled).message
-    if parser._reader.overran:
+    message = decoder.read_all(sampled).message
+    if decoder.reader.overran:
         raise ArgumentError("sampled_ids go on past the end of the turn; stop sampling at one of stop_ids")
     return message
 

@@ -78,9 +78,13 @@ def test_reads_back_what_the_template_writes(kind):
         tok.parse_response(ids, prompt=prompt),
         tok.parse_response(tok.decode(ids, include_special=True), tools=TOOLS),
     ):
-        assert (functions(response.message), response.complete, response.problems) == (functions(reply), True, ())
-        assert (response.message["content"], response.message["reasoning_content"]) == ("One moment.", "Hm,\nwell.")
-        assert sampled(tok, response.message)[1] == sampled(tok, response.to_openai())[1] == ids
+        assert functions(response.message) == functions(reply)
+        assert response.complete
+        assert response.problems == ()
+        assert response.message["content"] == "One moment."
+        assert response.message["reasoning_content"] == "Hm,\nwell."
+        assert sampled(tok, response.message)[1] == ids
+        assert sampled(tok, response.to_openai())[1] == ids
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -88,12 +92,14 @@ def test_a_call_cut_anywhere_never_raises_and_never_vanishes(kind):
     tok = model(kind)
     prompt, ids = sampled(tok, calling({"city": "Paris", "days": 3}))
     for end in range(len(ids)):
-        response, text = tok.parse_response(ids[:end], prompt=prompt), tok.decode(ids[:end], include_special=True)
-        assert (response.complete, response.text) == (False, text)
-        assert (
-            functions(response.message) == [{"name": "weather", "arguments": {"city": "Paris", "days": 3}}]
-            or response.message["content"] == text
-        )
+        response = tok.parse_response(ids[:end], prompt=prompt)
+        text = tok.decode(ids[:end], include_special=True)
+        assert not response.complete
+        assert response.text == text
+        if "tool_calls" in response.message or end == len(ids) - 1:  # by then only the stop token is missing
+            assert functions(response.message) == [{"name": "weather", "arguments": {"city": "Paris", "days": 3}}]
+        else:
+            assert response.message["content"] == text
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -137,7 +143,9 @@ def test_the_prompt_may_have_opened_the_reasoning_or_the_reply():
 def test_a_control_marker_counts_only_as_its_token():
     tok, text = model("array"), '<|pad|>[{"name": "weather", "arguments": {}}]<|end|>'
     response = tok.parse_response(tok.encode(text, allowed_special=()), tools=TOOLS)
-    assert (response.message, response.complete) == (A(text), False)
+    assert response.message == A(text)
+    assert not response.complete
+    assert functions(tok.parse_response(tok.encode(text), tools=TOOLS).message) == functions(calling({}))
 
 
 @pytest.mark.parametrize(
@@ -159,15 +167,57 @@ def test_a_control_marker_counts_only_as_its_token():
 )
 def test_problems(text, problem, calls):
     response = parse(text)
-    assert (problem in response.problems[0], len(functions(response.message)), response.text) == (True, calls, text)
+    assert problem in response.problems[0]
+    assert len(functions(response.message)) == calls
+    assert response.text == text
+
+
+@pytest.mark.parametrize("number", ["1e999", "-1e999", "9" * 320 + ".0"], ids=["large", "negative", "long"])
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("object", '<call>{"name": "weather", "arguments": {"units": [NUMBER]}}</call>'),
+        ("object", '<call>{"name": "weather", "arguments": "{\\"days\\": NUMBER}"}</call>'),
+        ("object", '<call>{"name": "weather", "arguments": {"days": "NUMBER"}}</call>'),
+        ("python", "[weather(days=NUMBER)]"),
+        ("tagged", "<call>weather<key>days</key><is>NUMBER</is></call>"),
+        ("tagged", "<call>weather<key>units</key><is>[NUMBER]</is></call>"),
+        (ELEMENTS, "<call>[weather]<days>NUMBER</days></call>"),
+    ],
+    ids=["json", "json as text", "quoted", "python", "tagged", "tagged list", "elements"],
+)
+def test_a_number_that_is_not_finite_is_a_problem(kind, text, number):
+    response = parse(text.replace("NUMBER", number) + "<|end|>", model(kind))
+    assert len(response.problems) == 1
+    assert "Infinity" not in json.dumps(response.to_openai())
+    assert number in json.dumps(response.to_openai())
+    assert parse(text.replace("NUMBER", "1e2") + "<|end|>", model(kind)).problems == ()
+
+
+def test_raw_text_that_would_be_an_infinite_number_stays_text():
+    response = model("tagged").parse_response("<call>checkout<key>commit</key><is>1e999</is></call><|end|>")
+    assert functions(response.message) == [{"name": "checkout", "arguments": {"commit": "1e999"}}]
+
+
+def test_a_finished_parser_takes_no_more_ids():
+    parser = fixture().response_parser()
+    for id in fixture().encode("Hi<|end|>more"):
+        parser.push(id)
+    parser.finish()
+    assert not parser.finish()
+    assert len(parser.response.problems) == 1
+    with pytest.raises(hfload.ArgumentError, match="has finished"):
+        parser.push(0)
 
 
 def test_python_is_never_evaluated_and_json_answers_are_not_calls():
     response = parse('[weather(city=__import__("os").getcwd())]<|end|>', model("python"))
-    assert (functions(response.message), bool(response.problems)) == ([], True)
+    assert functions(response.message) == []
+    assert "not a literal" in response.problems[0]
     for answer in ({"name": "Bob", "age": 3}, {"name": "Bob", "parameters": "175B"}):
         response = parse(json.dumps(answer) + "<|end|>", model("bare"))
-        assert (json.loads(response.message["content"]), response.problems) == (answer, ())
+        assert json.loads(response.message["content"]) == answer
+        assert response.problems == ()
 
 
 def test_a_format_that_cannot_be_learned():
@@ -178,22 +228,24 @@ def test_a_format_that_cannot_be_learned():
 
 
 def test_padding_after_the_stop_is_no_problem():
-    assert parse("Hi<|end|>\n<|pad|><|pad|>").problems == ()
+    response = parse("Hi<|end|>\n<|pad|><|pad|>")
+    assert response.message == A("Hi")
+    assert response.problems == ()
 
 
 def test_a_value_that_is_not_closed_does_not_swallow_the_next():
     response = parse("<call>weather<key>city</key><is>Oslo<key>days</key><is>3</is></call><|end|>", model("tagged"))
-    assert (functions(response.message), "does not end" in response.problems[0]) == ([], True)
+    assert functions(response.message) == []
+    assert "does not end" in response.problems[0]
 
 
 def test_nested_elements():
-    tok, reply = (
-        model(ELEMENTS),
-        calling({"zip": "12345", "days": 3, "units": ["c", {"f": 1}]}, {"city": "", "units": []}),
-    )
+    tok = model(ELEMENTS)
+    reply = calling({"zip": "12345", "days": 3, "units": ["c", {"f": 1}]}, {"city": "", "units": []})
     prompt, ids = sampled(tok, reply)
     response = tok.parse_response(ids, prompt=prompt)
-    assert (functions(response.message), response.problems) == (functions(reply), ())
+    assert functions(response.message) == functions(reply)
+    assert response.problems == ()
 
 
 @pytest.mark.parametrize(
@@ -218,14 +270,16 @@ def test_a_call_that_follows_the_token_that_ends_a_text():
     tok = model("{% for c in calls %}<|end|><|turn|>call {{ c | tojson }}{% endfor %}")
     prompt, ids = sampled(tok, calling({"days": 1}))
     assert functions(tok.parse_response(ids, prompt=prompt).message) == functions(calling({"days": 1}))
-    assert (parse("Hi<|end|>", tok).message, parse("Hi<|end|>", tok).complete) == (A("Hi"), True)
+    assert parse("Hi<|end|>", tok).message == A("Hi")
+    assert parse("Hi<|end|>", tok).complete
 
 
 def test_the_space_that_sentencepiece_adds_after_a_token_is_no_part_of_the_reply():
     tok = fixture("sentencepiece", "{% for m in messages %}{{ m.content }}</s>{% endfor %}")
     prompt = tok.tokenize_messages([U("q")])
     ids = tok.tokenize_messages([U("q"), A("the fox")]).ids[len(prompt.ids) :]
-    assert (tok.id_to_token(ids[0])[0], tok.parse_response(ids, prompt=prompt).message) == ("▁", A("the fox"))
+    assert tok.id_to_token(ids[0]).startswith("▁")
+    assert tok.parse_response(ids, prompt=prompt).message == A("the fox")
 
 
 def test_text_after_a_closing_tag_that_is_no_token():
@@ -238,14 +292,16 @@ def test_text_after_a_closing_tag_that_is_no_token():
         parser.push(id)
     parser.finish()
     assert parser.response == tok.parse_response(ids)
-    assert (parser.response.message, "'more'" in parser.response.problems[0]) == (A("Hi"), True)
+    assert parser.response.message == A("Hi")
+    assert "'more'" in parser.response.problems[0]
 
 
 def test_a_prefill_that_spells_a_stop_token():
     tok = fixture()
     prompt = tok.tokenize_messages([U("q"), A("Say <|end|> and")], continue_final_message=True)
     response = tok.parse_response(tok.encode(" stop<|end|>"), prompt=prompt)
-    assert (response.message, response.problems) == (A("Say <|end|> and stop"), ())
+    assert response.message == A("Say <|end|> and stop")
+    assert response.problems == ()
 
 
 def test_references_that_form_cycles():

@@ -1,0 +1,140 @@
+"""The way into reading: from a prompt to its template's format, and to the state in which the reply starts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hfload.base.engine import Engine
+from hfload.base.offsets import token_positions
+from hfload.chat.chat_tokenizer import ChatModel
+from hfload.chat.encoding.encoder import Encoder
+from hfload.chat.encoding.result import TokenizedChat
+from hfload.chat.request.messages import Fields
+from hfload.chat.request.request import function_of, read_tools, tool_name
+from hfload.chat.turns.regions import Layout
+from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.replies.argument_types import Schema
+from hfload.replies.learning import learn_reply_format
+from hfload.replies.parser import ReplyDecoder
+from hfload.replies.patterns import ReplyPatterns, compile_reply
+from hfload.replies.reader import Reader
+
+_MAX_FORMATS = 64  # a template may write replies differently for each set of variables, which callers choose
+_CONTEXT_IDS = 8  # enough of a prompt to decode what follows it
+
+
+@dataclass(frozen=True)
+class _Prompt:
+    """What reading needs to know of the prompt."""
+
+    encoder: Encoder
+    tools: list[Fields] | None  # None if they are not known
+    text: str  # up to the reply
+    prefill: str = ""  # the start of the reply, marked
+    context: list[int] = field(default_factory=list)  # the ids to decode the reply after
+
+
+class ReplyReading:
+    """One tokenizer's reading of replies. It owns the formats, each of which is learned when first needed."""
+
+    def __init__(self, model: ChatModel) -> None:
+        self.model = model
+        self._formats: dict[Encoder, ReplyPatterns] = {}
+
+    def patterns(self, encoder: Encoder) -> ReplyPatterns:
+        """The reply format of this encoder's template, compiled. Its plain form is the result's `format`."""
+        patterns = self._formats.get(encoder)
+        if patterns is None:
+            patterns = compile_reply(learn_reply_format(encoder.turns), self.model.engine.added)
+            if len(self._formats) >= _MAX_FORMATS:
+                self._formats = {}  # replaced whole, which is safe while another thread reads it
+            self._formats[encoder] = patterns
+        return patterns
+
+    def start(
+        self, prompt: TokenizedChat | str | None, tools: Iterable[Any] | None, *, strict: bool = True
+    ) -> ReplyDecoder:
+        """A decoder for one reply to this prompt. `tools` take the place of a chat's own.
+
+        Raises:
+            ReplyFormatError: The template prints no replies, or tools are offered and its calls cannot be learned.
+                Without `strict`, such calls are left in the content instead.
+        """
+        given_tools = None if tools is None else read_tools(tools, [])
+        if isinstance(prompt, TokenizedChat):
+            known = self._chat_prompt(prompt, given_tools)
+        elif prompt is None or isinstance(prompt, str):
+            known = self._text_prompt(prompt, given_tools)
+        else:
+            raise ArgumentError(f"prompt is {show(prompt)}; pass what tokenize_messages returned, or the prompt's text")
+
+        patterns = self.patterns(known.encoder)
+        if strict and known.tools and patterns.calls is None:
+            raise ReplyFormatError(
+                f"{known.encoder.renderer.program.where} does not print tool calls in a form that can be read back, so "
+                "their format cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
+            )
+        # A model that was offered no tools and answers in JSON is not calling one.
+        json_is_an_answer = known.tools == [] and patterns.has_bare_calls
+        reader = Reader(patterns, _parameters_by_name(known.tools), known.text, read_calls=not json_is_an_answer)
+        reader.feed(known.prefill)
+        return ReplyDecoder(self.model.engine, reader, known.context)
+
+    def _text_prompt(self, text: str | None, tools: list[Fields] | None) -> _Prompt:
+        """With no chat to say which template applies, it is the one for tools if there may have been any."""
+        with_tools = bool(tools)
+        if tools is None:
+            with_tools = self.model.default_encoder(tools=True).renderer.probe.takes_tools
+        encoder = self.model.default_encoder(with_tools)
+        if text is None:
+            text = self.patterns(encoder).format.generation_prompt
+        return _Prompt(encoder, tools, text)
+
+    def _chat_prompt(self, chat: TokenizedChat, tools: list[Fields] | None) -> _Prompt:
+        """A prefill is split off the chat's text, since the message includes it."""
+        request = chat._request
+        encoder = self.model.encoder(request)
+        if tools is None:
+            tools = request.tools or []
+        context = context_of(self.model.engine, chat.ids)
+        if not request.prefill:
+            return _Prompt(encoder, tools, chat.text, context=context)
+
+        rendering = encoder.renderer.render(request)
+        last_message = len(request.messages) - 1
+        replies = Layout(rendering, encoder.turns).replies
+        start = next((reply.start for reply in replies if reply.run.message == last_message), len(rendering.text))
+        prefill = rendering.text[start:]
+        prefill_ids = _last_ids(self.model.engine, chat, len(prefill)) if chat._escaped else None
+        marked = self.patterns(encoder).alphabet.marked(prefill, prefill_ids)
+        return _Prompt(encoder, tools, rendering.text[:start], marked, context)
+
+
+def context_of(engine: Engine, prompt_ids: list[int]) -> list[int]:
+    """The ids to decode a reply after.
+
+    Llama 2's SentencePiece model puts a space after every added token, which is no part of the reply. With no context,
+    decoding drops it.
+    """
+    if prompt_ids and engine.strips_first_space and (last := engine.added.by_id.get(prompt_ids[-1])):
+        round_trip = engine.decode(engine.encode_text(f"{last.content}a"), include_special=True)
+        if round_trip.endswith(" a"):
+            return []
+    return prompt_ids[-_CONTEXT_IDS:]
+
+
+def _last_ids(engine: Engine, chat: TokenizedChat, characters: int) -> set[int]:
+    """The ids that the chat's last characters were encoded to."""
+    start = max(len(chat.text) - characters, 0)
+    [(first, _)] = token_positions(engine, chat.text, chat.ids, [start])
+    return set(chat.ids[first:])
+
+
+def _parameters_by_name(tools: list[Fields] | None) -> dict[str, Schema] | None:
+    if tools is None:
+        return None
+    schemas = {}
+    for tool in tools:
+        function = function_of(tool)
+        schemas[tool_name(tool) or ""] = Schema(function.get("parameters") or function.get("input_schema"))
+    return schemas

@@ -1,0 +1,141 @@
+"""Sample replies, as the template writes them. All that learning asks of the chat layer, it asks here.
+
+Each part of a sample is a word that no template holds, so whatever else is printed is the template's own.
+"""
+
+import re
+
+from hfload import conventions
+from hfload.chat.rendering.probing import (
+    ANSWER,
+    ID,
+    KEY,
+    NAME,
+    OTHER_ID,
+    OTHER_KEY,
+    OTHER_NAME,
+    OTHER_VALUE,
+    THOUGHT,
+    VALUE,
+)
+from hfload.chat.request.messages import Fields
+from hfload.chat.turns.format import REASONED, REPLY, USER, Turns
+from hfload.chat.turns.matching import atoms, offset_after_visible, without_whitespace
+from hfload.errors import ReplyFormatError
+from hfload.replies.alphabet import TAG, Alphabet
+
+__all__ = ["ANSWER", "ID", "KEY", "NAME", "OTHER_ID", "OTHER_KEY", "OTHER_NAME", "OTHER_VALUE", "THOUGHT", "VALUE"]
+__all__ += ["REASONED", "REPLY", "Turns"]
+
+SAMPLE_WORD = re.compile(r"[Zz]q\w*")  # any of the words above
+NUMBER = 7351
+AWKWARD = "Zq <&\nZq"  # a value that a format of tags may have to protect
+ARGUMENTS = {KEY: VALUE, OTHER_KEY: OTHER_VALUE}
+
+_REPLY_INDEX = 1  # a sample chat is a question and its reply
+_SHORTEST_TAG = len("<a>")
+
+
+def _call(arguments: Fields, name: str = NAME, id: str = ID) -> Fields:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _calling(*calls: Fields) -> Fields:
+    return {"role": "assistant", "content": "", "tool_calls": list(calls)}
+
+
+ONE_CALL = _calling(_call(ARGUMENTS))
+TWO_CALLS = _calling(_call(ARGUMENTS), _call(ARGUMENTS, OTHER_NAME, OTHER_ID))
+NUMBER_CALL = _calling(_call({KEY: NUMBER, OTHER_KEY: VALUE}))
+AWKWARD_CALL = _calling(_call({KEY: AWKWARD, OTHER_KEY: VALUE}))
+EMPTY_CALL = _calling(_call({}))
+TEXT_AND_CALL = ONE_CALL | {"content": ANSWER}
+REASONED_CALL = ONE_CALL | {"reasoning_content": THOUGHT}
+
+
+class Samples:
+    """One template's sample replies, and what the chat layer has already learned of its turns."""
+
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        header = turns.header("user")
+        if header is None or turns.sample(USER, REPLY).before(_REPLY_INDEX) is None:
+            raise ReplyFormatError(
+                f"{turns.renderer.program.where} does not print replies, so their format cannot be learned; "
+                "use decode instead"
+            )
+        self.generation_prompt = header.prompt
+        self.prints_calls = turns.renderer.probe.call_form is not None
+        self.stop_tokens = sorted({*turns.stop_tokens, *turns.eos})
+        self.printed_tokens = _printed_control_tokens(turns)
+        self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens]))
+        self.alphabet = Alphabet(turns.added, self.control_tokens)
+        self.end_tag = _end_tag(turns)
+        self._header_length = len(without_whitespace(_header_before_markers(turns, header.core)))
+        ending_tokens = {*self.stop_tokens, turns.text_ending.token, turns.call_ending.token}
+        self._ends = list(self.alphabet.characters_for(ending_tokens))
+        if self.end_tag:
+            self._ends.append(self.end_tag)
+
+    def written(self, reply: Fields) -> str:
+        """A reply as marked text, from the end of its header to just before its stop. Empty if it is not printed."""
+        sample = self._turns.sample(USER, reply)
+        if sample.before(_REPLY_INDEX) is None:
+            return ""
+        after_question = sample.text[sample.runs[0].end :]
+        start = offset_after_visible(after_question, self._header_length)
+        text = self.alphabet.marked(after_question[start:])
+        # A stop token before the last word is inside the reply: Solar Open closes its reasoning with one.
+        last_word_end = max((word.end() for word in SAMPLE_WORD.finditer(text)), default=0)
+        return text[: first_offset(text, self._ends, last_word_end)]
+
+    def after_replies(self) -> str:
+        """All that is printed after a reply's text, and after a call's last value."""
+        return "".join(self._turns.sample(USER, reply).after(_REPLY_INDEX) or "" for reply in (REPLY, ONE_CALL))
+
+    def known_reasoning_tags(self) -> tuple[str, str] | None:
+        """The tags that the template's source mentions, or else the usual ones if the vocabulary has them."""
+        if tags := self._turns.renderer.probe.reasoning_tags:
+            return tags
+        if all(tag in self._turns.added.by_text for tag in conventions.USUAL_REASONING_TAGS):
+            return conventions.USUAL_REASONING_TAGS
+        return None
+
+
+def first_offset(text: str, words: list[str], start: int = 0) -> int | None:
+    """Where the first of these words stands, from `start` on."""
+    offsets = [text.find(word, start) for word in words]
+    return min((offset for offset in offsets if offset >= 0), default=None)
+
+
+def _printed_control_tokens(turns: Turns) -> list[str]:
+    """The control tokens in the template's source or in its samples."""
+    texts = [turns.renderer.program.literal_text, turns.sample(USER, REASONED).text, turns.sample(USER, ONE_CALL).text]
+    tokens = [token.content for _, _, token in turns.added.find("\0".join(texts))]
+    return [token for token in dict.fromkeys(tokens) if token in turns.control_tokens]
+
+
+def _end_tag(turns: Turns) -> str | None:
+    """The tag that ends a turn where no token does, such as Laguna's </assistant> as plain text."""
+    closing = turns.text_ending.closing.strip()
+    if turns.text_ending.token is None and TAG.fullmatch(closing):
+        return closing
+    return None
+
+
+def _header_before_markers(turns: Turns, header: str) -> str:
+    """The assistant's header, up to where a reply's own markers may begin.
+
+    Every reply of Qwen3.5 starts with <think>, so that tag looks like a part of the header. It is the reply's.
+    """
+    for tag in turns.renderer.probe.reasoning_tags or ():
+        header = header.partition(tag)[0]
+    reasoned = turns.sample(USER, REASONED)
+    before_reasoning = reasoned.before(_REPLY_INDEX) or ""
+    if THOUGHT not in reasoned.text or without_whitespace(before_reasoning) != without_whitespace(header):
+        return header
+    # The reasoning follows the header at once, so the header's last tag opens it, whatever that tag is called.
+    for start, end in reversed(atoms(header, turns.added)):
+        if end - start >= _SHORTEST_TAG and not header[start].isalnum():
+            return header[:start]
+    return header

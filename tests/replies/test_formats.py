@@ -1,0 +1,334 @@
+"""What is learned from a template. Each rule that names a model has a small template here that needs it."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+from support import CHATML, FIXTURES, TOOLS, A, U, copy_of
+
+import hfload
+from hfload.replies import reading
+from hfload.replies.format import Brackets, ElementBody, JsonBody, LiteralBody, TaggedBody
+
+TOKENS = ["<|a|>", "<|b|>", "<|q|>", "<|stop|>", "/quiet"]
+OSLO = {"name": "weather", "arguments": {"city": "Oslo"}}
+TEXT = "{{ m.content }}"
+PAIRS = "{% for k, v in f.arguments.items() %}"
+COMMA = "{{ ', ' if not loop.last }}"
+JSON_CALL = "<c>{{ f | tojson }}</c>"
+
+
+def each_call(text):
+    """A template's part that prints this for each call `c`, whose function is `f`."""
+    return "{% for c in m.tool_calls or [] %}{% set f = c.function %}" + text + "{% endfor %}"
+
+
+def if_calls(text, otherwise=""):
+    return "{% if m.tool_calls %}" + text + "{% else %}" + otherwise + "{% endif %}"
+
+
+def if_reasoning(opener, closer, key="reasoning_content"):
+    return "{% if m." + key + " %}" + opener + "{{ m." + key + " }}" + closer + "{% endif %}"
+
+
+def template(reply, header="\n", end="<|end|>"):
+    """A template whose assistant writes `reply` between `header` and `end`."""
+    return (
+        (
+            "{{ tools | tojson if tools }}{% for m in messages %}<|turn|>{{ m.role }}{% if m.role == 'assistant' %}"
+            + "{{ HEADER }}REPLY{{ END }}{% else %}: {{ m.content }}<|end|>{% endif %}{% endfor %}"
+            + "{% if add_generation_prompt %}<|turn|>assistant{{ HEADER }}{% endif %}"
+        )
+        .replace("HEADER", repr(header))
+        .replace("END", repr(end))
+        .replace("REPLY", reply)
+    )
+
+
+@pytest.fixture(scope="module")
+def load(tmp_path_factory):
+    """Loads a template on the fixture's vocabulary, with a few more special tokens."""
+    vocabulary = json.loads((FIXTURES / "tokenizer-json/tokenizer.json").read_bytes())
+    added = vocabulary["added_tokens"]
+    first_id = max([*vocabulary["model"]["vocab"].values(), *(token["id"] for token in added)]) + 1
+    more = [added[0] | {"id": id, "content": text} for id, text in enumerate(TOKENS, first_id)]
+    folder = copy_of(
+        "tokenizer-json", tmp_path_factory.mktemp("model"), {"tokenizer.json": {"added_tokens": added + more}}
+    )
+    return lambda source: hfload.load(folder, chat_template=source)
+
+
+def format_of(tok):
+    return tok._replies.patterns(tok._chats.default_encoder(tools=True)).format
+
+
+def read(tok, text, tools=TOOLS):
+    """The message for a reply that has no problem, with each call as its function. Streaming must agree."""
+    prompt = tok.tokenize_messages([U("q")], tools=tools)
+    response = tok.parse_response(tok.encode(text), prompt=prompt)
+    parser = tok.response_parser(prompt=prompt)
+    for id in tok.encode(text):
+        parser.push(id)
+    parser.finish()
+    assert parser.response == response
+    assert response.problems == ()
+    assert response.complete
+    message = dict(response.message)
+    if "tool_calls" in message:
+        message["tool_calls"] = [call["function"] for call in message["tool_calls"]]
+    return message
+
+
+# --- The format is the template's own text ---
+
+BODIES = {
+    "json": (
+        '{"tool": "{{ f.name }}", "ref": "{{ c.id }}", "with": {{ f.arguments | tojson }}}',
+        "",
+        JsonBody('{"tool": "⟨name⟩", "ref": "⟨id⟩", "with": ⟨arguments⟩}', ("with",), ("tool",), ("ref",)),
+    ),
+    "json as text": (
+        '{"tool": "{{ f.name }}", "with": {{ (f.arguments if f.arguments is mapping else {}) | tojson | tojson }}}',
+        "",
+        JsonBody('{"tool": "⟨name⟩", "with": ⟨arguments⟩}', ("with",), ("tool",), arguments_as_text=True),
+    ),
+    "json after a head": (
+        "{{ f.name }} #{{ c.id }}<|q|> {{ f.arguments | tojson }}",
+        "⟨name⟩ #⟨id⟩<|q|> ",
+        JsonBody("⟨arguments⟩", ()),
+    ),
+    "literals": (
+        "{{ f.name }}(" + PAIRS + "{{ k }} = {{ v | tojson }}" + COMMA + "{% endfor %})",
+        "⟨name⟩",
+        LiteralBody(Brackets("(", ")"), assignment=" = ", quote='"', separator=", "),
+    ),
+    "tagged": (
+        "{{ f.name }};" + PAIRS + "<k>{{ k }}<{{ 'text' if v is string else 'data' }}> {{ v }}<|q|>{% endfor %}",
+        "⟨name⟩",
+        TaggedBody(";<k>", "<text> ", "<data> ", "<|q|><k>", "<|q|><|b|>", ";<|b|>"),
+    ),
+    "elements": (
+        "{{ f.name }}:" + PAIRS + "<{{ k }}>{{ v }}</{{ k }}>{% endfor %}",
+        "⟨name⟩:",
+        ElementBody("<", ">", "</", "<|b|>"),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", BODIES)
+def test_a_call_is_learned_as_the_exact_text_around_its_parts(load, kind):
+    call, head, body = BODIES[kind]
+    calls = if_calls("<calls> " + each_call("<|a|> " + call + "<|b|>" + COMMA) + " </calls>")
+    format = format_of(load(template(TEXT + calls, header=":")))
+    after_body = "" if kind in ("tagged", "elements") else "<|b|>"
+    assert format.calls.opening == "<calls> <|a|> "
+    assert format.calls.openers == ("<calls> <|a|> ",)
+    assert format.calls.head == head
+    assert format.calls.body == body
+    assert format.calls.separator == after_body + ", <|a|> "
+    assert format.calls.closer == after_body + " </calls>"
+    assert format.stop_tokens == ("<|end|>",)
+    assert b"<|a|>" in json.dumps(asdict(format), ensure_ascii=False).encode()  # which a surrogate would fail
+
+
+def test_a_body_of_a_fifth_kind_is_refused(load):
+    tok = load(template(TEXT + each_call("run {{ f.name }}" + PAIRS + " {{ k }} {{ v }}{% endfor %}")))
+    with pytest.raises(hfload.ReplyFormatError, match="cannot be learned"):
+        tok.parse_response("Hi<|end|>", tools=TOOLS)
+
+
+def test_formats_are_kept_but_not_without_bound(load, monkeypatch):
+    learned = []
+    learn = reading.learn_reply_format
+    monkeypatch.setattr(reading, "learn_reply_format", lambda turns: learned.append(turns) or learn(turns))
+    monkeypatch.setattr(reading, "_MAX_FORMATS", 2)
+    tok = load("{{ 'Loud.' if volume > 1 }}" + CHATML)
+    for volume in (0, 0, 1, 2, 2):
+        prompt = tok.tokenize_messages([U("q")], variables={"volume": volume})
+        assert tok.parse_response("Hi<|end|>", prompt=prompt).message == A("Hi")
+    assert len(learned) == 3
+    assert len(tok._replies._formats) <= 2
+
+
+# --- Rules for text and reasoning ---
+
+THOUGHT_THEN_HI = A("Hi", reasoning_content="Hm")
+TEXT_RULES = {
+    "Qwen3: an empty reasoning block": (
+        template("<think>\n{{ m.reasoning_content }}\n</think>\n\n" + TEXT),
+        "<think>\n\n</think>\n\nHi<|end|>",
+        A("Hi"),
+    ),
+    "Qwen3.5, QwQ: the prompt opens the reasoning": (
+        template("{{ m.reasoning_content }}</think>" + TEXT, header="\n<think>\n"),
+        "Hm</think>Hi<|end|>",
+        THOUGHT_THEN_HI,
+    ),
+    "the header opens the reasoning with a tag of any name": (
+        template("{{ m.reasoning_content }}<|b|>" + TEXT, header="<|a|>"),
+        "Hm<|b|>Hi<|end|>",
+        THOUGHT_THEN_HI,
+    ),
+    "DeepSeek-V3.1: a closer alone": (template("</think>" + TEXT), "</think>Hi<|end|>", A("Hi")),
+    "DeepSeek-R1: reasoning is never printed": (
+        template("{{ m.content.split('</thought>')[-1] }}"),
+        "<thought>Hm</thought>Hi<|end|>",
+        THOUGHT_THEN_HI,
+    ),
+    "only the vocabulary has the tags": (template(TEXT), "<think>Hm</think>Hi<|end|>", THOUGHT_THEN_HI),
+    "Command R7B: reasoning only beside a call": (
+        template(if_calls(if_reasoning("<plan>", "</plan>", "tool_plan") + each_call(JSON_CALL), TEXT)),
+        "<plan>Hm</plan>Hi<|end|>",
+        THOUGHT_THEN_HI,
+    ),
+    "Command R7B: tags around the text": (template("<say>" + TEXT + "</say>"), "<say>Hi</say><|end|>", A("Hi")),
+    "Solar Open: a stop token closes the reasoning": (
+        template(if_reasoning("<|a|>", "<|end|><|turn|>assistant") + "<|b|>" + TEXT, header="", end="<|stop|>"),
+        "<|a|>Hm<|end|><|turn|>assistant<|b|>Hi<|stop|>",
+        THOUGHT_THEN_HI,
+    ),
+    "Laguna: a line break after the text": (template(TEXT, end="\n<|end|>"), "Hi\n<|end|>", A("Hi")),
+    "Mistral 7B: a space before the text": (template(" " + TEXT, header="<|a|>"), "   Hi<|end|>", A("  Hi")),
+    "GLM: a switch frames no turn": ("{{ '/quiet' if quiet }}" + template(TEXT), "Say /quiet<|end|>", A("Say /quiet")),
+}
+
+
+@pytest.mark.parametrize("rule", TEXT_RULES)
+def test_text_and_reasoning(load, rule):
+    source, reply, message = TEXT_RULES[rule]
+    assert read(load(source), reply, tools=None) == message
+
+
+# --- Rules for calls ---
+
+BARE_JSON = "{{ {'name': f.name, 'parameters': f.arguments} | tojson }}"
+ONLY_ONE = "{{ raise_exception('one call at a time') if not loop.first }}"
+LLAMA = template(if_calls(each_call(ONLY_ONE + BARE_JSON), TEXT))
+MISTRAL = template(TEXT + each_call("<|a|>{{ f.name }}<|q|>{{ c.id }}<|b|>{{ f.arguments | tojson }}"))
+RESTART = "<|stop|><|turn|>assistant"
+CHANNELS = template(
+    if_reasoning("<|a|>mind<|b|>", RESTART)
+    + if_calls(
+        "{% if m.content %}<|a|>aside<|b|>"
+        + TEXT
+        + RESTART
+        + "{% endif %}"
+        + each_call(ONLY_ONE + " for=tools.{{ f.name }}<|a|>aside json<|b|>{{ f.arguments | tojson }}"),
+        "<|a|>answer<|b|>" + TEXT,
+    ),
+    header="",
+)
+
+
+def listed(pair):
+    """A template that prints its calls as a Python list."""
+    call = "{{ f.name }}(" + PAIRS + pair + COMMA + "{% endfor %})" + COMMA
+    return template(TEXT + if_calls("[" + each_call(call) + "]"))
+
+
+def tagged(value):
+    return template(TEXT + each_call("<c>{{ f.name }}" + PAIRS + "<k>{{ k }}<v>" + value + "</v>{% endfor %}</c>"))
+
+
+def weather(**arguments):
+    return {"name": "weather", "arguments": arguments}
+
+
+CALL_RULES = {
+    "Apertus: the name is the key": (
+        template(TEXT + each_call("<|a|>{{ {f.name: f.arguments} | tojson }}")),
+        '<|a|>{"weather": {"city": "Oslo"}}',
+        [OSLO],
+    ),
+    "Kimi K2: the name is in the id": (
+        template(TEXT + each_call("<|a|>{{ c.id }}<|b|>{{ f.arguments | tojson }}")),
+        '<|a|>functions.weather:7<|b|>{"city": "Oslo"}',
+        [OSLO],
+    ),
+    "Kimi K2: a number is a position": (
+        template(TEXT + each_call("<|a|>{{ f.name }}:{{ loop.index0 }}<|b|>{{ f.arguments | tojson }}")),
+        '<|a|>weather:12<|b|>{"city": "Oslo"}',
+        [OSLO],
+    ),
+    "Mistral Small 3.2: an id": (MISTRAL, '<|a|>weather<|q|>abcdefghi<|b|>{"city": "Oslo"}', [OSLO]),
+    "Mistral Small 3.2: no id": (MISTRAL, '<|a|>weather<|b|>{"city": "Oslo"}', [OSLO]),
+    "Glimmer: the name twice": (
+        template(TEXT + each_call("<|a|>{{ f.name }}<|b|>run {{ f.name }}<|q|>{{ f.arguments | tojson }}")),
+        '<|a|>weather<|b|>run weather<|q|>{"city": "Oslo"}',
+        [OSLO],
+    ),
+    "Llama 3.1: the other usual key": (LLAMA, json.dumps(OSLO), [OSLO]),
+    "Llama 3.1: a token first": (LLAMA, "<|a|>" + json.dumps(OSLO), [OSLO]),
+    "Llama 3.1: more calls than the template takes": (LLAMA, f"{json.dumps(OSLO)}; {json.dumps(OSLO)}", [OSLO, OSLO]),
+    "gpt-oss: as the template has it": (CHANNELS, ' for=tools.weather<|a|>aside json<|b|>{"city": "Oslo"}', [OSLO]),
+    "gpt-oss: the channel first": (CHANNELS, '<|a|>aside for=tools.weather <|q|>json<|b|>{"city": "Oslo"}', [OSLO]),
+    "Gemma 4: a token for a quote": (
+        template(
+            TEXT
+            + each_call(
+                "<|a|>{{ f.name }}{{ '{' }}"
+                + PAIRS
+                + "{{ k }}:{{ '<|q|>' ~ v ~ '<|q|>' if v is string else v }}"
+                + COMMA
+                + "{% endfor %}}<|b|>"
+            )
+        ),
+        '<|a|>weather{city:<|q|>"O", \\n}<|q|>,days:3}<|b|>',
+        [weather(city='"O", \\n}', days=3)],
+    ),
+    "LFM2.5: quotes that are not escaped": (
+        listed('{{ k }}={{ "\'" ~ v ~ "\'" if v is string else v }}'),
+        "[weather(city='L'Aquila', days=3)]",
+        [weather(city="L'Aquila", days=3)],
+    ),
+    "Llama 3.2: no quotes": (
+        listed("{{ k }}={{ v }}"),
+        "[weather(city=Oslo, Norway, zip=150)]",
+        [weather(city="Oslo, Norway", zip="150")],
+    ),
+    "Qwen3-Coder: padding is the template's, the rest the model's": (
+        tagged("{{ '\\n' ~ v ~ '\\n' }}"),
+        "<c>weather<k>city<v>\n\nOslo \n</v></c>",
+        [weather(city="\nOslo ")],
+    ),
+    "DeepSeek-V3.2, Kimi K3: the type is stated": (
+        tagged("{{ 'text' if v is string else 'number' }}<|q|>{{ v }}"),
+        "<c>weather<k>x<v>text<|q|>1</v><k>y<v>number<|q|>1</v><k>z<v>list<|q|>[1]</v></c>",
+        [weather(x="1", y=1, z=[1])],
+    ),
+    "entities": (tagged("{{ v | e }}"), "<c>weather<k>city<v>A &amp; B</v></c>", [weather(city="A & B")]),
+    "MiniMax M2: one wrapper around all calls": (
+        template(
+            TEXT
+            + if_calls(
+                "<all>" + each_call("<c>{{ f.name }}" + PAIRS + "<k>{{ k }}<v>{{ v }}</v>{% endfor %}</c>") + "</all>"
+            )
+        ),
+        "<all><c>weather</c><c>weather<k>city<v>Oslo</v></c></all>",
+        [weather(), OSLO],
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", CALL_RULES)
+def test_calls(load, rule):
+    source, reply, calls = CALL_RULES[rule]
+    assert read(load(source), reply + "<|end|>") == A("", tool_calls=calls)
+
+
+def test_channels(load):
+    tok = load(CHANNELS)
+    assert read(tok, f"<|a|>mind<|b|>Hm{RESTART}<|a|>answer<|b|>Hi<|end|>") == THOUGHT_THEN_HI
+    assert read(tok, "<|a|>other<|b|>Write for=tools.weather<|end|>") == A("Write for=tools.weather")
+    reply = f'<|a|>aside<|b|>Wait{RESTART} for=tools.weather<|a|>aside json<|b|>{{"city": "Oslo"}}<|end|>'
+    assert read(tok, reply) == A("Wait", tool_calls=[OSLO])
+
+
+def test_a_template_that_takes_one_call_has_no_separator(load):
+    assert format_of(load(LLAMA)).calls.separator is None
+
+
+def test_a_bare_object_is_an_answer_if_it_names_no_tool_or_none_is_offered(load):
+    tok = load(LLAMA)
+    assert read(tok, '{"name": "Bob"}<|end|>') == A('{"name": "Bob"}')
+    assert tok.parse_response(json.dumps(OSLO) + "<|end|>", tools=[]).message == A(json.dumps(OSLO))
