@@ -1,45 +1,54 @@
-"""The locate stage: a hub id, a directory or one vocabulary file becomes local files."""
+"""The locate stage: whatever names a model becomes its files on this machine.
+
+A hub id or address, a folder, or one vocabulary file comes in, with `HubOptions`. A `ModelFiles` goes out: a folder,
+the names of the settings and vocabularies in it, and the header of a GGUF file if that is the vocabulary. Files are
+chosen by their names and not opened, except for GGUF headers. `reading` has what the later stages open them with.
+"""
 
 import os
-import re
 from pathlib import Path
 
-from hfload.errors import ArgumentError, SourceError, nearest, show
-from hfload.sources.files import ModelFiles, list_folder, local_files
-from hfload.sources.hub import HubOptions, HubRepo
-from hfload.sources.names import vocabulary_files
+from hfload.errors import ArgumentError, SourceError, show
+from hfload.sources.address import parse_address
+from hfload.sources.files import ModelFiles
+from hfload.sources.hub import HubRepo
+from hfload.sources.local import local_files, no_such_path, similar_path
+from hfload.sources.names import Needs
+from hfload.sources.options import HubOptions
 
 __all__ = ["HubOptions", "ModelFiles", "Source", "locate"]
 
 Source = str | os.PathLike[str]
-_HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<![.-])", re.ASCII)
 
 
 def locate(source: Source, options: HubOptions, *, vocabulary: bool = True, backend: str | None = None) -> ModelFiles:
+    """Find a model's files, and fetch from the hub those that the cache lacks. An existing path wins over a hub id.
+
+    >>> locate("fixtures/sentencepiece", HubOptions()).vocabularies
+    ('tokenizer.model',)
+
+    Args:
+        vocabulary: False fetches only the settings.
+        backend: The engine whose vocabulary to fetch, where a repository has several.
+
+    Raises:
+        SourceError: There is no such path or repository, or it has no tokenizer files, or the hub cannot be asked.
+        FileError: A GGUF file is broken, or several disagree.
+        ArgumentError: `source` is no text or path, or contradicts `options`.
+    """
     if not isinstance(source, str | os.PathLike) or not os.fspath(source):
         raise ArgumentError(f"source={show(source)} names nothing; pass a hub id, a folder or a vocabulary file")
     path = Path(os.path.expanduser(source))
     if os.path.lexists(path):
-        inner = path / (options.subfolder or "")
-        if not os.path.lexists(inner):
-            raise _no_such_path(inner)
-        return local_files(inner)
-    if not isinstance(source, str) or not _HUB_ID.fullmatch(source) or vocabulary_files([path.name], local=True):
-        raise _no_such_path(path)
+        return local_files(path, options)
+
+    address = parse_address(source) if isinstance(source, str) else None
+    if address is None:
+        raise no_such_path(path)
+    needs = Needs(vocabulary, backend, address.vocabulary_file)
     try:
-        return HubRepo(source, options, vocabulary, backend).files()
+        return HubRepo(address.repo, address.added_to(options), needs).files()
     except SourceError as error:
-        if "/" in source and (sibling := _similar_path(path)):
+        if "/" in address.repo and (sibling := similar_path(path)):
             raise SourceError(f"{error}. Did you mean the local path {sibling}?") from error.__cause__
         raise
-
-
-def _similar_path(path: Path) -> Path | None:
-    name = nearest(path.name, list_folder(path.parent)) if os.path.isdir(path.parent) else None
-    return path.parent / name if name else None
-
-
-def _no_such_path(path: Path) -> SourceError:
-    sibling = _similar_path(path)
-    remedy = f"did you mean {sibling}?" if sibling else "check the path; a hub id looks like 'owner/name'"
-    return SourceError(f"{path}: no such file or directory; {remedy}")

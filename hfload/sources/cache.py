@@ -1,4 +1,8 @@
-"""huggingface_hub's cache on disk, read directly: importing its download code costs more than a whole cached load."""
+"""huggingface_hub's cache on disk, read directly: importing its download code costs more than a whole cached load.
+
+hfload keeps two things of its own there, under .hfload/ in a repository's folder: each commit's listing, and the
+headers of GGUF files. docs/hub.md gives their formats. What a release has stored must open in every later one.
+"""
 
 import json
 import os
@@ -6,11 +10,21 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from hfload.notes import Note
+from hfload.sources.gguf import ReadRange, parse_header
+from hfload.sources.gguf_choice import GgufChoice
+
+LISTING_VERSION = 1
+HEADER_VERSION = 1
+_OWN_FOLDER = ".hfload"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_UNREADABLE = (OSError, ValueError, LookupError, TypeError)  # a record that is damaged counts as absent
 
 
 def default_cache() -> Path:
+    """The cache's folder, by the same environment variables as in huggingface_hub."""
     home = os.environ.get("HF_HOME") or os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
     folder = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub")
     return Path(os.path.expandvars(folder))
@@ -18,19 +32,27 @@ def default_cache() -> Path:
 
 @dataclass(frozen=True)
 class RepoCache:
-    """One repository's folder in the cache."""
+    """One repository's folder in the cache. A failure to write is passed over: it costs the next load a request."""
 
-    root: Path
-    repo: str
+    folder: Path
+
+    @classmethod
+    def of(cls, root: Path, repo: str) -> Self:
+        return cls(root / f"models--{repo.replace('/', '--')}")
 
     @property
-    def folder(self) -> Path:
-        return self.root / f"models--{self.repo.replace('/', '--')}"
+    def repo(self) -> str:
+        return self.folder.name.removeprefix("models--").replace("--", "/")
 
     def snapshot(self, commit: str) -> Path:
         return self.folder / "snapshots" / commit
 
+    def commits(self) -> list[str]:
+        """Every commit that has a snapshot."""
+        return sorted(path.name for path in self.folder.glob("snapshots/*") if _COMMIT.fullmatch(path.name))
+
     def commit(self, revision: str) -> str | None:
+        """The commit that a branch, tag or commit stands for, if it has a snapshot."""
         if not _COMMIT.fullmatch(revision):
             with suppress(OSError, ValueError):
                 revision = (self.folder / "refs" / revision).read_text(encoding="ascii").strip()
@@ -38,27 +60,72 @@ class RepoCache:
 
     def listing(self, commit: str) -> list[str] | None:
         """Every file of the repository at `commit`, if hfload or a recent huggingface_hub has recorded them."""
-        for folder in (".hfload", "trees"):
-            with suppress(OSError, ValueError, LookupError, TypeError):
+        for folder in (_OWN_FOLDER, "trees"):
+            with suppress(*_UNREADABLE):
                 record = json.loads((self.folder / folder / f"{commit}.json").read_bytes())
-                if record["format_version"] == 1:
+                if record["format_version"] == LISTING_VERSION:
                     return [str(name) for name in record["files"]]
         return None
 
-    def known_absent(self, commit: str, name: str) -> bool:
-        return (self.folder / ".no_exist" / commit / name).is_file()
+    def known_absent(self, commit: str, path: str) -> bool:
+        """Whether huggingface_hub has asked for this file, and was told that there is none."""
+        return (self.folder / ".no_exist" / commit / path).is_file()
+
+    def is_intact(self, commit: str, path: str) -> bool:
+        """Whether a cached file still has the hash that its blob is named by: Git's, or Git LFS's for a large file."""
+        import hashlib
+
+        blob = (self.snapshot(commit) / path).resolve()
+        try:
+            data = blob.read_bytes()
+        except OSError:
+            return False
+        git_hash = hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False)
+        return blob.name in (git_hash.hexdigest(), hashlib.sha256(data).hexdigest())
 
     def record(self, revision: str, commit: str, names: list[str]) -> None:
-        """Note the listing and where `revision` points. A read-only cache only costs the next load a request."""
+        """Note the listing, and where `revision` points."""
+        listing = json.dumps({"format_version": LISTING_VERSION, "files": names})
         with suppress(OSError):
-            _replace(self.folder / ".hfload" / f"{commit}.json", json.dumps({"format_version": 1, "files": names}))
+            # Even if nothing was downloaded: to huggingface_hub, a ref without a snapshot is a corrupt cache.
+            self.snapshot(commit).mkdir(parents=True, exist_ok=True)
+            _replace(self.folder / _OWN_FOLDER / f"{commit}.json", listing.encode())
             if revision != commit:
-                _replace(self.folder / "refs" / revision, commit)
+                _replace(self.folder / "refs" / revision, commit.encode())
+
+    def stored_gguf(self, commit: str, candidates: list[str]) -> GgufChoice | None:
+        """The header that an earlier load chose among these files. One file's own header serves whoever stored it."""
+        for path in candidates:
+            with suppress(*_UNREADABLE), self._header_file(commit, path).open("rb") as file:
+                record = json.loads(file.readline())
+                if record["format_version"] != HEADER_VERSION or candidates not in ([path], record["chosen_from"]):
+                    continue
+                notes = [Note(note["kind"], note["text"]) for note in record["notes"]] if len(candidates) > 1 else []
+                data = file.read()
+                header = parse_header(_ranges_of(data), path.rpartition("/")[2], f"{self.repo}/{path}")
+                return GgufChoice(path, header, tuple(notes))
+        return None
+
+    def store_gguf(self, commit: str, candidates: list[str], choice: GgufChoice) -> None:
+        notes = [{"kind": note.kind, "text": str(note)} for note in choice.notes]
+        record = json.dumps({"format_version": HEADER_VERSION, "chosen_from": candidates, "notes": notes})
+        with suppress(OSError):
+            _replace(self._header_file(commit, choice.name), record.encode() + b"\n" + choice.header.to_bytes())
+
+    def _header_file(self, commit: str, path: str) -> Path:
+        return self.folder / _OWN_FOLDER / commit / f"{path}.header"
 
 
-def _replace(path: Path, text: str) -> None:
+def _ranges_of(data: bytes) -> ReadRange:
+    return lambda start, count: data[start : start + count]
+
+
+def _replace(path: Path, data: bytes) -> None:
     """Write so that a load in another process sees the old file or the new one, never a part."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

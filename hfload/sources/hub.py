@@ -1,122 +1,224 @@
 """Find a hub repository's files in the cache, and fetch only what is missing."""
 
-import os
-import re
+import inspect
 import warnings
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
-from hfload.errors import ArgumentError, HfloadWarning, SourceError, show
+from hfload.errors import FileError, HfloadWarning, SourceError, choices
+from hfload.notes import Note
 from hfload.sources.cache import RepoCache, default_cache
-from hfload.sources.files import ModelFiles, list_folder
-from hfload.sources.names import SETTINGS_FILES, TEMPLATE_FOLDER, settings_files, vocabulary_files, wanted_files
+from hfload.sources.files import ModelFiles
+from hfload.sources.gguf import GgufHeader, parse_header, read_header
+from hfload.sources.gguf_choice import GgufChoice, choose_gguf, first_part, gguf_candidates, named_gguf
+from hfload.sources.local import inner_ggufs, list_folder
+from hfload.sources.names import (
+    ADAPTER_FILE,
+    MINOR_FILES,
+    SETTINGS_FILES,
+    TEMPLATE_FOLDER,
+    Needs,
+    leads_to_a_vocabulary,
+    settings_files,
+    vocabulary_files,
+)
+from hfload.sources.options import HubOptions
 
+if TYPE_CHECKING:
+    from hfload.sources.client import HubClient
 
-@dataclass(frozen=True)
-class HubOptions:
-    revision: str | None = None
-    subfolder: str | None = None
-    token: str | bool | None = None
-    cache_dir: str | os.PathLike[str] | None = None
-    local_files_only: bool = False
-    refresh: bool = False
-
-    def __post_init__(self) -> None:
-        for option, value in (("revision", self.revision), ("subfolder", self.subfolder)):
-            if value and (not isinstance(value, str) or ".." in value or os.path.isabs(value)):
-                raise ArgumentError(f"{option}={show(value)} is not a name inside a repository; pass a relative str")
-        if not isinstance(self.cache_dir, str | os.PathLike | None):
-            raise ArgumentError(f"cache_dir={show(self.cache_dir)}; pass a folder's path")
-
-    def __repr__(self) -> str:  # the token stays out of logs
-        return f"HubOptions(revision={self.revision!r}, subfolder={self.subfolder!r})"
+_SHORT_COMMIT = 7  # characters, as Git prints one
 
 
 class HubRepo:
-    def __init__(self, repo: str, options: HubOptions, vocabulary: bool, backend: str | None) -> None:
-        self.repo, self.options, self.vocabulary, self.backend = repo, options, vocabulary, backend
-        self.revision = options.revision or "main"
-        self.prefix = "".join(f"{part}/" for part in PurePosixPath(options.subfolder or "").parts)
-        self.cache = RepoCache(Path(options.cache_dir or default_cache()).expanduser(), repo)
+    """One load from one repository.
+
+    A *path* is a file's place in the repository, and a *name* is its place in the subfolder that is being loaded.
+    """
+
+    def __init__(self, repo: str, options: HubOptions, needs: Needs) -> None:
+        self.repo = repo
+        self.options = options
+        self.needs = needs
+        self.revision = options.revision_in(repo)
+        self.prefix = options.prefix
+        self.root = Path(options.cache_dir or default_cache()).expanduser()
+        self.cache = RepoCache.of(self.root, repo)
 
     def files(self) -> ModelFiles:
+        """From the cache if it is known to be complete, else from the hub, else whatever the cache has."""
         commit = self.cache.commit(self.revision)
-        listing = self.cache.listing(commit) if commit else None
-        if commit and listing is not None and not self.options.refresh and not self._missing(commit, listing):
-            return self._result(commit, self._wanted(listing))
+        if commit and not self.options.refresh and (files := self._from_complete_cache(commit)):
+            return files
         try:
-            return self._fetch(commit)
+            return self._from_hub(commit)
         except SourceError as error:
             if commit is None:
                 raise
-            return self._make_do(commit, listing, error)
+            return self._from_partial_cache(commit, error)
 
-    def _wanted(self, listing: list[str]) -> list[str]:
-        names = [name.removeprefix(self.prefix) for name in listing if name.startswith(self.prefix)]
-        if not vocabulary_files(names) and "adapter_config.json" not in names:
-            inner = (PurePosixPath(name) for name in listing)
-            folders = sorted({"/".join(path.parent.parts) for path in inner if vocabulary_files([path.name])})
-            if not settings_files(names) or (folders and self.vocabulary):
-                remedy = f"try subfolder={folders[0] or None!r}" if folders else "load the model that it was made from"
-                raise SourceError(f"{self.repo}: has no tokenizer files in {self.prefix or 'its top folder'}; {remedy}")
-        return wanted_files(names, self.vocabulary, self.backend)
+    def _from_complete_cache(self, commit: str) -> ModelFiles | None:
+        listing = self.cache.listing(commit)
+        if listing is None and self.options.gguf_file:
+            # A named GGUF is loaded alone, so it is complete without a listing.
+            path = self.prefix + first_part(self.options.gguf_file)
+            listing = [path] if self._is_cached(commit, path) else None
+        if listing is None:
+            return None
+        wanted, ggufs = self._plan(listing)
+        if self._missing(commit, wanted):
+            return None
+        files = self._files(commit, wanted)
+        if not ggufs:
+            return files
+        choice = self.cache.stored_gguf(commit, ggufs)
+        if choice is None and all(self._is_cached(commit, path) for path in ggufs):
+            choice = self._choose_gguf(commit, ggufs, None)
+        return files.with_gguf(choice) if choice else None
 
-    def _missing(self, commit: str, listing: list[str]) -> list[str]:
-        paths = [self.prefix + name for name in self._wanted(listing)]
-        return [path for path in paths if not (self.cache.snapshot(commit) / path).is_file()]
-
-    def _fetch(self, cached: str | None) -> ModelFiles:
+    def _from_hub(self, cached: str | None) -> ModelFiles:
         """A partly filled cache is completed at its own commit, so that the tokenizer matches the cached weights."""
-        if switch := self._offline_switch():
+        if switch := self.options.offline_switch():
             raise SourceError(
-                f"{self.repo}: revision {self.revision!r} is not in the cache at {self.cache.root}, and offline mode "
+                f"{self.repo}: revision {self.revision!r} is not in the cache at {self.root}, and offline mode "
                 f"({switch}) forbids asking the hub; load it once online, or pass a local folder"
             )
-        if isinstance(token := self.options.token, str) and not re.fullmatch(r"[!-~]*", token):
-            raise ArgumentError("the token holds a space, a line end or an odd character; copy it again")
-        from hfload.sources import client
+        from hfload.sources.client import HubClient
 
-        pinned = None if self.options.refresh else cached
-        commit, listing = client.list_repo(self.repo, self.revision, pinned, self.options.token)
-        if missing := self._missing(commit, listing):
-            client.download(self.repo, commit, missing, self.options.token, self.cache.root)
+        client = HubClient(self.repo, self.options.token)
+        commit, listing = client.list_files(self.revision, pinned=None if self.options.refresh else cached)
+        wanted, ggufs = self._plan(listing)
+        self._download(client, commit, wanted)
+        files = self._files(commit, wanted)
+        if ggufs:
+            choice = None if self.options.refresh else self.cache.stored_gguf(commit, ggufs)
+            if choice is None:
+                choice = self._choose_gguf(commit, ggufs, client)
+                self.cache.store_gguf(commit, ggufs, choice)
+            files = files.with_gguf(choice)
+
         # Reading the settings alone must not point the revision away from the vocabulary that later loads need.
-        stays = cached and not self.vocabulary and vocabulary_files(self._present(cached))
-        self.cache.record(commit if stays else self.revision, commit, listing)
-        return self._result(commit, self._wanted(listing))
+        would_lose_vocabulary = cached and not files.vocabularies and vocabulary_files(self._present(cached))
+        self.cache.record(commit if would_lose_vocabulary else self.revision, commit, listing)
+        return files
 
-    def _offline_switch(self) -> str | None:
-        if self.options.local_files_only:
-            return "local_files_only"
-        switches = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
-        return next((name for name in switches if os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE")), None)
+    def _from_partial_cache(self, commit: str, error: SourceError) -> ModelFiles:
+        """Load what the cache holds, and name what the hub might have added to it. If that is too little, raise."""
+        if self.options.refresh and (files := self._from_complete_cache(commit)):
+            return self._with_warning(files, "checking for a newer one", error)
+        present = self._present(commit)
+        try:
+            wanted, ggufs = self._plan([self.prefix + name for name in present])
+        except SourceError:
+            raise error from error.__cause__
+        files = self._files(commit, wanted)
+        if ggufs:
+            files = files.with_gguf(self._choose_gguf(commit, ggufs, None))
+        has_vocabulary = bool(files.vocabularies) or ADAPTER_FILE in present
+        if not has_vocabulary and (self.needs.vocabulary or not files.settings):
+            raise error
+
+        doubts = self._unverified(commit, present)
+        without = f"these unverified files: {', '.join(doubts)}" if doubts else "checking for a newer one"
+        is_minor = bool(doubts) and all(PurePosixPath(name).name in MINOR_FILES for name in doubts)
+        return self._with_warning(files, without, None if is_minor else error)
+
+    def _with_warning(self, files: ModelFiles, without: str, error: SourceError | None) -> ModelFiles:
+        """Add a note on what the cache was used without, and warn if there is an `error` to give as the reason."""
+        commit = (files.commit or "")[:_SHORT_COMMIT]
+        note = Note("cache_unverified", f"{self.repo}: using cached commit {commit} without {without}")
+        if error:
+            switch = self.options.offline_switch()
+            reason = f"offline mode is on ({switch})" if switch else str(error)
+            warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=_level_of_caller())
+        return replace(files, notes=(*files.notes, note))
+
+    def _plan(self, listing: list[str]) -> tuple[list[str], list[str]]:
+        """The names of the files to download, and the paths of the GGUF files whose headers to read."""
+        names = [path.removeprefix(self.prefix) for path in listing if path.startswith(self.prefix)]
+        if self.options.gguf_file:
+            return [], [self.prefix + named_gguf(self.options.gguf_file, names, self.repo)]
+        if (named := self.needs.vocabulary_file) and named not in names:
+            raise SourceError(f"{self.repo}: has no file {named!r}; {choices(named, vocabulary_files(names))}")
+        if leads_to_a_vocabulary(names):
+            return self.needs.files(names), []
+
+        folders = sorted({_folder_of(path) for path in listing if vocabulary_files([PurePosixPath(path).name])})
+        # A GGUF beside a vocabulary in another folder belongs to that model.
+        ggufs = gguf_candidates(name for name in names if _folder_of(self.prefix + name) not in folders)
+        if not ggufs and (not settings_files(names) or (folders and self.needs.vocabulary)):
+            remedy = f"try subfolder={folders[0] or None!r}" if folders else "load the model that it was made from"
+            raise SourceError(f"{self.repo}: has no tokenizer files in {self.prefix or 'its top folder'}; {remedy}")
+        return settings_files(names), [self.prefix + name for name in ggufs]
+
+    def _download(self, client: "HubClient", commit: str, names: list[str]) -> None:
+        """Fetch the files that the cache lacks, and on a refresh also those that it holds damaged."""
+        missing = self._missing(commit, names)
+        if self.options.refresh:
+            cached = [self.prefix + name for name in names if self.prefix + name not in missing]
+            if damaged := [path for path in cached if not self.cache.is_intact(commit, path)]:
+                client.download(commit, damaged, self.root, force=True)
+        if missing:
+            client.download(commit, missing, self.root)
+
+    def _choose_gguf(self, commit: str, paths: list[str], client: "HubClient | None") -> GgufChoice:
+        """Read each header from a copy that some other program has downloaded, or else from the hub."""
+
+        def read(path: str, like: GgufHeader | None) -> GgufHeader:
+            try:
+                return read_header(self.cache.snapshot(commit) / path, like)
+            except FileError:
+                if client is None:
+                    raise
+            read_range = partial(client.read_range, commit, path)
+            return parse_header(read_range, PurePosixPath(path).name, f"{self.repo}/{path}", like, by_sample=True)
+
+        return choose_gguf(paths, read, self.repo)
+
+    def _is_cached(self, commit: str, path: str) -> bool:
+        return (self.cache.snapshot(commit) / path).is_file()
+
+    def _missing(self, commit: str, names: list[str]) -> list[str]:
+        """The paths of those that are not in the cache."""
+        return [self.prefix + name for name in names if not self._is_cached(commit, self.prefix + name)]
 
     def _present(self, commit: str) -> list[str]:
         folder = self.cache.snapshot(commit) / self.prefix
-        return [name for name in list_folder(folder) if (folder / name).is_file()] if folder.is_dir() else []
+        if not folder.is_dir():
+            return []
+        return [name for name in [*list_folder(folder), *inner_ggufs(folder)] if (folder / name).is_file()]
 
-    def _unverified(self, commit: str, listing: list[str] | None, present: list[str]) -> list[str]:
+    def _unverified(self, commit: str, present: list[str]) -> list[str]:
+        """The files that the cache lacks and that the repository has or, without a listing, may have."""
+        listing = self.cache.listing(commit)
         if listing is not None:
-            return self._missing(commit, listing)
-        names = [*SETTINGS_FILES, *(["tokenizer.json"] if self.vocabulary else []), f"{TEMPLATE_FOLDER}/"]
-        return [n for n in names if n not in present and not self.cache.known_absent(commit, self.prefix + n)]
+            wanted, ggufs = self._plan(listing)
+            return self._missing(commit, wanted) + [path for path in ggufs if not self._is_cached(commit, path)]
+        usual = [name for name in SETTINGS_FILES if name not in MINOR_FILES]
+        if self.needs.vocabulary:
+            usual.append("tokenizer.json")
+        usual.append(f"{TEMPLATE_FOLDER}/")
+        absent = [name for name in usual if name not in present]
+        return [name for name in absent if not self.cache.known_absent(commit, self.prefix + name)]
 
-    def _make_do(self, commit: str, listing: list[str] | None, error: SourceError) -> ModelFiles:
-        """Load what the cache holds, and name what the hub might have added to it."""
-        present = self._present(commit)
-        if not wanted_files(present, self.vocabulary, self.backend):
-            raise error
-        doubts = self._unverified(commit, listing, present)
-        has_vocabulary = vocabulary_files(present, self.backend) or "adapter_config.json" in present
-        if doubts and self.vocabulary and not has_vocabulary:
-            raise error
-        without = f"these unverified files: {', '.join(doubts)}" if doubts else "checking for a newer one"
-        note = f"{self.repo}: using cached commit {commit[:7]} without {without}"
-        reason = f"offline mode is on ({switch})" if (switch := self._offline_switch()) else str(error)
-        warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=5)
-        return self._result(commit, present, (note,))
-
-    def _result(self, commit: str, names: list[str], notes: tuple[str, ...] = ()) -> ModelFiles:
-        vocabularies = vocabulary_files(names, self.backend) if self.vocabulary else []
+    def _files(self, commit: str, names: list[str]) -> ModelFiles:
         folder = self.cache.snapshot(commit) / self.prefix
-        return ModelFiles(self.repo, folder, tuple(settings_files(names)), tuple(vocabularies), commit, notes)
+        return ModelFiles(
+            self.repo, folder, tuple(settings_files(names)), tuple(self.needs.vocabularies(names)), commit
+        )
+
+
+def _folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def _level_of_caller() -> int:
+    """The `stacklevel` at which a warning points to the first line outside hfload."""
+    frame = inspect.currentframe()
+    level = 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "hfload":
+        frame = frame.f_back
+        level += 1
+    return level

@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 TEMPLATE_FOLDER = "additional_chat_templates"
+ADAPTER_FILE = "adapter_config.json"
+# A cache that lacks only these is used offline without a warning, since hfload has not always fetched them.
+MINOR_FILES = ("genai_config.json", "preprocessor_config.json")
 SETTINGS_FILES = (
     "config.json",
     "generation_config.json",
@@ -14,38 +18,73 @@ SETTINGS_FILES = (
     "chat_template.json",
     "chat_template.jinja",
     "openvino_tokenizer.xml",
-    "adapter_config.json",
+    ADAPTER_FILE,
+    *MINOR_FILES,
 )
+_NAMED_TEMPLATE = re.compile(rf"{TEMPLATE_FOLDER}/[^/\\]+\.jinja")
 
-# Best first. A bare *.model is not enough on the hub, where it could be weights.
+# Patterns of names, best first.
 _MODELS = (r"tokenizer\.model", r".*(tokenizer|piece|spm|tiktoken|vocab|bpe).*\.model", r"tokenizer\.model\.v\d+\w*")
 _RANKS = (r".+\.tiktoken", r"tekken.*\.json")
 _WORD_LISTS = (r"vocab\.json", r"vocab\.txt")
 _VOCABULARIES = (r"tokenizer\.json", *_MODELS, *_RANKS, *_WORD_LISTS)
+_ANY_MODEL = r".+\.model"  # not enough on the hub, where it could be weights
 _BY_BACKEND = {
     "tokenizers": (r"tokenizer\.json", *_WORD_LISTS),
     "sentencepiece": _MODELS,
     "tiktoken": (*_RANKS, *_MODELS),  # a *.model may hold ranks too
 }
+_COMPANIONS = {"vocab.json": ("merges.txt",)}  # what a vocabulary cannot be opened without
+
+
+class Needs(NamedTuple):
+    """What one load takes from a hub repository, besides the settings."""
+
+    vocabulary: bool = True
+    backend: str | None = None
+    vocabulary_file: str | None = None  # the one that the address names
+
+    def vocabularies(self, names: list[str]) -> list[str]:
+        """The one vocabulary to open, if one is needed and `names` has it."""
+        if not self.vocabulary:
+            return []
+        if self.vocabulary_file:
+            names = [name for name in names if name == self.vocabulary_file]
+        return vocabulary_files(names, self.backend)[:1]
+
+    def files(self, names: list[str]) -> list[str]:
+        """Everything to download.
+
+        >>> Needs().files(["README.md", "config.json", "merges.txt", "model.safetensors", "vocab.json"])
+        ['config.json', 'vocab.json', 'merges.txt']
+        """
+        wanted = settings_files(names)
+        for vocabulary in self.vocabularies(names):
+            wanted.append(vocabulary)
+            wanted += [name for name in _COMPANIONS.get(vocabulary, ()) if name in names]
+        return wanted
 
 
 def settings_files(names: Iterable[str]) -> list[str]:
-    return [
-        name for name in names if name in SETTINGS_FILES or re.fullmatch(rf"{TEMPLATE_FOLDER}/[^/\\]+\.jinja", name)
-    ]
+    """The files that `hfload.config` has a reader for."""
+    return [name for name in names if name in SETTINGS_FILES or _NAMED_TEMPLATE.fullmatch(name)]
 
 
 def vocabulary_files(names: Iterable[str], backend: str | None = None, *, local: bool = False) -> list[str]:
-    """The files that may be a vocabulary for `backend`, best first."""
-    patterns = (*_VOCABULARIES, r".+\.model") if local else _BY_BACKEND.get(str(backend), _VOCABULARIES)
-    # Later versions of Mistral's file first.
-    plain = sorted((name for name in names if not re.search(r"[/\\]", name)), key=lambda n: (len(n), n), reverse=True)
-    return list(dict.fromkeys(name for pattern in patterns for name in plain if re.fullmatch(pattern, name)))
+    """The files that may be a vocabulary for `backend`, best first. Of Mistral's, the latest version comes first.
+
+    >>> vocabulary_files(["tokenizer.model.v3", "tokenizer.model.v11", "tokenizer.json", "onnx/tokenizer.json"])
+    ['tokenizer.json', 'tokenizer.model.v11', 'tokenizer.model.v3']
+    """
+    patterns = (*_VOCABULARIES, _ANY_MODEL) if local else _BY_BACKEND.get(str(backend), _VOCABULARIES)
+    at_top = [name for name in names if "/" not in name and "\\" not in name]
+    at_top.sort(key=lambda name: (len(name), name), reverse=True)
+    found: list[str] = []
+    for pattern in patterns:
+        found += [name for name in at_top if re.fullmatch(pattern, name) and name not in found]
+    return found
 
 
-def wanted_files(names: list[str], vocabulary: bool, backend: str | None) -> list[str]:
-    """What a load takes from a hub repository: the small files and at most one vocabulary."""
-    best = vocabulary_files(names, backend)[:1] if vocabulary else []
-    if best == ["vocab.json"] and "merges.txt" in names:
-        best.append("merges.txt")
-    return settings_files(names) + best
+def leads_to_a_vocabulary(names: list[str], *, local: bool = False) -> bool:
+    """Whether these files hold a vocabulary or name a base model. A GGUF file is used only where they do not."""
+    return bool(vocabulary_files(names, local=local)) or ADAPTER_FILE in names

@@ -3,8 +3,10 @@
 import codecs
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from hfload.errors import FileError
 
@@ -13,46 +15,56 @@ MAX_VOCABULARY_BYTES = 512 << 20
 MAX_DEPTH = 100
 REFETCH = "download or copy it again"
 
+_TELLING_BYTES = 512  # enough to recognise what stands in for a file
+_LONGEST_LITERAL = len("false")  # JSON that is cut off inside a literal is reported at that literal's start
 
-def read_bytes(path: Path, limit: int = MAX_CONFIG_BYTES, *, head: int = -1) -> bytes:
-    """The file's bytes, or only the first `head` of them."""
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Open a regular file. A failure to open or read it becomes a `FileError` that names the cause."""
     try:
         if path.exists() and not path.is_file():
             raise FileError(f"{path}: is not a regular file, but a folder or a pipe; put the file itself there")
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise FileError(
-                    f"{path}: has {size:,} bytes, over the limit of {limit:,}; check that it is the right file"
-                )
-            data = file.read(head)
+            yield file
     except OSError as error:
-        if path.is_symlink() and not path.exists():
+        if os.path.islink(path) and not os.path.exists(path):
             raise FileError(
                 f"{path}: is a dangling link to {os.readlink(path)}; copy the folder with `cp -rL`, or {REFETCH}"
             ) from None
         raise FileError(f"{path}: cannot be read ({error.strerror}); check the path and its permissions") from None
-    _reject_stand_ins(path, data)
+
+
+def read_bytes(path: Path, limit: int = MAX_CONFIG_BYTES, *, head: int = -1) -> bytes:
+    """The file's bytes, or only the first `head` of them. A file of more than `limit` bytes is refused unread."""
+    with opened(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > limit:
+            raise FileError(f"{path}: has {size:,} bytes, over the limit of {limit:,}; check that it is the right file")
+        data = file.read(head)
+    reject_stand_ins(path, data)
     return data
 
 
-def _reject_stand_ins(path: Path, data: bytes) -> None:
-    start = data[:512].decode(encoding_of(data), "ignore").lstrip().lower()
-    if not start and len(data) < 512:
-        raise FileError(f"{path}: is empty; {REFETCH}")
+def reject_stand_ins(where: object, data: bytes) -> None:
+    """Refuse what a failed download leaves under a file's name: nothing, a Git LFS pointer or a web page."""
+    start = data[:_TELLING_BYTES].decode(encoding_of(data), "ignore").lstrip().lower()
+    if not start and len(data) < _TELLING_BYTES:
+        raise FileError(f"{where}: is empty; {REFETCH}")
     if start.startswith("version https://git-lfs"):
-        raise FileError(f"{path}: is a Git LFS pointer, not the file itself; run `git lfs pull` in the repository")
+        raise FileError(f"{where}: is a Git LFS pointer, not the file itself; run `git lfs pull` in the repository")
     if start.startswith(("<!doctype html", "<html")):
-        raise FileError(f"{path}: is an HTML page, not the file itself; download it from its /resolve/ address")
+        raise FileError(f"{where}: is an HTML page, not the file itself; download it from its /resolve/ address")
 
 
 def encoding_of(data: bytes) -> str:
     """UTF-8 or UTF-16, told by a byte order mark or by where the zero bytes of leading ASCII fall."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
-    if data[1:8:2] == b"\0" * 4:
+    four_zeros = bytes(4)
+    if data[1:8:2] == four_zeros:
         return "utf-16-le"
-    if data[0:8:2] == b"\0" * 4:
+    if data[0:8:2] == four_zeros:
         return "utf-16-be"
     return "utf-8-sig"
 
@@ -71,15 +83,17 @@ def decode(data: bytes, where: object) -> str:
 
 
 def read_text(path: Path, limit: int = MAX_CONFIG_BYTES) -> str:
+    """The file's text, with LF line ends."""
     return decode(read_bytes(path, limit), path)
 
 
 def parse_json(text: str, where: object) -> Any:
+    """The value in `text`, which is nested at most `MAX_DEPTH` deep, so that later code may recurse over it."""
     too_deep = FileError(f"{where}: is nested more than {MAX_DEPTH} levels deep; check that it is the right file")
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        cut_off = error.pos >= len(text.rstrip()) - 5 or error.msg.startswith("Unterminated")
+        cut_off = error.pos >= len(text.rstrip()) - _LONGEST_LITERAL or error.msg.startswith("Unterminated")
         remedy = f"the file looks cut off; {REFETCH}" if cut_off else "correct it there"
         raise FileError(
             f"{where}: line {error.lineno}, column {error.colno}: invalid JSON ({error.msg}); {remedy}"
@@ -88,17 +102,24 @@ def parse_json(text: str, where: object) -> Any:
         raise too_deep from None
     except ValueError:
         raise FileError(f"{where}: holds a number with thousands of digits; check that it is the right file") from None
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        level = [
-            v for item in level for v in (item.values() if type(item) is dict else item) if type(v) in (dict, list)
-        ]
-    if level:
+    if _is_too_deep(value):
         raise too_deep
     return value
 
 
+def _is_too_deep(value: object) -> bool:
+    containers: list[Any] = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        inner = []
+        for container in containers:
+            items = container.values() if isinstance(container, dict) else container
+            inner += [item for item in items if type(item) in (dict, list)]
+        containers = inner
+    return bool(containers)
+
+
 def read_object(path: Path, limit: int = MAX_CONFIG_BYTES) -> dict[str, Any]:
+    """The object in a JSON file."""
     value = parse_json(read_text(path, limit), path)
     if not isinstance(value, dict):
         raise FileError(f"{path}: holds a JSON {type(value).__name__} where an object belongs; {REFETCH}")
