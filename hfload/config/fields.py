@@ -1,11 +1,11 @@
-"""What one file says (`PartialConfig`), and what all the files together come to (`Config`)."""
+"""What one file says: `PartialConfig`, and the values that it is made of."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Final, TypeAlias, TypeVar
+from typing import Final, TypeAlias, TypeVar
 
-from hfload.errors import ArgumentError, choices
+from hfload.notes import Note
 
 TOKEN_FIELDS = ("bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token")
 FLAGS = ("special", "lstrip", "rstrip", "single_word", "normalized")  # of an added token
@@ -18,7 +18,13 @@ def token_field(name: str) -> str:
 
 
 class Absent(Enum):
-    """A file that is silent about a field says less than one that sets it to null."""
+    """The type of `ABSENT`, the value of a field that a file is silent about. Like None, it is false.
+
+    Silence says less than null. `"bos_token": null` decides that there is no BOS; silence lets another file decide.
+
+        >>> PartialConfig(file="config.json").bos_token
+        ABSENT
+    """
 
     ABSENT = "absent"
 
@@ -36,10 +42,23 @@ Maybe: TypeAlias = Absent | T | None
 
 @dataclass(frozen=True, slots=True)
 class AddedToken:
-    """A token that is cut out of the text before the vocabulary's algorithm sees it."""
+    """A token that is cut out of the text before the vocabulary's algorithm sees it.
+
+    >>> AddedToken("<mask>", lstrip=True).special
+    True
+
+    Args:
+        content: The token's text.
+        id: Its id. None means wherever the vocabulary has it.
+        special: `decode` leaves it out, and in a message it stays plain text.
+        lstrip: It swallows the whitespace before it.
+        rstrip: It swallows the whitespace after it.
+        single_word: It is not matched inside a word.
+        normalized: It is matched after the text is normalized, so for example in lower case.
+    """
 
     content: str
-    id: int | None = None  # None: wherever the vocabulary has it
+    id: int | None = None
     special: bool = True
     lstrip: bool = False
     rstrip: bool = False
@@ -49,8 +68,28 @@ class AddedToken:
 
 @dataclass(frozen=True, kw_only=True)
 class PartialConfig:
+    """What one file says. A field is `ABSENT` where the file is silent, and None where it says null.
+
+    Fields that `Config` also has mean the same there.
+
+        >>> partial = PartialConfig(file="generation_config.json", eos_token_id=(2, 7))
+        >>> partial.eos_token_id, partial.pad_token_id
+        ((2, 7), ABSENT)
+
+    Args:
+        file: The file's name, which `Config.origin` reports.
+        rank_as: Its place in the table of precedence, when that is not `file`.
+        eos_token_id: Every id that ends a generation. A negative id, here or for BOS or padding, says there is none.
+        added_tokens: Tokens with declared ids.
+        special_tokens: Tokens without ids: the named tokens with their matching rules, and extra ones.
+        templates: Jinja text by name. The one without a name is "default".
+        simplified_template: OpenVINO's stand-in for a template that its own engine could not run.
+        image_settings: Fields of `ImageSettings`, with each token as its text or its id.
+        notes: What is odd about the file.
+    """
+
     file: str
-    rank_as: str | None = None  # its place in the precedence table, when that is not `file`
+    rank_as: str | None = None
 
     bos_token: Maybe[str] = ABSENT
     eos_token: Maybe[str] = ABSENT
@@ -63,8 +102,8 @@ class PartialConfig:
     bos_token_id: Maybe[int] = ABSENT
     eos_token_id: Maybe[tuple[int, ...]] = ABSENT
     pad_token_id: Maybe[int] = ABSENT
-    added_tokens: tuple[AddedToken, ...] | Absent = ABSENT  # with declared ids
-    special_tokens: tuple[AddedToken, ...] = ()  # without: the named tokens' matching rules, and extra tokens
+    added_tokens: tuple[AddedToken, ...] | Absent = ABSENT
+    special_tokens: tuple[AddedToken, ...] = ()
 
     templates: Mapping[str, str] = field(default_factory=dict)
     simplified_template: Maybe[str] = ABSENT
@@ -73,6 +112,7 @@ class PartialConfig:
     model_type: Maybe[str] = ABSENT
     base_model: Maybe[str] = ABSENT
     vocab_size: Maybe[int] = ABSENT
+    context_length: Maybe[int] = ABSENT
     model_max_length: Maybe[int] = ABSENT
     add_bos_token: Maybe[bool] = ABSENT
     add_eos_token: Maybe[bool] = ABSENT
@@ -88,81 +128,5 @@ class PartialConfig:
     truncation_side: Maybe[str] = ABSENT
     model_input_names: Maybe[tuple[str, ...]] = ABSENT
 
-
-@dataclass(frozen=True)
-class Setting:
-    """A resolved value, the file that supplied it, and the (file, value) pairs that it overrode."""
-
-    value: Any
-    file: str
-    overrode: tuple[tuple[str, Any], ...] = ()
-
-    @property
-    def conflicts(self) -> tuple[tuple[str, Any], ...]:
-        return tuple((file, value) for file, value in self.overrode if value not in (None, self.value))
-
-
-@dataclass(frozen=True)
-class TemplateSource:
-    name: str  # as its file calls it
-    file: str
-    text: str = field(repr=False)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Config:
-    bos_token: str | None = None
-    eos_token: str | None = None
-    pad_token: str | None = None
-    unk_token: str | None = None
-    sep_token: str | None = None
-    cls_token: str | None = None
-    mask_token: str | None = None
-    other_tokens: Mapping[str, str] = field(default_factory=dict)
-    token_ids: Mapping[str, int] = field(default_factory=dict)  # named tokens whose text only the vocabulary has
-    eos_tokens: tuple[str, ...] = ()  # every file's, not only the winner's
-    eos_token_ids: tuple[int, ...] = ()
-    added_tokens: tuple[AddedToken, ...] = field(default=(), repr=False)
-    special_tokens: tuple[AddedToken, ...] = field(default=(), repr=False)
-    templates: Mapping[str, TemplateSource] = field(default_factory=dict)  # by the name that selects each, best first
-
-    tokenizer_class: str | None = None
-    model_type: str | None = None
-    base_model: str | None = None
-    vocab_size: int | None = None
-    model_max_length: int | None = None
-    add_bos_token: bool | None = None
-    add_eos_token: bool | None = None
-    add_prefix_space: bool | None = None
-    legacy: bool | None = None
-    do_lower_case: bool | None = None
-    strip_accents: bool | None = None
-    tokenize_chinese_chars: bool | None = None
-    clean_up_tokenization_spaces: bool | None = None
-    split_special_tokens: bool | None = None
-    sanitize_control_tokens: bool | None = None
-    padding_side: str | None = None
-    truncation_side: str | None = None
-    model_input_names: tuple[str, ...] | None = None
-
-    settings: Mapping[str, Setting] = field(default_factory=dict, repr=False)
-    source: str | None = None
-    commit: str | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def chat_template(self) -> str | None:
-        return self.templates["default"].text if "default" in self.templates else None
-
-    @property
-    def named_tokens(self) -> dict[str, str]:
-        """The tokens that a template sees as variables."""
-        return {name: token for name in TOKEN_FIELDS if (token := getattr(self, name))} | dict(self.other_tokens)
-
-    def origin(self, name: str) -> str | None:
-        """The file that supplied a setting; None if no file did."""
-        if name in self.settings:
-            return self.settings[name].file
-        if not hasattr(self, name):
-            raise ArgumentError(f"{name!r} is not a setting; {choices(name, self.settings)}")
-        return None
+    image_settings: Mapping[str, str | int] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()

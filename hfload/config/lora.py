@@ -1,25 +1,48 @@
 """A LoRA checkpoint saved without its tokenizer: its own files go on top of its base model's."""
 
+import os
 from dataclasses import replace
 
 from hfload.config.fields import PartialConfig
+from hfload.config.precedence import rank_of
 from hfload.config.readers import read
 from hfload.errors import SourceError
-from hfload.sources import HubOptions, ModelFiles, locate
+from hfload.notes import Note
+from hfload.sources import HubOptions, ModelFiles, Source, locate
 
 
 def with_base_model(
     files: ModelFiles, partials: list[PartialConfig], hub: HubOptions, *, vocabulary: bool, backend: str | None = None
 ) -> tuple[ModelFiles, list[PartialConfig]]:
+    """For an adapter that needs its base model: that model's files, and its settings after the adapter's own.
+
+    Anything else is returned as it is. `vocabulary` and `backend` are as in `locate`.
+
+    Raises:
+        SourceError: The base model cannot be found.
+    """
     base_model = next((partial.base_model for partial in partials if isinstance(partial.base_model, str)), None)
-    if not base_model or files.vocabularies or (not vocabulary and "tokenizer_config.json" in files.settings):
+    has_enough = files.vocabularies or (not vocabulary and "tokenizer_config.json" in files.settings)
+    if not base_model or has_enough:
         return files, partials
+
+    options = replace(hub, revision=None, subfolder=None, gguf_file=None)
     try:
-        base = locate(base_model, replace(hub, revision=None, subfolder=None), vocabulary=vocabulary, backend=backend)
+        base = locate(_base_source(base_model, files), options, vocabulary=vocabulary, backend=backend)
     except SourceError as error:
         raise SourceError(
             f"{files.source}: is an adapter with no vocabulary, and its base model cannot be loaded: {error}"
         ) from error
-    inherited = [replace(partial, file=f"{base_model}/{partial.file}", rank_as=partial.file) for partial in read(base)]
-    note = f"the vocabulary comes from the adapter's base model, {base_model}"
+    inherited = [
+        replace(partial, file=f"{base_model}/{partial.file}", rank_as=rank_of(partial)) for partial in read(base)
+    ]
+    note = Note("base_model", f"the vocabulary comes from the adapter's base model, {base_model}")
     return replace(base, source=files.source, notes=(*files.notes, *base.notes, note)), partials + inherited
+
+
+def _base_source(base_model: str, adapter: ModelFiles) -> Source:
+    """A relative path was written from where training ran, which for mlx-lm's adapters/ is the folder above."""
+    if adapter.commit or os.path.lexists(base_model):
+        return base_model
+    beside = adapter.folder.absolute().parent / base_model
+    return beside if os.path.isdir(beside) and not beside.samefile(adapter.folder) else base_model

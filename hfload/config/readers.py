@@ -4,9 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hfload.config.fields import ABSENT, UNSET_LENGTH, AddedToken, PartialConfig
+from hfload.config.context import context_length
+from hfload.config.fields import ABSENT, UNSET_LENGTH, AddedToken, Maybe, PartialConfig
+from hfload.config.gguf import read_gguf
+from hfload.config.images import read_image_settings
 from hfload.config.openvino import read_openvino_tokenizer
-from hfload.config.values import Values
+from hfload.config.values import MAX_ID, Values
+from hfload.errors import FileError
+from hfload.notes import Note
 from hfload.sources import ModelFiles
 from hfload.sources.names import TEMPLATE_FOLDER
 from hfload.sources.reading import read_object, read_text
@@ -32,59 +37,104 @@ def _values(path: Path) -> Values:
 
 
 def read_model_config(path: Path) -> PartialConfig:
+    """config.json: the model's own settings."""
     values = _values(path)
     return PartialConfig(
         file=path.name,
         tokenizer_class=values.get("tokenizer_class", str),
         model_type=values.get("model_type", str),
+        image_settings=read_image_settings(values.data),
         **_language_model(values),
     )
 
 
 def _language_model(values: Values) -> dict[str, Any]:
-    fields = values.token_ids() | {"vocab_size": values.get("vocab_size", int)}
+    """The ids and sizes, wherever they are nested.
+
+    The outer level's ids and vocabulary size win, and every level's EOS ids count. The inner level's length wins.
+    """
+    fields = values.token_ids()
+    fields["vocab_size"] = values.get("vocab_size", int)
+    nested_length = None
     for key in _LANGUAGE_MODEL_KEYS:
-        if isinstance(inner := values.data.get(key), dict):
-            nested = _language_model(Values(values.path, inner))
-            stops = (*(fields.get("eos_token_id") or ()), *(nested.get("eos_token_id") or ()))
-            fields = nested | {name: value for name, value in fields.items() if value not in (None, ABSENT)}
-            if stops:
-                fields["eos_token_id"] = tuple(dict.fromkeys(stops))
+        if not isinstance(values.data.get(key), dict):
+            continue
+        nested = _language_model(Values(values.path, values.data[key]))
+        nested_length = nested_length or nested["context_length"]
+        eos_ids = (*(fields.get("eos_token_id") or ()), *(nested.get("eos_token_id") or ()))
+        fields = nested | {name: value for name, value in fields.items() if value not in (None, ABSENT)}
+        if eos_ids:
+            fields["eos_token_id"] = tuple(dict.fromkeys(eos_ids))
+    fields["context_length"] = nested_length or context_length(values.data) or ABSENT
     return fields
 
 
 def read_generation_config(path: Path) -> PartialConfig:
+    """generation_config.json, whose list of EOS ids is often the only whole one."""
     return PartialConfig(file=path.name, **_values(path).token_ids())
 
 
+def read_genai_config(path: Path) -> PartialConfig:
+    """ONNX Runtime GenAI's genai_config.json, which stands in for config.json and generation_config.json."""
+    model = Values(path, _values(path).get("model", dict) or {})
+    ids = model.token_ids()
+    ids.pop("bos_token_id", None)  # the exporter writes 1 for a model that has none
+    return PartialConfig(
+        file=path.name,
+        vocab_size=model.get("vocab_size", int),
+        context_length=context_length(model.data) or ABSENT,
+        **ids,
+    )
+
+
 def read_special_tokens_map(path: Path) -> PartialConfig:
-    return PartialConfig(file=path.name, **_values(path).tokens())
+    """special_tokens_map.json, which transformers 5 no longer writes."""
+    values = _values(path)
+    return PartialConfig(file=path.name, image_settings=read_image_settings(values.data), **values.tokens())
 
 
 def read_tokenizer_config(path: Path) -> PartialConfig:
+    """tokenizer_config.json: the arguments of a transformers tokenizer."""
     values = _values(path)
-    fields = values.tokens() | {key: values.get(key, bool) for key in _SWITCHES}
+    fields = values.tokens()
+    for key in _SWITCHES:
+        fields[key] = values.get(key, bool)
     for key in ("padding_side", "truncation_side"):
         fields[key] = values.get(key, str)
         if fields[key] and fields[key] not in ("left", "right"):
             raise values.wrong(key, fields[key], '"left" or "right"')
-    if length := values.get("model_max_length", int, float):
-        fields["model_max_length"] = int(length) if 0 < length < UNSET_LENGTH else None
     if names := values.get("model_input_names", list):
         fields["model_input_names"] = tuple(values.text("model_input_names", name) for name in names)
-    if (decoder := values.get("added_tokens_decoder", dict)) is not ABSENT:
-        fields["added_tokens"] = tuple(_declared(values, key, token) for key, token in (decoder or {}).items())
+    if "added_tokens_decoder" in values.data:
+        decoder = values.get("added_tokens_decoder", dict) or {}
+        fields["added_tokens"] = tuple(_declared_token(values, key, token) for key, token in decoder.items())
     return PartialConfig(
-        file=path.name, tokenizer_class=values.get("tokenizer_class", str), templates=values.templates(), **fields
+        file=path.name,
+        tokenizer_class=values.get("tokenizer_class", str),
+        model_max_length=_model_max_length(values),
+        templates=values.templates(),
+        image_settings=read_image_settings(values.data),
+        **fields,
     )
 
 
-def _declared(values: Values, key: str, token: object) -> AddedToken:
-    id = values.id("a key of added_tokens_decoder", int(key) if key.isdecimal() and len(key) < 20 else key)
+def _model_max_length(values: Values) -> Maybe[int]:
+    """Old files, such as dslim/bert-base-NER's, call it `max_len`."""
+    length = values.get("model_max_length" if "model_max_length" in values.data else "max_len", int, float)
+    if not length:
+        return ABSENT
+    return int(length) if 0 < length < UNSET_LENGTH else None
+
+
+def _declared_token(values: Values, key: str, token: object) -> AddedToken:
+    """An entry of `added_tokens_decoder`, whose keys are ids as text."""
+    is_number = key.isdecimal() and len(key) <= len(str(MAX_ID))
+    id = values.id("a key of added_tokens_decoder", int(key) if is_number else key)
     return values.token(f"added_tokens_decoder.{key}", token, id)
 
 
 def read_added_tokens(path: Path) -> PartialConfig:
+    """added_tokens.json, which maps text to id and leaves it to other files to call a token special."""
     values = _values(path)
     tokens = (
         AddedToken(values.text("a key", text), values.id(repr(text), id), special=False, normalized=True)
@@ -94,10 +144,21 @@ def read_added_tokens(path: Path) -> PartialConfig:
 
 
 def read_processor_config(path: Path) -> PartialConfig:
-    return PartialConfig(file=path.name, templates=_values(path).templates())
+    """processor_config.json, of a model that also takes images or sound."""
+    values = _values(path)
+    return PartialConfig(file=path.name, templates=values.templates(), image_settings=read_image_settings(values.data))
+
+
+def read_preprocessor_config(path: Path) -> PartialConfig:
+    """preprocessor_config.json, often the only file that names the processor. Text does not need it to be sound."""
+    try:
+        return PartialConfig(file=path.name, image_settings=read_image_settings(read_object(path)))
+    except FileError as error:
+        return PartialConfig(file=path.name, notes=(Note("file_unreadable", str(error)),))
 
 
 def read_chat_template_json(path: Path) -> PartialConfig:
+    """chat_template.json, where processors used to keep their template."""
     values = _values(path)
     if "chat_template" not in values.data:
         raise values.wrong("chat_template", None, "the template's text, or remove the file")
@@ -106,21 +167,31 @@ def read_chat_template_json(path: Path) -> PartialConfig:
 
 def read_template_files(folder: Path, names: list[str]) -> PartialConfig:
     """chat_template.jinja and additional_chat_templates/, which together form one set."""
-    texts = {"default" if "/" not in name else Path(name).stem: read_text(folder / name) for name in names}
-    return PartialConfig(file="chat_template.jinja", templates=texts)
+    templates = {}
+    for name in names:
+        key = Path(name).stem if name.startswith(TEMPLATE_FOLDER) else "default"
+        templates[key] = read_text(folder / name)
+    return PartialConfig(file="chat_template.jinja", templates=templates)
 
 
 def read_adapter_config(path: Path) -> PartialConfig:
-    return PartialConfig(file=path.name, base_model=_values(path).get("base_model_name_or_path", str))
+    """adapter_config.json, as PEFT or mlx-lm writes it."""
+    values = _values(path)
+    base_model = values.get("base_model_name_or_path", str)
+    if not base_model and isinstance(values.data.get("model"), str):
+        base_model = values.data["model"]
+    return PartialConfig(file=path.name, base_model=base_model)
 
 
 READERS: dict[str, Callable[[Path], PartialConfig]] = {
     "config.json": read_model_config,
     "generation_config.json": read_generation_config,
+    "genai_config.json": read_genai_config,
     "special_tokens_map.json": read_special_tokens_map,
     "tokenizer_config.json": read_tokenizer_config,
     "added_tokens.json": read_added_tokens,
     "processor_config.json": read_processor_config,
+    "preprocessor_config.json": read_preprocessor_config,
     "chat_template.json": read_chat_template_json,
     "openvino_tokenizer.xml": read_openvino_tokenizer,
     "adapter_config.json": read_adapter_config,
@@ -128,7 +199,14 @@ READERS: dict[str, Callable[[Path], PartialConfig]] = {
 
 
 def read(files: ModelFiles) -> list[PartialConfig]:
+    """What each of a model's files says.
+
+    Raises:
+        FileError: A file is broken, or a value in it has the wrong type.
+    """
     partials = [READERS[name](files.folder / name) for name in files.settings if name in READERS]
     if names := [name for name in files.settings if name.startswith(("chat_template.jinja", TEMPLATE_FOLDER))]:
         partials.append(read_template_files(files.folder, names))
+    if files.gguf:
+        partials.append(read_gguf(files.gguf))
     return partials

@@ -1,0 +1,127 @@
+"""The reader for a GGUF header. It gives only what the header states; llama.cpp's defaults go with the vocabulary."""
+
+from typing import Any
+
+from hfload.config.context import scaled_length
+from hfload.config.fields import PartialConfig
+from hfload.config.precedence import GGUF
+from hfload.config.values import MAX_ID
+from hfload.notes import Note
+from hfload.sources.gguf import TOKENS_KEY, GgufHeader
+
+_PREFIX = "tokenizer.ggml."
+_TEMPLATE_KEY = "tokenizer.chat_template"
+_CONTROL = 3  # in the array of token types
+
+# Fields of PartialConfig, and the keys that state them, best first.
+_ID_KEYS = {
+    "bos_token": ("bos_token_id",),
+    "eos_token": ("eos_token_id",),
+    "unk_token": ("unknown_token_id",),
+    "pad_token": ("padding_token_id",),
+    "sep_token": ("seperator_token_id", "separator_token_id"),  # llama.cpp's spelling, then the specification's
+    "cls_token": ("cls_token_id",),
+    "mask_token": ("mask_token_id",),
+}
+_FLAG_KEYS = {
+    "add_bos_token": "add_bos_token",
+    "add_eos_token": "add_eos_token",
+    "add_prefix_space": "add_space_prefix",
+}
+_STOP_KEYS = ("eos_token_id", "eot_token_id", "eom_token_id")
+# Converters keep one EOS of generation_config.json's several, and llama.cpp makes up for that by stopping at these.
+# It also stops at <|end|>, but in gpt-oss that ends only a part of the turn; the template shows where it ends all.
+_STOP_TOKENS = (
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<end_of_turn>",
+    "<|return|>",
+    "<|call|>",
+    "<EOT>",
+)
+
+
+def read_gguf(header: GgufHeader) -> PartialConfig:
+    tokens = header.strings(TOKENS_KEY) or []
+    fields, notes = _named_tokens(header, tokens)
+    for name, key in _FLAG_KEYS.items():
+        if (flag := header.flag(_PREFIX + key)) is not None:
+            fields[name] = flag
+    if header.text(_PREFIX + "model") == "bert":
+        fields = _as_bert(fields)
+    elif stop_ids := _stop_ids(header, tokens):
+        fields["eos_token_id"] = stop_ids
+
+    architecture = header.text("general.architecture")
+    embeddings = header.integer(f"{architecture}.vocab_size") or 0
+    return PartialConfig(
+        file=header.name,
+        rank_as=GGUF,
+        templates=_templates(header),
+        vocab_size=max(len(tokens), embeddings if embeddings <= MAX_ID else 0),
+        context_length=_context_length(header, architecture),
+        notes=tuple(notes),
+        **fields,
+    )
+
+
+def _named_tokens(header: GgufHeader, tokens: list[str]) -> tuple[dict[str, Any], list[Note]]:
+    """The tokens' texts. As in llama.cpp, an id outside the vocabulary is passed over."""
+    texts: dict[str, Any] = {}
+    notes = []
+    for name, keys in _ID_KEYS.items():
+        key = next((_PREFIX + key for key in keys if _PREFIX + key in header), None)
+        id = header.integer(key) if key else None
+        if id is None or not 0 <= id <= MAX_ID:  # -1 for "none", which may have been written unsigned
+            continue
+        if id >= len(tokens):
+            notes.append(Note("token_not_in_vocabulary", f"{key} {id}, from {header.name}, is not in the vocabulary"))
+        elif tokens[id]:
+            texts[name] = tokens[id]
+    return texts, notes
+
+
+def _as_bert(fields: dict[str, Any]) -> dict[str, Any]:
+    """llama.cpp calls BERT's [CLS] and [SEP] its BOS and EOS, and adds them whatever the flags say."""
+    fields = {name: value for name, value in fields.items() if name not in ("add_bos_token", "add_eos_token")}
+    for edge, name in (("bos_token", "cls_token"), ("eos_token", "sep_token")):
+        if edge in fields:
+            fields.setdefault(name, fields.pop(edge))
+    return fields
+
+
+def _stop_ids(header: GgufHeader, tokens: list[str]) -> tuple[int, ...]:
+    stated = [header.integer(_PREFIX + key) for key in _STOP_KEYS]
+    stated += header.integers(_PREFIX + "eos_token_ids") or ()  # Ollama's converter keeps them all
+    ids = [id for id in stated if id is not None and 0 <= id < len(tokens)]
+    types = header.integers(_PREFIX + "token_type") or ()
+    ids += [id for id, type in enumerate(types[: len(tokens)]) if type == _CONTROL and tokens[id] in _STOP_TOKENS]
+    return tuple(dict.fromkeys(ids))
+
+
+def _templates(header: GgufHeader) -> dict[str, str]:
+    """The default template, then those under keys such as tokenizer.chat_template.tool_use."""
+    keys = {"default": _TEMPLATE_KEY}
+    for key in header.entries:
+        if key.startswith(f"{_TEMPLATE_KEY}."):
+            keys[key.removeprefix(f"{_TEMPLATE_KEY}.")] = key
+    templates = {}
+    for name, key in keys.items():
+        if text := header.text(key):
+            templates[name] = text.replace("\r\n", "\n")
+    return templates
+
+
+def _context_length(header: GgufHeader, architecture: str | None) -> int | None:
+    stated = header.integer(f"{architecture}.context_length")
+    if stated is None or stated <= 0:
+        return None
+    scaling = f"{architecture}.rope.scaling"
+    if header.text(f"{scaling}.type") != "yarn":
+        return stated
+    return scaled_length(
+        stated, header.number(f"{scaling}.factor"), header.integer(f"{scaling}.original_context_length")
+    )
