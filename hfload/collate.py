@@ -8,12 +8,19 @@ from hfload.base.engine import require_ids
 from hfload.chat.encoding.result import IGNORED, TokenizedChat
 from hfload.errors import ArgumentError, require_choice, show
 
+SIDES = ("right", "left")
+TENSOR_LIBRARIES = {"np": "numpy", "pt": "torch"}  # by the value of `return_tensors`
+
 
 def collate(chats: Iterable[Any], pad_id: int, side: str, return_tensors: str | None) -> dict[str, Any]:
-    """Padding is masked by its position, never by its id, so an EOS that also pads is still trained."""
-    require_choice("side", side, ("right", "left"))
-    is_one = not isinstance(chats, Iterable) or isinstance(chats, TokenizedChat | Mapping)
-    rows = [_ids_and_labels(chat) for chat in ([chats] if is_one else chats)]
+    """Pad chats, or rows with `input_ids` and `labels`, to the longest of them. One alone makes a batch of one.
+
+    Padding is masked by its position, never by its id, so an EOS that also pads is still trained.
+    """
+    require_choice("side", side, SIDES)
+    if not isinstance(chats, Iterable) or isinstance(chats, TokenizedChat | Mapping):
+        chats = [chats]
+    rows = [_ids_and_labels(chat) for chat in chats]
     length = max((len(ids) for ids, _ in rows), default=0)
     columns = {
         "input_ids": [padded(ids, length, pad_id, side) for ids, _ in rows],
@@ -27,7 +34,8 @@ def _ids_and_labels(chat: Any) -> tuple[list[int], list[int]]:
     if isinstance(chat, TokenizedChat):
         return chat.ids, chat.labels
     if isinstance(chat, Mapping) and "input_ids" in chat and "labels" in chat:
-        ids, labels = require_ids(chat["input_ids"]), require_ids(chat["labels"])
+        ids = require_ids(chat["input_ids"])
+        labels = require_ids(chat["labels"])
         if len(ids) == len(labels):
             return ids, labels
     raise ArgumentError(
@@ -36,15 +44,19 @@ def _ids_and_labels(chat: Any) -> tuple[list[int], list[int]]:
 
 
 def padded(row: list[int], length: int, filler: int, side: str) -> list[int]:
+    """A copy of `row`, filled up to `length` on one side. A longer row is not cut."""
     padding = [filler] * (length - len(row))
-    return padding + row if side == "left" else row + padding
+    if side == "left":
+        return padding + row
+    return row + padding
 
 
 def as_tensors(columns: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
+    """Each column as 64-bit integers of the library that `kind` names, or as it is if `kind` is None."""
     if kind is None:
         return dict(columns)
-    require_choice("return_tensors", kind, ("np", "pt"))
-    name = "numpy" if kind == "np" else "torch"
+    require_choice("return_tensors", kind, tuple(TENSOR_LIBRARIES))
+    name = TENSOR_LIBRARIES[kind]
     try:
         library = import_module(name)
     except ImportError:

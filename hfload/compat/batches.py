@@ -1,32 +1,48 @@
 """Truncation, padding and `BatchEncoding`, by transformers' rules."""
 
 from collections import UserDict
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from hfload.collate import as_tensors, padded
-from hfload.errors import ArgumentError, TooLongError, require_choice, show
+from hfload.collate import SIDES, as_tensors, padded
+from hfload.compat.arguments import Row, enum_value
+from hfload.errors import ArgumentError, TooLongError, require_choice
 
-Row = dict[str, Any]
+_PADDINGS = ("longest", "max_length", "do_not_pad")
+_TRUNCATIONS = ("longest_first", "only_first", "only_second", "do_not_truncate")
+_PADDING_ALIASES = {True: "longest", False: "do_not_pad", None: "do_not_pad"}
+_TRUNCATION_ALIASES = {True: "longest_first", False: "do_not_truncate"}
 _FILLERS = {"attention_mask": 0, "token_type_ids": 0, "special_tokens_mask": 1, "assistant_masks": 0}
 
 
 class BatchEncoding(UserDict[str, Any]):
-    """A dict whose keys are also attributes, and whose tensors move together."""
+    """What `AutoTokenizer` returns: a dict of ids and masks, whose keys are also attributes.
+
+    >>> batch = hfload.AutoTokenizer(tok)(["Hi", "the red fox"], padding=True)
+    >>> batch.attention_mask
+    [[1, 0, 0, 0], [1, 1, 1, 1]]
+    """
 
     def __getattr__(self, name: str) -> Any:
-        if name != "data" and name in self.data:
+        if name != "data" and name in self.data:  # there is no `data` yet while it is unpickled
             return self.data[name]
         raise AttributeError(f"BatchEncoding has no {name!r}: it holds ids and masks, without offsets or word ids")
 
-    def to(self, *args: Any, **kwargs: Any) -> "BatchEncoding":
-        self.data = {key: value.to(*args, **kwargs) if hasattr(value, "to") else value for key, value in self.items()}
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move every torch tensor, with the arguments of `Tensor.to`, and return this batch. Lists stay as they are.
+
+        >>> hfload.AutoTokenizer(tok)("Hi").to("cpu").attention_mask
+        [1]
+        """
+        moved = {key: value.to(*args, **kwargs) for key, value in self.items() if hasattr(value, "to")}
+        self.data = self.data | moved
         return self
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Shaping:
+    """How one call truncates and pads its rows."""
+
     padding: str
     truncation: str
     max_length: int | None
@@ -34,126 +50,104 @@ class Shaping:
     padding_side: str
     truncation_side: str
 
-    @classmethod
-    def of(
-        cls,
-        padding: Any,
-        truncation: Any,
-        max_length: int | None,
-        model_max: int | None,
-        multiple: int | None,
-        *sides: str,
-    ) -> "Shaping":
-        padding = {True: "longest", False: "do_not_pad", None: "do_not_pad"}.get(
-            padding, getattr(padding, "value", padding)
-        )
-        if truncation is None:  # a length with nothing to pad to can only be meant for cutting
-            truncation = max_length is not None and padding == "do_not_pad"
-        truncation = {True: "longest_first", False: "do_not_truncate"}.get(
-            truncation, getattr(truncation, "value", truncation)
-        )
-        require_choice("padding", padding, ("longest", "max_length", "do_not_pad"))
-        require_choice("truncation", truncation, ("longest_first", "only_first", "only_second", "do_not_truncate"))
-        for option, side in zip(("padding_side", "truncation_side"), sides, strict=True):
-            require_choice(option, side, ("right", "left"))
-        max_length = model_max if max_length is None else max_length
-        if max_length is None and padding == "max_length":
+    def __post_init__(self) -> None:
+        require_choice("padding", self.padding, _PADDINGS)
+        require_choice("truncation", self.truncation, _TRUNCATIONS)
+        require_choice("padding_side", self.padding_side, SIDES)
+        require_choice("truncation_side", self.truncation_side, SIDES)
+        if self.max_length is None and self.padding == "max_length":
             raise ArgumentError("padding='max_length' needs a length, and the model states none; pass max_length")
-        return cls(padding, truncation, max_length, multiple, *sides)
 
-    def truncate(self, row: list[int], length: int) -> list[int]:
-        return row[max(len(row) - length, 0) :] if self.truncation_side == "left" else row[:length]
-
-    def fit(self, first: list[int], second: list[int] | None, overhead: int) -> tuple[list[int], list[int] | None]:
+    def fit(self, first: list[int], second: list[int], overhead: int) -> tuple[list[int], list[int]]:
+        """Cut a pair to `max_length`, less `overhead` for the tokens around it. A lone text has an empty `second`."""
         if self.truncation == "do_not_truncate" or self.max_length is None:
             return first, second
-        room, other = self.max_length - overhead, len(second or ())
-        if len(first) + other <= room:
+        room = self.max_length - overhead
+        if len(first) + len(second) <= room:
             return first, second
-        if self.truncation == "longest_first":
-            shorter = min(len(first), other, room // 2)
-            lengths = (room - shorter, shorter) if len(first) > other else (shorter, room - shorter)
-        else:
-            lengths = (room - other, other) if self.truncation == "only_first" else (len(first), room - len(first))
-        if min(lengths) < 0:
+        first_length = self._room_for_first(len(first), len(second), room)
+        second_length = room - first_length
+        if first_length < 0 or second_length < 0:
             raise TooLongError(
                 f"truncation={self.truncation!r} cannot cut enough to reach max_length={self.max_length}; raise it"
             )
-        return self.truncate(first, lengths[0]), None if second is None else self.truncate(second, lengths[1])
+        return self._truncate(first, first_length), self._truncate(second, second_length)
+
+    def fit_row(self, row: Row) -> Row:
+        """Cut a chat's ids, and its masks with them."""
+        fitted = {}
+        for key, values in row.items():
+            fitted[key], _ = self.fit(values, [], overhead=0)
+        return fitted
+
+    def _room_for_first(self, first: int, second: int, room: int) -> int:
+        """The first text's share of `room`, given both lengths. The second has the rest."""
+        if self.truncation == "only_first":
+            return room - second
+        if self.truncation == "only_second":
+            return first
+        # "longest_first": the shorter text keeps up to half. In a tie, the first counts as the shorter.
+        shorter = min(first, second, room // 2)
+        return room - shorter if first > second else shorter
+
+    def _truncate(self, ids: list[int], length: int) -> list[int]:
+        if self.truncation_side == "left":
+            return ids[max(len(ids) - length, 0) :]
+        return ids[:length]
 
     def pad(self, rows: list[Row], pad_id: int | None) -> list[Row]:
+        """Pad the ids and masks of each row. Other keys, such as `labels`, stay as they are."""
         if self.padding == "do_not_pad" or not rows:
             return rows
         if pad_id is None:
             raise ArgumentError(
                 "padding needs a pad token, and the model has none; set tokenizer.pad_token = tokenizer.eos_token"
             )
-        length = (
-            self.max_length
-            if self.padding == "max_length" and self.max_length
-            else max(len(row["input_ids"]) for row in rows)
-        )
-        length += -length % (self.multiple or 1)
+        length = self._padded_length(rows)
         fillers = _FILLERS | {"input_ids": pad_id}
-        return [
-            {
-                key: padded(value, length, fillers[key], self.padding_side) if key in fillers else value
-                for key, value in row.items()
-            }
-            for row in rows
-        ]
+        result = [dict(row) for row in rows]
+        for row in result:
+            for key in row.keys() & fillers.keys():
+                row[key] = padded(row[key], length, fillers[key], self.padding_side)
+        return result
+
+    def _padded_length(self, rows: list[Row]) -> int:
+        if self.padding == "max_length" and self.max_length:
+            length = self.max_length
+        else:
+            length = max(len(row["input_ids"]) for row in rows)
+        if self.multiple and length % self.multiple:
+            length += self.multiple - length % self.multiple
+        return length
+
+
+def padding_strategy(padding: Any) -> Any:
+    """The name that a `padding` argument stands for. `Shaping` checks it."""
+    return _PADDING_ALIASES.get(padding, enum_value(padding))
+
+
+def truncation_strategy(truncation: Any, padding: Any, max_length: int | None) -> Any:
+    """The name that a `truncation` argument stands for. `Shaping` checks it."""
+    if truncation is None:  # a length with nothing to pad to can only be meant for cutting
+        truncation = max_length is not None and padding_strategy(padding) == "do_not_pad"
+    return _TRUNCATION_ALIASES.get(truncation, enum_value(truncation))
 
 
 def gather(rows: list[Row], batched: bool, return_tensors: Any) -> BatchEncoding:
+    """Turn rows into columns. A lone row stays flat as lists, but as tensors it is a batch of one."""
     if return_tensors is None and not batched:
         return BatchEncoding(rows[0])
-    columns = {key: [row[key] for row in rows] for key in (rows[0] if rows else ("input_ids", "attention_mask"))}
+    keys = list(rows[0]) if rows else ["input_ids", "attention_mask"]
+    columns = {key: [row[key] for row in rows] for key in keys}
     if return_tensors is not None:
-        for key, column in columns.items():
-            if len({len(item) for item in column if isinstance(item, list)}) > 1:
-                raise ArgumentError(
-                    f"the rows of {key} differ in length, so they make no tensor; "
-                    "pass padding=True, and truncation=True"
-                )
-    return BatchEncoding(as_tensors(columns, getattr(return_tensors, "value", return_tensors)))
+        _require_rectangular(columns)
+    return BatchEncoding(as_tensors(columns, enum_value(return_tensors)))
 
 
-def as_pairs(text: Any, text_pair: Any) -> tuple[list[Any], list[Any]]:
-    if isinstance(text, str):
-        return [text], [text_pair]
-    if not hasattr(text, "__iter__"):
-        raise ArgumentError(f"text is {show(text)}; pass a string, or a list of strings or pairs")
-    texts = list(text)
-    if text_pair is None:
-        pairs = [item if isinstance(item, list | tuple) and len(item) == 2 else (item, None) for item in texts]
-        return [first for first, _ in pairs], [second for _, second in pairs]
-    if isinstance(text_pair, str) or len(text_pair) != len(texts):
-        raise ArgumentError(
-            f"text has {len(texts)} items and text_pair is {show(text_pair)}; pass two lists of one length"
-        )
-    return texts, list(text_pair)
-
-
-def as_rows(inputs: Any) -> tuple[list[Row], bool, str | None]:
-    """Rows of plain lists, whether they were a batch, and the kind of tensor that they came as."""
-    kinds = set()
-
-    def listed(value: Any) -> Any:
-        kinds.add({"torch": "pt", "numpy": "np"}.get(type(value).__module__))
-        return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
-
-    if not all(
-        isinstance(row, Mapping) and "input_ids" in row for row in ([inputs] if isinstance(inputs, Mapping) else inputs)
-    ):
-        raise ArgumentError(f"pad got {show(inputs)}; pass a dict with input_ids, or a list of them")
-    batched = True
-    if isinstance(inputs, Mapping):
-        columns = {key: listed(value) for key, value in inputs.items()}
-        batched = bool(columns["input_ids"]) and not isinstance(columns["input_ids"][0], int)
-        inputs = (
-            [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-            if batched
-            else [columns]
-        )
-    rows = [{key: listed(value) for key, value in row.items()} for row in inputs]
-    return rows, batched, next((kind for kind in kinds if kind), None)
+def _require_rectangular(columns: dict[str, list[Any]]) -> None:
+    for key, column in columns.items():
+        lengths = {len(item) for item in column if isinstance(item, list)}
+        if len(lengths) > 1:
+            raise ArgumentError(
+                f"the rows of {key} differ in length, so they make no tensor; pass padding=True, and truncation=True"
+            )

@@ -1,0 +1,74 @@
+"""Choose the chat template for a call, and keep the last few compiled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hfload.compat.internals import ChatModel, chat_model
+from hfload.config import TemplateSource
+from hfload.config.precedence import CALLER
+from hfload.errors import ArgumentError, TemplateError, choices, show
+from hfload.tokenizer import Tokenizer
+
+_MAX_COMPILED = 8
+
+
+def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:
+    """The texts in a `chat_template` attribute. A lone one is named "default"."""
+    if isinstance(chat_template, str):
+        return {"default": chat_template}
+    return dict(chat_template or {})
+
+
+def choose(
+    asked: str | None, current: Mapping[str, str], loaded: Mapping[str, TemplateSource], *, has_tools: bool
+) -> str:
+    """The text of the template that the caller `asked` for, by name or in full, or else of the one that suits the call.
+
+    `current` is what the `chat_template` attribute holds. The other templates that were `loaded` serve only by name.
+    """
+    if not isinstance(asked, str | None):
+        raise ArgumentError(f"chat_template={show(asked)}; pass a template's name or its text")
+    if asked is not None and ("{{" in asked or "{%" in asked):
+        return asked
+    if not current:
+        raise TemplateError("this model has no chat template, so it may be a base model; set tokenizer.chat_template")
+    texts = dict(current)
+    if asked:
+        name = asked
+        texts = {key: source.text for key, source in loaded.items()} | texts
+    elif has_tools and "tool_use" in texts:
+        name = "tool_use"
+    else:
+        name = "default"
+    if name not in texts:
+        raise TemplateError(f"there is no template named {show(name)}; {choices(name, texts)}")
+    return texts[name]
+
+
+class CompiledTemplates:
+    """The latest templates that a tokenizer has used. A script may change the text, or a token that it prints."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._models: dict[tuple[str, frozenset[tuple[str, str]]], ChatModel] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Compiled code cannot be pickled, so a copy starts empty."""
+        return CompiledTemplates, (self._tokenizer,)
+
+    def get(self, text: str, special_tokens: Mapping[str, str]) -> ChatModel:
+        """The template `text`, with these named tokens, on the tokenizer's vocabulary."""
+        key = (text, frozenset(special_tokens.items()))
+        model = self._models.get(key)
+        if model is None:
+            model = chat_model(self._tokenizer, self._source(text), special_tokens)
+            entries = [*self._models.items(), (key, model)]
+            self._models = dict(entries[-_MAX_COMPILED:])  # replaced whole, since other threads may be reading it
+        return model
+
+    def _source(self, text: str) -> TemplateSource:
+        """Where `text` came from, so that an error in it names the file."""
+        for source in self._tokenizer.config.templates.values():
+            if source.text == text:
+                return source
+        return TemplateSource("default", CALLER, text)
