@@ -1,65 +1,105 @@
-"""The `hfload` command."""
+"""The `hfload` command.
 
+Words come in; text, tables or JSON go out on stdout, and notes and errors on stderr. Each command is a row of
+`_COMMANDS`, with one function that declares its flags and one that runs it. `arguments.py` has the flags that commands
+share, `inputs.py` reads the files and text that they name, and everything is shown through `output.py`.
+"""
+
+import argparse
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import hfload
 from hfload.cli import chats, datasets, inspection, texts
 from hfload.cli.arguments import Parser, add_model_arguments
 from hfload.cli.output import Output
 
+# Exit statuses. A shell reports death by a signal as 128 plus its number.
+_SUCCESS = 0
+_FAILURE = 1
+_INTERRUPTED = 130  # SIGINT
+_PIPE_CLOSED = 141  # SIGPIPE
+
+
+class _Command(NamedTuple):
+    summary: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace, Output], int | None]  # it may return an exit status
+    models: tuple[str, ...] = ("model",)  # the first arguments, each of which names a model
+
+
 _COMMANDS = {
-    "inspect": (
-        inspection.add_arguments,
-        inspection.run,
-        "show a model's settings, their sources, and what its template takes",
+    "inspect": _Command(
+        "show a model's settings, their sources, and what its template takes", inspection.add_arguments, inspection.run
     ),
-    "render": (chats.add_render_arguments, chats.render, "print a chat's prompt"),
-    "tokenize": (chats.add_tokenize_arguments, chats.tokenize, "show a chat's tokens, and which of them are trained"),
-    "parse": (chats.add_parse_arguments, chats.parse, "read a model's reply into an assistant message"),
-    "encode": (texts.add_encode_arguments, texts.encode, "turn text into ids"),
-    "decode": (texts.add_decode_arguments, texts.decode, "turn ids into text"),
-    "dataset": (datasets.add_arguments, datasets.run, "write input_ids and labels for a file of chats"),
+    "render": _Command("print a chat's prompt", chats.add_render_arguments, chats.render),
+    "tokenize": _Command(
+        "show a chat's tokens, and which of them are trained", chats.add_tokenize_arguments, chats.tokenize
+    ),
+    "parse": _Command("read a model's reply into an assistant message", chats.add_parse_arguments, chats.parse),
+    "encode": _Command("turn text into ids", texts.add_encode_arguments, texts.encode),
+    "decode": _Command("turn ids into text", texts.add_decode_arguments, texts.decode),
+    "dataset": _Command("write input_ids and labels for a file of chats", datasets.add_arguments, datasets.run),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit status. A wrong flag exits at once."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    top, parsers = _parsers()
+    if not words or words[0] not in _COMMANDS:
+        top.parse_args(words or ["--help"])  # prints the help, the version or an error, and exits
+    name = words[0]
+    # Only a parser without subcommands lets flags stand between its other arguments.
+    options = parsers[name].parse_intermixed_args(words[1:])
+    return _run(_COMMANDS[name], options, Output(options.color, parsers[name].flags))
+
+
+def _parsers() -> tuple[Parser, dict[str, Parser]]:
+    """The parser of the whole line, and that of each command."""
     top = Parser(
         prog="hfload",
-        description=hfload.__doc__,
+        description="Load a Hugging Face tokenizer, and turn chats into token ids and loss masks.",
         epilog='example: hfload render HuggingFaceTB/SmolLM2-135M-Instruct --user "Hi"',
     )
     top.add_argument("--version", action="version", version=f"hfload {hfload.__version__}")
-    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    subparsers = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
     parsers = {}
-    for name, (add_arguments, _, summary) in _COMMANDS.items():
-        parsers[name] = commands.add_parser(name, help=summary, description=summary)
-        add_model_arguments(parsers[name])
-        add_arguments(parsers[name])
-    if not words or words[0] not in _COMMANDS:
-        top.parse_args(words or ["--help"])
-    parser = parsers[words[0]]
-    options = parser.parse_intermixed_args(words[1:])
-    output = Output(options.color, parser.flags)
+    for name, command in _COMMANDS.items():
+        parser = subparsers.add_parser(name, help=command.summary, description=command.summary)
+        add_model_arguments(parser, command.models)
+        command.add_arguments(parser)
+        parsers[name] = parser
+    return top, parsers
+
+
+def _run(command: _Command, options: argparse.Namespace, output: Output) -> int:
+    """Run a command, with each warning and error as one line on stderr."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: output.complain(str(message), "warning")
             warnings.simplefilter("default", hfload.HfloadWarning)
-            _COMMANDS[words[0]][1](options, output)
+            status = command.run(options, output)
         sys.stdout.flush()
     except hfload.HfloadError as error:
         output.complain(str(error))
-        return 1
+        return _FAILURE
     except KeyboardInterrupt:
         output.complain("interrupted")
-        return 130
-    except OSError as error:  # stdout is a full disk, or a pipe such as `| head` has closed
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return 141
+        return _INTERRUPTED
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        _discard_stdout()
+        return _PIPE_CLOSED
+    except OSError as error:  # such as a full disk
+        _discard_stdout()
         output.complain(f"cannot write {error.filename or 'the output'} ({error.strerror})")
-        return 1
-    return 0
+        return _FAILURE
+    return status or _SUCCESS
+
+
+def _discard_stdout() -> None:
+    """Python flushes stdout as it exits, which would fail a second time."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,35 +1,36 @@
-"""The flags that several commands share, and the files and text that they name."""
+"""The flags that several commands share. Each group has a function that declares it, and one that reads it."""
 
 import argparse
 import json
-import os
-import re
-import sys
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
 import hfload
 from hfload.base.formats.detect import BACKENDS
+from hfload.cli.inputs import read_json
 from hfload.cli.output import one_line
 from hfload.dataset.rows import wrapped_tool
-from hfload.errors import ArgumentError, FileError, show
-from hfload.sources.reading import MAX_VOCABULARY_BYTES, decode, encoding_of, parse_json
+from hfload.errors import show
 
-_HUB_FLAGS = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "refresh", "chat_template")
+_WRONG_USAGE = 2  # the exit status
+_PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser whose errors take one line, like the commands' own."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
 
     @property
     def flags(self) -> Container[str]:
+        """Every flag that it takes, with its dashes."""
         return self._option_string_actions
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"hfload: error: {one_line(message)}; see `{self.prog} --help`\n")
+        self.exit(_WRONG_USAGE, f"hfload: error: {one_line(message)}; see `{self.prog} --help`\n")
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -46,8 +47,10 @@ def _moment(text: str) -> datetime:
         raise argparse.ArgumentTypeError(f"{show(text)} is not a date like 2026-01-31 or 2026-01-31T12:00") from None
 
 
-def add_model_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a hub id, a directory or a vocabulary file")
+def add_model_arguments(parser: argparse.ArgumentParser, models: Iterable[str]) -> None:
+    """Declare what every command takes: an argument for each of its models, how to load them, and how to print."""
+    for name in models:
+        parser.add_argument(name, metavar=name.upper(), help="a hub id, a directory or a vocabulary file")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--color", choices=("auto", "always", "never"), default="auto", help="default: on a terminal")
     add = parser.add_argument_group("loading").add_argument
@@ -71,21 +74,31 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _values(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The flags that go to the library as they are, under the same names."""
+    return {name: getattr(options, name) for name in names}
+
+
 def config_options(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in _HUB_FLAGS} | {"special_tokens": dict(options.special_token)}
+    """The keywords for `hfload.read_config`."""
+    given = _values(options, "revision", "subfolder", "token", "cache_dir", "local_files_only", "refresh")
+    given["chat_template"] = options.chat_template
+    given["special_tokens"] = dict(options.special_token)
+    return given
 
 
-def load(options: argparse.Namespace) -> hfload.Tokenizer:
-    return hfload.load(
-        options.model,
-        backend=options.backend,
-        family=options.family,
-        pattern=options.pattern,
-        **config_options(options),
-    )
+def load_options(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords for `hfload.load` and `hfload.load_template`."""
+    return config_options(options) | _values(options, "backend", "family", "pattern")
+
+
+def load(model: str, options: argparse.Namespace) -> hfload.Tokenizer:
+    """Load a model as the flags say."""
+    return hfload.load(model, **load_options(options))
 
 
 def add_render_options(parser: argparse.ArgumentParser) -> None:
+    """Declare the flags that shape a prompt."""
     add = parser.add_argument_group("rendering").add_argument
     add("--tools", metavar="FILE", help="a JSON list of tool schemas")
     add("--documents", metavar="FILE", help="a JSON list of documents")
@@ -115,25 +128,35 @@ def add_render_options(parser: argparse.ArgumentParser) -> None:
 
 
 def render_options(options: argparse.Namespace) -> dict[str, Any]:
-    given = {
-        name: getattr(options, name)
-        for name in ("add_generation_prompt", "continue_final_message", "template", "now", "on_loss")
-    }
-    given |= {name: read_json(path) for name in ("tools", "documents") if (path := getattr(options, name))}
-    if isinstance(given.get("tools"), list):  # as when they are in CHAT
-        given["tools"] = list(map(wrapped_tool, given["tools"]))
-    return given | {"variables": {name: _variable(text) for name, text in options.var}}
+    """The keywords for `render`. Tools and documents are there only if given, so that a chat's own can stand."""
+    given = _values(options, "add_generation_prompt", "continue_final_message", "template", "now", "on_loss")
+    if options.tools:
+        tools = read_json(options.tools)
+        if isinstance(tools, list):  # as when they are in the chat's file
+            tools = [wrapped_tool(tool) for tool in tools]
+        given["tools"] = tools
+    if options.documents:
+        given["documents"] = read_json(options.documents)
+    given["variables"] = {name: _variable(text) for name, text in options.var}
+    return given
 
 
 def _variable(text: str) -> Any:
-    """JSON, or else the text. "False" must not become a string, which is true."""
+    """The value in `--var NAME=VALUE`: JSON, or else the text. "False" must not become a string, which is true.
+
+    >>> [_variable(text) for text in ("false", "False", "3", "high")]
+    [False, False, 3, 'high']
+    """
+    if text in _PYTHON_CONSTANTS:
+        return _PYTHON_CONSTANTS[text]
     try:
-        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        return json.loads(text)
     except (ValueError, RecursionError):
         return text
 
 
 def add_tokenize_options(parser: argparse.ArgumentParser, *, add_eos: bool) -> None:
+    """Declare the flags that shape a chat's ids and mask. `add_eos` is that flag's default."""
     add = parser.add_argument_group("tokenizing").add_argument
     add(
         "--allowed-special",
@@ -164,52 +187,7 @@ def add_tokenize_options(parser: argparse.ArgumentParser, *, add_eos: bool) -> N
 
 
 def tokenize_options(options: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(options, name) for name in ("train_on", "add_eos", "max_length", "truncation")}
-    return given | {"allowed_special": "all" if "all" in options.allowed_special else options.allowed_special}
-
-
-def stdin_is_piped() -> bool:
-    return sys.stdin is not None and not sys.stdin.isatty()
-
-
-def _read(path: str) -> tuple[bytes, str]:
-    """A file, a pipe, or "-" for stdin; and its name for messages."""
-    try:
-        if path == "-":
-            return sys.stdin.buffer.read() if sys.stdin else b"", "stdin"
-        if os.path.getsize(path) > MAX_VOCABULARY_BYTES:
-            raise FileError(f"{path}: is over {MAX_VOCABULARY_BYTES:,} bytes; for many chats, use `hfload dataset`")
-        return Path(path).read_bytes(), path
-    except OSError as error:
-        raise FileError(f"{path}: cannot be read ({error.strerror}); check the path") from None
-
-
-def read_json(path: str) -> Any:
-    data, name = _read(path)
-    if not (text := decode(data, name)).strip():
-        raise FileError(f"{name}: is empty; give JSON there")
-    return parse_json(text, name)
-
-
-def read_words(words: list[str], path: str | None, what: str) -> str:
-    """The arguments, a file or stdin, with line ends as they are."""
-    if words and path:
-        raise ArgumentError(f"{what} comes both as arguments and from --file; give one")
-    if words and words != ["-"]:
-        return " ".join(words)
-    if not path and not words and not stdin_is_piped():
-        raise ArgumentError(f"{what} is missing; give it as arguments, with --file, or on stdin")
-    data, name = _read(path or "-")
-    decode(data, name)  # for its error
-    return data.decode(encoding_of(data))
-
-
-def parse_ids(text: str) -> list[int]:
-    """Separated by spaces or commas, or as `--json` prints them."""
-    if text.lstrip().startswith("{") and isinstance(record := parse_json(text, "the ids"), dict):
-        text = str(record.get("ids", record.get("input_ids", text)))
-    words = re.sub(r"[\[\],]", " ", text).split()
-    for word in words:
-        if not re.fullmatch(r"-?[0-9]{1,18}", word):
-            raise ArgumentError(f"{show(word)} is not an id; give whole numbers, or a file with --file")
-    return list(map(int, words))
+    """The keywords that `tokenize_messages` takes beyond those of `render`."""
+    given = _values(options, "train_on", "add_eos", "max_length", "truncation")
+    given["allowed_special"] = "all" if "all" in options.allowed_special else options.allowed_special
+    return given

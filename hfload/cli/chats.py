@@ -2,14 +2,21 @@
 
 import argparse
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import hfload
-from hfload.cli import arguments
+from hfload.cli import arguments, inputs
 from hfload.cli.output import Output
 from hfload.cli.view import show_chat
 from hfload.dataset.rows import read_row
 from hfload.errors import ArgumentError, show
+
+_MASK_FIELDS = ("loss_mask", "labels", "message_indices")
+
+
+class _Chat(NamedTuple):
+    messages: list[Any]
+    options: dict[str, Any]  # the keywords for `render`
 
 
 def add_render_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,31 +43,28 @@ def _message(role: str, text: str) -> dict[str, str]:
     return {"role": role, "content": text}
 
 
-def _request(
-    path: str | None, extra: list[dict[str, str]], options: argparse.Namespace
-) -> tuple[list[Any], dict[str, Any]]:
+def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.Namespace) -> _Chat:
+    """The chat in a file, followed by `extra` messages; with neither, the one on stdin. Flags override the file."""
     if path is None and not extra:
-        if not arguments.stdin_is_piped():
+        if not inputs.stdin_is_piped():
             raise ArgumentError("there are no messages; give --user TEXT, a JSON file, or JSON on stdin")
-        path = "-"
-    row = read_row(arguments.read_json(path)) if path else {"messages": []}
-    given = arguments.render_options(options)
-    if not isinstance(variables := row.pop("variables", {}), dict):
+        path = inputs.STDIN
+    row = read_row(inputs.read_json(path)) if path else {"messages": []}
+    messages = row.pop("messages") + extra
+    flags = arguments.render_options(options)
+    variables = row.get("variables", {})
+    if not isinstance(variables, dict):
         raise ArgumentError(f"the chat's variables are {show(variables)}; make them an object")
-    given["variables"] = variables | given["variables"]
-    return row.pop("messages") + extra, row | given
+    given = row | flags
+    given["variables"] = variables | flags["variables"]
+    return _Chat(messages, given)
 
 
 def render(options: argparse.Namespace, output: Output) -> None:
-    messages, given = _request(options.chat, options.messages, options)
-    template = hfload.load_template(
-        options.model,
-        backend=options.backend,
-        family=options.family,
-        pattern=options.pattern,
-        **arguments.config_options(options),
-    )
-    text = template.render(messages, **given)
+    """Print a chat's prompt."""
+    given = _read_chat(options.chat, options.messages, options)
+    template = hfload.load_template(options.model, **arguments.load_options(options))
+    text = template.render(given.messages, **given.options)
     if options.json:
         output.json({"text": text})
     else:
@@ -75,24 +79,23 @@ def add_tokenize_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def tokenize(options: argparse.Namespace, output: Output) -> None:
-    messages, given = _request(options.chat, options.messages, options)
-    tokenizer = arguments.load(options)
-    chat = tokenizer.tokenize_messages(messages, **given, **arguments.tokenize_options(options))
-    notes = [*tokenizer.notes, *chat.notes]
+    """Show a chat's tokens. If its mask cannot be worked out, the ids still hold, and a note gives the reason."""
+    given = _read_chat(options.chat, options.messages, options)
+    tokenizer = arguments.load(options.model, options)
+    chat = tokenizer.tokenize_messages(given.messages, **given.options, **arguments.tokenize_options(options))
+    notes: list[str] = [*tokenizer.notes, *chat.notes]
     try:
-        marks: dict[str, Any] = {name: getattr(chat, name) for name in ("loss_mask", "labels", "message_indices")}
-    except hfload.MaskError as error:  # the ids still hold
-        marks, notes = (
-            dict.fromkeys(("loss_mask", "labels", "message_indices")),
-            list(dict.fromkeys([*notes, str(error)])),
-        )
+        masks: dict[str, Any] = {name: getattr(chat, name) for name in _MASK_FIELDS}
+    except hfload.MaskError as error:
+        masks = dict.fromkeys(_MASK_FIELDS)
+        notes = list(dict.fromkeys([*notes, str(error)]))
     if options.json:
-        output.json({"ids": chat.ids, "text": chat.text, **marks, "notes": notes})
+        output.json({"ids": chat.ids, "text": chat.text, **masks, "notes": notes})
         return
-    if options.ids or marks["labels"] is None:
+    if options.ids or masks["labels"] is None:
         print(*chat.ids)
     else:
-        show_chat(tokenizer, chat, [message.get("role") for message in messages], output)
+        show_chat(tokenizer, chat, [message.get("role") for message in given.messages], output)
     output.notes(notes)
 
 
@@ -107,13 +110,24 @@ def add_parse_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_render_options(parser)
 
 
+def _prompt_of_reply(tokenizer: hfload.Tokenizer, options: argparse.Namespace) -> hfload.TokenizedChat | None:
+    """The chat that a reply answers. Flags such as `--tools` need one, so without `--chat` any question will do."""
+    if options.chat:
+        given = _read_chat(options.chat, [], options)
+    elif options.tools or options.documents or options.var or options.template:
+        given = _read_chat(None, [_message("user", "?")], options)
+    else:
+        return None
+    return tokenizer.tokenize_messages(given.messages, **given.options)
+
+
 def parse(options: argparse.Namespace, output: Output) -> None:
-    reply, tokenizer = arguments.read_words(options.reply, options.file, "the reply"), arguments.load(options)
-    prompt = None
-    if options.chat or options.tools or options.documents or options.var or options.template:
-        messages, given = _request(options.chat, [] if options.chat else [{"role": "user", "content": "?"}], options)
-        prompt = tokenizer.tokenize_messages(messages, **given)
-    response = tokenizer.parse_response(arguments.parse_ids(reply) if options.ids else reply, prompt=prompt)
+    """Print a reply as an assistant message, which is JSON with or without `--json`."""
+    text = inputs.read_words(options.reply, options.file, "the reply")
+    tokenizer = arguments.load(options.model, options)
+    prompt = _prompt_of_reply(tokenizer, options)
+    reply = inputs.parse_ids(text) if options.ids else text
+    response = tokenizer.parse_response(reply, prompt=prompt)
     if options.json and not options.openai:
         output.json({"message": response.message, "complete": response.complete, "problems": response.problems})
         return

@@ -1,12 +1,13 @@
 """`hfload dataset`."""
 
 import argparse
+import math
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,11 +17,13 @@ from hfload.cli.output import Output
 from hfload.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from hfload.dataset.work import Summary
+    from hfload.dataset.summary import Summary
 
-_LOG_INTERVAL = 10  # seconds between lines of progress, off a terminal
-_BAR = 30
-_COUNTS = ("rows", "tokens", "trained_tokens", "cut", "escaped", "nothing_to_train", "rejected")
+_LOG_SECONDS = 10  # between lines of progress, off a terminal
+_LONGEST_BAR = 30  # characters, in the chart of lengths
+_SHOWN_NOTES = 10
+
+_Report = Callable[[float, int], None]  # takes the share of the file that is done, and the rows so far
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, output: Output) -> None:
+    """Tokenize a file and print a summary."""
+    # Imported here, so that the other commands do not wait for them.
     from hfload.dataset.batch import BatchTokenizer
     from hfload.dataset.run import cores, tokenize_file
 
@@ -42,69 +47,90 @@ def run(options: argparse.Namespace, output: Output) -> None:
         raise ArgumentError(f"--workers is {options.workers}; pass 1 or more")
     given = arguments.render_options(options) | arguments.tokenize_options(options)
     given["now"] = given["now"] or datetime.now()  # one date for all rows, even past midnight
-    tokenizer = arguments.load(options)
+    tokenizer = arguments.load(options.model, options)
     output.notes(tokenizer.notes)
-    with _interrupted_by_sigterm(), _progress() as report:
+    progress = _progress_bar if sys.stderr.isatty() else _progress_log
+    with _interrupted_by_sigterm(), progress() as report:
         summary = tokenize_file(
             BatchTokenizer(tokenizer, **given),
-            options.input,
-            options.output,
-            options.rejects,
-            options.workers or cores(),
-            report,
+            source=options.input,
+            target=options.output,
+            rejects=options.rejects,
+            workers=options.workers or cores(),
+            report=report,
         )
     _summarize(summary, options, output)
 
 
 @contextmanager
 def _interrupted_by_sigterm() -> Iterator[None]:
-    """So that the partial file is removed. Left in place, the handler would let later forks outlive `terminate`."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+    """Treat SIGTERM like Ctrl-C, so that the partial file is removed.
+
+    The old handler is put back, or a process that is forked later would outlive `terminate`.
+    """
+    if threading.current_thread() is not threading.main_thread():  # only that one may set handlers
         yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[float, int], None]]:
-    if not sys.stderr.isatty():
-        logged = time.monotonic()
+def _progress_log() -> Iterator[_Report]:
+    """Report progress as a line now and then, for a log file."""
+    logged = time.monotonic()
 
-        def log(share: float, rows: int) -> None:
-            nonlocal logged
-            if time.monotonic() - logged >= _LOG_INTERVAL:
-                logged = time.monotonic()
-                print(f"hfload: {share:.0%}, {rows:,} rows", file=sys.stderr)
+    def report(share: float, rows: int) -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= _LOG_SECONDS:
+            logged = time.monotonic()
+            print(f"hfload: {share:.0%}, {rows:,} rows", file=sys.stderr)
 
-        yield log
-        return
+    yield report
+
+
+@contextmanager
+def _progress_bar() -> Iterator[_Report]:
+    """Report progress as a bar, which goes away at the end."""
     from rich.console import Console
     from rich.progress import Progress
 
     # No refresh thread: the workers are forked while this is open.
     with Progress(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as bar:
         task = bar.add_task("0 rows", total=1)
-        yield lambda share, rows: bar.update(task, completed=share, description=f"{rows:,} rows", refresh=True)
+
+        def report(share: float, rows: int) -> None:
+            bar.update(task, completed=share, description=f"{rows:,} rows", refresh=True)
+
+        yield report
 
 
 def _summarize(summary: "Summary", options: argparse.Namespace, output: Output) -> None:
-    counts = {name: summary.counts[name] for name in _COUNTS}
-    share, lengths = counts["trained_tokens"] / max(counts["tokens"], 1), dict(sorted(summary.lengths.items()))
+    counts = summary.totals()
+    share = counts["trained_tokens"] / max(counts["tokens"], 1)
+    lengths = dict(sorted(summary.lengths.items()))
     if options.json:
-        output.json(counts | {"trained_share": share, "lengths": lengths, "notes": dict(summary.notes.most_common())})
+        output.json({**counts, "trained_share": share, "lengths": lengths, "notes": dict(summary.notes.most_common())})
         return
-    rows = [
-        (name.replace("_", " "), f"{count:,}" + f" ({share:.1%})" * (name == "trained_tokens"))
-        for name, count in counts.items()
-    ]
-    output.table(
-        "Summary",
-        ("", ""),
-        [("wrote", options.output), *rows, *[("rejects in", options.rejects)] * bool(counts["rejected"])],
-    )
-    bars = [
-        (f"{top // 2 + 1:,}-{top:,}", f"{count:,}", "█" * -(-_BAR * count // max(lengths.values())))
-        for top, count in lengths.items()
-    ]
-    output.table("Lengths", ("tokens", "rows", ""), bars)
-    output.table("Notes", ("rows", "note"), [(f"{count:,}", note) for note, count in summary.notes.most_common(10)])
+    facts = {"wrote": str(options.output)}
+    for name, count in counts.items():
+        facts[name.replace("_", " ")] = f"{count:,}"
+    facts["trained tokens"] += f" ({share:.1%})"
+    if counts["rejected"]:
+        facts["rejects in"] = str(options.rejects)
+    output.table("Summary", facts.items())
+    output.table("Lengths", _length_chart(lengths), header=("tokens", "rows", ""))
+    notes = [(f"{count:,}", note) for note, count in summary.notes.most_common(_SHOWN_NOTES)]
+    output.table("Notes", notes, header=("rows", "note"))
+
+
+def _length_chart(lengths: dict[int, int]) -> Iterator[list[str]]:
+    """A line such as ["65-128", "1,200", "████"] for each power of two. Even one row gets a visible bar."""
+    most = max(lengths.values())
+    for longest, rows in lengths.items():
+        shortest = longest // 2 + 1
+        bar = "█" * math.ceil(_LONGEST_BAR * rows / most)
+        yield [f"{shortest:,}-{longest:,}", f"{rows:,}", bar]

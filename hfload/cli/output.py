@@ -12,32 +12,78 @@ from hfload.lazy import lazy
 if TYPE_CHECKING:
     from rich.console import Console
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_VALUES = r"'[\w-]+'(?:(?:,| or) '[\w-]+')*|\d+"
-_KEYWORD = re.compile(rf"(?<!\S)([a-z_]+)(?:=(?:({_VALUES})|True|\{{[^}}]*\}}|(?!\w))|(?= too\b))")
+_UNSAFE = re.compile(
+    "["
+    "\x00-\x08\x0b-\x1f\x7f-\x9f"  # control characters, but for tab and newline
+    "\u202a-\u202e\u2066-\u2069"  # changes of writing direction
+    "\ud800-\udfff"  # surrogates, which cannot be encoded
+    "]"
+)
+# A keyword argument, as the library's messages name one.
+_KEYWORD = re.compile(
+    r"""
+    (?<!\S) (?P<name>[a-z_]+)
+    (?:
+        = (?P<value> '[\w-]+' (?: (?:,|[ ]or) [ ] '[\w-]+' )* | \d+ )  # truncation='left' or 'right', max_length=2
+      | = (?: True | \{[^}]*\} | (?!\w) )                             # refresh=True, special_tokens={...}, family=
+      | (?=[ ]too\b)                                                  # pass max_length too
+    )
+    """,
+    re.VERBOSE,
+)
+_INDENTED_JSON_CHARACTERS = 2000  # anything longer, such as a list of ids, would scroll away with a line per item
+_COLUMN_GAP = "  "
 
 
 def visible(text: str) -> str:
-    """With control characters spelled out, but for newlines and tabs."""
-    return _CONTROL.sub(lambda char: char[0].encode("unicode_escape").decode(), text)
+    """The text with control characters spelled out, but for newlines and tabs."""
+    return _UNSAFE.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
 
 
 def one_line(text: str) -> str:
+    """The text with every control character spelled out."""
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def with_flags(message: str, flags: Container[str]) -> str:
+    """A message of the library's, with each keyword argument as the command's flag, if it has one.
+
+    >>> with_flags("pass truncation='left' or 'right', or special_tokens=", ["--truncation", "--special-token"])
+    'pass --truncation left or right, or --special-token'
+    """
+
+    def as_flag(keyword: re.Match[str]) -> str:
+        flag = "--" + keyword["name"].replace("_", "-")
+        if flag not in flags:
+            flag = flag.removesuffix("s")  # a flag that is repeated takes one item at a time
+        if flag not in flags:
+            return keyword.group()
+        if keyword["value"]:
+            return flag + " " + keyword["value"].replace("'", "")
+        return flag
+
+    return _KEYWORD.sub(as_flag, message)
+
+
 class Output:
+    """Where a command prints. `color` is the value of `--color`, and `flags` are all that the command takes."""
+
     def __init__(self, color: str, flags: Container[str]) -> None:
-        self.flags = flags
+        self._flags = flags
         self.terminal = sys.stdout.isatty()
-        self.color = color == "always" or (
-            color == "auto" and self.terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        )
-        if reconfigure := getattr(sys.stdout, "reconfigure", None):
-            reconfigure(errors="backslashreplace", **{} if self.terminal else {"encoding": "utf-8", "newline": "\n"})
+        if color == "auto":
+            self.color = self.terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        else:
+            self.color = color == "always"
+        if hasattr(sys.stdout, "reconfigure"):
+            if self.terminal:
+                sys.stdout.reconfigure(errors="backslashreplace")
+            else:  # a pipe gets the same bytes on every system
+                sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
 
     @lazy
     def console(self) -> "Console":
+        """rich's console, set to take text as it is. It is slow to import, and a pipe rarely needs it."""
         from rich.console import Console
 
         return Console(
@@ -45,38 +91,40 @@ class Output:
         )
 
     def text(self, text: str) -> None:
-        """In a pipe, exactly this text."""
-        sys.stdout.write(visible(text).removesuffix("\n") + "\n" if self.terminal else text)
+        """Print text: in a pipe exactly as it is, and on a terminal made visible and with a final newline."""
+        if self.terminal:
+            text = visible(text).removesuffix("\n") + "\n"
+        sys.stdout.write(text)
 
     def json(self, value: Any) -> None:
-        text = json.dumps(value, ensure_ascii=False, indent=2 if self.terminal and len(str(value)) < 2000 else None)
-        print(_CONTROL.sub(lambda char: f"\\u{ord(char[0]):04x}", text))
+        """Print JSON, which is indented if it is short and a person reads it."""
+        is_indented = self.terminal and len(str(value)) < _INDENTED_JSON_CHARACTERS
+        text = json.dumps(value, ensure_ascii=False, indent=2 if is_indented else None)
+        print(_UNSAFE.sub(lambda match: f"\\u{ord(match.group()):04x}", text))
 
     def notes(self, notes: Iterable[str]) -> None:
+        """Print notes on stderr, after whatever is waiting on stdout."""
         sys.stdout.flush()
         for note in notes:
             self.complain(note, "note")
 
     def complain(self, message: str, kind: str = "error") -> None:
-        print(f"hfload: {kind}: {one_line(_KEYWORD.sub(self._as_flag, message))}", file=sys.stderr)
+        """Print an error, a warning or a note as one line on stderr."""
+        print(f"hfload: {kind}: {one_line(with_flags(message, self._flags))}", file=sys.stderr)
 
-    def _as_flag(self, keyword: re.Match[str]) -> str:
-        """A remedy names a keyword argument; here that is a flag."""
-        name = "--" + keyword[1].replace("_", "-")
-        name = next((known for known in (name, name.removesuffix("s")) if known in self.flags), "")
-        value = (keyword[2] or "").replace("'", "")
-        return f"{name} {value}" if name and value else name or keyword[0]
-
-    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    def table(self, title: str, rows: Iterable[Sequence[object]], *, header: Sequence[str] = ()) -> None:
+        """Print a table, or nothing if it has no rows."""
+        cells = []
+        for row in rows:
+            cells.append([one_line(str(cell)) for cell in row])
         if not cells:
             return
-        if not (self.terminal or self.color):
-            lines = [list(header), *cells] if any(header) else cells
-            widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-            body = ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-            print(title, *body, "", sep="\n")
-            return
+        if self.terminal or self.color:
+            self._rich_table(title, header, cells)
+        else:
+            _plain_table(title, header, cells)
+
+    def _rich_table(self, title: str, header: Sequence[str], cells: list[list[str]]) -> None:
         from rich import box
         from rich.table import Table
 
@@ -85,13 +133,24 @@ class Output:
             title_justify="left",
             title_style="bold",
             box=box.SIMPLE_HEAD,
-            show_header=any(header),
+            show_header=bool(header),
             show_edge=False,
         )
-        for index, name in enumerate(header):
-            is_label = index == 0 and len(header) > 1
+        names = header or [""] * len(cells[0])
+        for index, name in enumerate(names):
+            is_label = index == 0 and len(names) > 1
             table.add_column(name, overflow="fold", no_wrap=is_label, style="cyan" if is_label else "")
         for row in cells:
             table.add_row(*row)
         self.console.print(table)
         self.console.print()
+
+
+def _plain_table(title: str, header: Sequence[str], cells: list[list[str]]) -> None:
+    lines = [list(header), *cells] if header else cells
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print(title)
+    for line in lines:
+        padded = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        print(_COLUMN_GAP + _COLUMN_GAP.join(padded).rstrip())
+    print()

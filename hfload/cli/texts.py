@@ -2,7 +2,8 @@
 
 import argparse
 
-from hfload.cli.arguments import load, parse_ids, read_words
+from hfload.cli.arguments import load
+from hfload.cli.inputs import parse_ids, read_words
 from hfload.cli.output import Output
 
 
@@ -17,14 +18,17 @@ def add_encode_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def encode(options: argparse.Namespace, output: Output) -> None:
-    text, tokenizer = read_words(options.text, options.file, "the text"), load(options)
+    """Print a text's ids: on a terminal as a table with their tokens, and in a pipe on one line."""
+    text = read_words(options.text, options.file, "the text")
+    tokenizer = load(options.model, options)
     ids = tokenizer.encode(
         text, add_bos=options.add_bos, add_eos=options.add_eos, allowed_special=() if options.plain else "all"
     )
     if options.json:
-        output.json({"ids": ids, "tokens": list(map(tokenizer.id_to_token, ids))})
+        output.json({"ids": ids, "tokens": [tokenizer.id_to_token(id) for id in ids]})
     elif output.terminal and ids:
-        output.table(f"{len(ids)} tokens", ("id", "token"), ((id, tokenizer.id_to_token(id)) for id in ids))
+        rows = [(id, tokenizer.id_to_token(id)) for id in ids]
+        output.table(f"{len(ids)} tokens", rows, header=("id", "token"))
     else:
         print(*ids)
 
@@ -37,8 +41,10 @@ def add_decode_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def decode(options: argparse.Namespace, output: Output) -> None:
+    """Print the text of some ids."""
     ids = parse_ids(read_words(options.ids, options.file, "a list of ids"))
-    text = load(options).decode(ids, include_special=options.include_special, truncate_at_eos=options.truncate_at_eos)
+    tokenizer = load(options.model, options)
+    text = tokenizer.decode(ids, include_special=options.include_special, truncate_at_eos=options.truncate_at_eos)
     if options.json:
         output.json({"text": text})
     else:

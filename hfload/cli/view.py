@@ -2,17 +2,22 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import compress, groupby
 
 import hfload
+from hfload.cli.internals import control_tokens
 from hfload.cli.output import Output, visible
 
+_NO_MESSAGE = -1  # in `message_indices`, for what the template prints of its own accord
+
 _MARKS = "|⟦⟧⟪⟫"
-_CONTROL = "bold yellow1"
-_SHADES = {
-    False: ("on grey23", "on grey35"),
-    True: ("on dark_green", "on green4"),
-}  # by whether trained; they alternate
+_MARKS_LEGEND = "| between tokens   ⟪control token⟫   ⟦trained⟧   ↵ newline"
+
+# rich's styles. Backgrounds alternate, to show where one token ends and the next begins.
+_TEXT_STYLE = "white"
+_CONTROL_STYLE = "bold yellow1"
+_UNTRAINED_STYLES = ("on grey23", "on grey35")
+_TRAINED_STYLES = ("underline on dark_green", "underline on green4")
 
 
 @dataclass(frozen=True)
@@ -23,56 +28,73 @@ class _Token:
 
 
 def show_chat(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, roles: list[str], output: Output) -> None:
-    control = tokenizer._chats.encoder(chat._request).turns.control_tokens
-    stream = tokenizer.stream(include_special=True)
-    tokens = [
-        _Token(visible(stream.push(id)).replace("\n", "↵\n"), tokenizer.id_to_token(id) in control, trained)
-        for id, trained in zip(chat.ids, chat.loss_mask, strict=True)
-    ]
+    """Print the tokens, in colour or with marks, and then a count for each message. `roles` are the messages'."""
+    tokens = _tokens(tokenizer, chat)
     if output.color:
-        _in_color(tokens, output)
+        _print_in_color(tokens, output)
     else:
-        print(_marked(tokens), "", "| between tokens   ⟪control token⟫   ⟦trained⟧   ↵ newline", "", sep="\n")
-    totals, trained = (
-        Counter(chat.message_indices),
-        Counter(index for index, on in zip(chat.message_indices, chat.loss_mask, strict=True) if on),
-    )
-    rows: list[tuple[object, ...]] = [
-        (index, roles[index], totals[index], trained[index]) for index in sorted(totals) if index >= 0
-    ]
-    rows += [("-", "(template)", totals[-1], trained[-1])] * (-1 in totals)
-    output.table(
-        "Tokens", ("message", "role", "tokens", "trained"), [*rows, ("all", "", len(chat.ids), trained.total())]
-    )
+        print(f"{_marked(tokens)}\n\n{_MARKS_LEGEND}\n")
+    output.table("Tokens", _counts(chat, roles), header=("message", "role", "tokens", "trained"))
+
+
+def _tokens(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat) -> list[_Token]:
+    """Each token's text. A character that takes several tokens shows in the last of them."""
+    control = control_tokens(tokenizer, chat)
+    stream = tokenizer.stream(include_special=True)
+    tokens = []
+    for id, is_trained in zip(chat.ids, chat.loss_mask, strict=True):
+        text = visible(stream.push(id)).replace("\n", "↵\n")
+        tokens.append(_Token(text, is_control=tokenizer.id_to_token(id) in control, is_trained=is_trained))
+    return tokens
+
+
+def _counts(chat: hfload.TokenizedChat, roles: list[str]) -> list[list[object]]:
+    totals = Counter(chat.message_indices)
+    trained = Counter(compress(chat.message_indices, chat.loss_mask))
+    rows: list[list[object]] = []
+    for index in sorted(totals):
+        if index != _NO_MESSAGE:
+            rows.append([index, roles[index], totals[index], trained[index]])
+    if _NO_MESSAGE in totals:
+        rows.append(["-", "(template)", totals[_NO_MESSAGE], trained[_NO_MESSAGE]])
+    rows.append(["all", "", totals.total(), trained.total()])
+    return rows
 
 
 def _marked(tokens: list[_Token]) -> str:
-    def spelled(token: _Token) -> str:
-        if token.is_control:
-            return f"⟪{token.text}⟫"
-        return "".join(f"\\{char}" if char in _MARKS else char for char in token.text)  # text cannot fake a mark
-
-    spans = [
-        (trained, "|".join(map(spelled, group))) for trained, group in groupby(tokens, lambda token: token.is_trained)
-    ]
-    return "".join(f"⟦{text}⟧" if trained else text for trained, text in spans).replace("\n|", "\n").removesuffix("\n")
+    """The tokens without colour, as in "⟦Hi| there|⟪</s>⟫⟧". A line's end needs no bar after it."""
+    spans = []
+    for is_trained, group in groupby(tokens, key=lambda token: token.is_trained):
+        text = "|".join(_spelled(token) for token in group)
+        spans.append(f"⟦{text}⟧" if is_trained else text)
+    return "".join(spans).replace("\n|", "\n").removesuffix("\n")
 
 
-def _in_color(tokens: list[_Token], output: Output) -> None:
+def _spelled(token: _Token) -> str:
+    """A control token in its brackets, or text with a backslash before each mark, so that it cannot fake one."""
+    if token.is_control:
+        return f"⟪{token.text}⟫"
+    text = token.text
+    for mark in _MARKS:
+        text = text.replace(mark, f"\\{mark}")
+    return text
+
+
+def _print_in_color(tokens: list[_Token], output: Output) -> None:
     from rich.text import Text
 
     text = Text()
     for index, token in enumerate(tokens):
-        style = f"{_CONTROL if token.is_control else 'white'} {_SHADES[token.is_trained][index % 2]}"
-        text.append(token.text, f"{style} underline" if token.is_trained else style)
+        foreground = _CONTROL_STYLE if token.is_control else _TEXT_STYLE
+        backgrounds = _TRAINED_STYLES if token.is_trained else _UNTRAINED_STYLES
+        text.append(token.text, f"{foreground} {backgrounds[index % len(backgrounds)]}")
     output.console.print(text, soft_wrap=True)
+
     legend = [
-        ("not trained", f"white {_SHADES[False][0]}"),
-        ("trained", f"white underline {_SHADES[True][0]}"),
-        ("control token", _CONTROL),
+        Text.styled("not trained", f"{_TEXT_STYLE} {_UNTRAINED_STYLES[0]}"),
+        Text.styled("trained", f"{_TEXT_STYLE} {_TRAINED_STYLES[0]}"),
+        Text.styled("control token", _CONTROL_STYLE),
+        Text("↵ newline"),
+        Text("shades alternate by token"),
     ]
-    output.console.print(
-        Text.assemble(
-            "\n", *(part for entry in legend for part in (entry, "   ")), "↵ newline   shades alternate by token\n"
-        )
-    )
+    output.console.print(Text.assemble("\n", Text("   ").join(legend), "\n"))

@@ -2,34 +2,39 @@
 
 import gzip
 import io
-import json
 import os
-import re
+import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from hfload.dataset.json_rows import ArrayRows, Row, is_array, line_rows
 from hfload.errors import ArgumentError, FileError
 from hfload.sources.reading import encoding_of, read_bytes
 
-CHUNK_CHARACTERS, CHUNK_ROWS = 1 << 18, 128
-MAX_ROW_CHARACTERS = 256 << 20
-_LIST_OF_MESSAGES = re.compile(r'\[[ \t]*\{[ \t]*"(role|from|content|value)"')
-_SEPARATOR = re.compile(r"\s*(,?)\s*")
+# A chunk is one task for a worker: large enough to be worth sending, and small enough to keep every core busy.
+CHUNK_CHARACTERS = 1 << 18  # of JSON
+CHUNK_ROWS = 128  # of Parquet
 
-Row = tuple[str, Any]  # where it is, and its JSON text or, from Parquet, its columns
+_PARQUET_MAGIC = b"PAR1"
+_GZIP_MAGIC = b"\x1f\x8b"
+_HEAD_BYTES = 4096  # enough to tell a file's format and encoding
+_PARQUET_BUFFER_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """Consecutive rows of a file."""
+
     rows: list[Row]
     progress: float  # the share of the file read so far
 
 
 def import_pyarrow(name: str = "pyarrow") -> Any:
+    """pyarrow or one of its modules. It is optional, and slow to import."""
     try:
         return import_module(name)
     except ImportError:
@@ -39,92 +44,56 @@ def import_pyarrow(name: str = "pyarrow") -> Any:
 
 
 def read_chunks(path: Path) -> Iterator[Chunk]:
-    if path.is_file() and not path.stat().st_size:
+    """The rows of Parquet, or of JSON Lines or a JSON array that may be gzipped."""
+    if path.is_file() and path.stat().st_size == 0:
         return
-    magic = read_bytes(path, 1 << 62, head=512)
-    if magic.startswith(b"PAR1"):
+    head = read_bytes(path, sys.maxsize, head=_HEAD_BYTES)
+    if head.startswith(_PARQUET_MAGIC):
         yield from _parquet_chunks(path)
-        return
-    with path.open("rb") as raw:
-        size, rows, characters = os.fstat(raw.fileno()).st_size, [], 0
+    else:
+        yield from _json_chunks(path, gzipped=head.startswith(_GZIP_MAGIC))
+
+
+def _json_chunks(path: Path, *, gzipped: bool) -> Iterator[Chunk]:
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        rows = []
+        characters = 0
         try:
-            stream: Any = gzip.GzipFile(fileobj=raw) if magic.startswith(b"\x1f\x8b") else raw
-            head = stream.read(4096)
-            stream.seek(0)
-            start = head.decode(encoding_of(head), "replace").lstrip()
-            errors = (
-                "surrogateescape" if encoding_of(head) == "utf-8-sig" else "surrogatepass"
-            )  # the row will be refused
-            text = io.TextIOWrapper(stream, encoding_of(head), errors, newline="\n")
-            is_array = start.startswith("[") and not _LIST_OF_MESSAGES.match(start)
-            for row in _array_rows(text, path) if is_array else _line_rows(text, path):
+            for row in _json_rows(gzip.GzipFile(fileobj=file) if gzipped else file, path):
                 rows.append(row)
-                characters += len(row[1])
+                characters += len(row.content)
                 if characters >= CHUNK_CHARACTERS:
-                    yield Chunk(rows, raw.tell() / size)
-                    rows, characters = [], 0
+                    yield Chunk(rows, progress=file.tell() / size)
+                    rows = []
+                    characters = 0
         except (EOFError, OSError, zlib.error, UnicodeError) as error:
             raise FileError(f"{path}: is cut off or damaged ({error}); download or copy it again") from None
-        yield Chunk(rows, 1.0)
+        yield Chunk(rows, progress=1.0)
 
 
-def _line_rows(text: IO[str], path: Path) -> Iterator[Row]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS), ""), 1):
-        if len(line) == MAX_ROW_CHARACTERS:
-            raise FileError(
-                f"{path}: line {number} is over {MAX_ROW_CHARACTERS:,} characters; put each row on a line of its own"
-            )
-        if line := line.lstrip("\ufeff").strip():  # files joined with cat have a BOM each
-            yield f"line {number}", line
-
-
-def _array_rows(text: IO[str], path: Path) -> Iterator[Row]:
-    buffer = text.read(CHUNK_CHARACTERS)
-    at, count, counted, line, decoder = buffer.index("[") + 1, 0, 0, 1, json.JSONDecoder()
-    while True:
-        separator = _SEPARATOR.match(buffer, at)
-        assert separator
-        start = separator.end()
-        line, counted = line + buffer.count("\n", counted, at), at
-        place = line + buffer.count("\n", at, start)
-        if buffer.startswith("]", start):
-            if (buffer[start + 1 :] + text.read(CHUNK_CHARACTERS)).strip():
-                raise FileError(f"{path}: line {place}: more follows the JSON array; keep one array, or use JSON Lines")
-            return
-        try:
-            end = decoder.raw_decode(buffer, start)[1]
-        except (ValueError, RecursionError) as error:
-            position = getattr(error, "pos", start)
-            unfinished = position >= len(buffer) - 16 or "Unterminated" in str(error)
-            if (
-                unfinished
-                and len(buffer) < MAX_ROW_CHARACTERS
-                and (more := text.read(max(len(buffer) - at, CHUNK_CHARACTERS)))
-            ):
-                buffer, at, counted = buffer[at:] + more, 0, 0
-                continue
-            place += buffer.count("\n", start, position)
-            problem = (
-                "the JSON array is cut off"
-                if unfinished
-                else f"invalid JSON ({getattr(error, 'msg', 'nested too deeply')})"
-            )
-            raise FileError(
-                f"{path}: line {place}: {problem}, so no later row can be found; correct it there"
-            ) from None
-        count, at = count + 1, end
-        yield f"line {place} (row {count})", buffer[start:end]
+def _json_rows(stream: gzip.GzipFile | io.BufferedReader, path: Path) -> Iterable[Row]:
+    head = stream.read(_HEAD_BYTES)
+    stream.seek(0)
+    encoding = encoding_of(head)
+    # Bytes that are not text are kept as surrogates, so that only their own row is refused.
+    errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
+    text = io.TextIOWrapper(stream, encoding, errors, newline="\n")
+    if is_array(head.decode(encoding, "replace")):
+        return ArrayRows(text, path, read_size=CHUNK_CHARACTERS)
+    return line_rows(text, path)
 
 
 def _parquet_chunks(path: Path) -> Iterator[Chunk]:
-    arrow, done = import_pyarrow(), 0
+    arrow = import_pyarrow()
+    parquet = import_pyarrow("pyarrow.parquet")
+    done = 0
     try:
-        with import_pyarrow("pyarrow.parquet").ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with parquet.ParquetFile(path, buffer_size=_PARQUET_BUFFER_BYTES, pre_buffer=False) as file:
             for batch in file.iter_batches(CHUNK_ROWS):
-                rows = [(f"row {number}", row) for number, row in enumerate(batch.to_pylist(), done + 1)]
+                rows = [Row(f"row {number}", columns) for number, columns in enumerate(batch.to_pylist(), done + 1)]
                 done += len(rows)
-                yield Chunk(rows, done / file.metadata.num_rows)
+                yield Chunk(rows, progress=done / file.metadata.num_rows)
     except (arrow.ArrowException, OSError) as error:
-        raise FileError(
-            f"{path}: is a cut-off or damaged Parquet file ({' '.join(str(error).split())}); copy it again"
-        ) from None
+        reason = " ".join(str(error).split())
+        raise FileError(f"{path}: is a cut-off or damaged Parquet file ({reason}); copy it again") from None
