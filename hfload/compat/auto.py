@@ -352,8 +352,7 @@ class AutoTokenizer:
         Raises:
             TokenError: An id is not a whole number.
         """
-        is_one = not isinstance(ids, Iterable) or getattr(ids, "ndim", None) == 0
-        if is_one:
+        if not isinstance(ids, Iterable) or getattr(ids, "ndim", None) == 0:  # a tensor of one id looks iterable
             return self.hfload.id_to_token(ids)  # type: ignore[arg-type]
         skipped = self.all_special_ids if skip_special_tokens else []
         return [self._engine.id_to_token(id) for id in require_ids(ids) if id not in skipped]
