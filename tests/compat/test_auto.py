@@ -1,9 +1,10 @@
 """AutoTokenizer against real transformers."""
 
+import copy
 import pickle
 
 import pytest
-from support import CHAT_MODELS, CHATML, FIXTURES, OPTIONS, TOOLS, A, S, T, U, calling, fixture
+from support import CHATML, FIXTURES, OPTIONS, TOOLS, A, S, T, U, calling, fixture
 
 import hfload
 
@@ -59,19 +60,27 @@ CALLS = [
 @pytest.mark.parametrize("model", ["openai/whisper-tiny", "FacebookAI/xlm-roberta-base"])
 def test_frames_and_tokens_that_only_the_class_implies(model, transformers, real_hub):
     tok, theirs = hfload.AutoTokenizer.from_pretrained(model), transformers.AutoTokenizer.from_pretrained(model)
-    assert tok.encode("a") == tok.hfload.encode("a") == theirs.encode("a")
-    assert (tok.cls_token, tok.sep_token_id) == (theirs.cls_token, theirs.sep_token_id)
+    assert tok.encode("a") == theirs.encode("a")
+    assert tok.hfload.encode("a") == theirs.encode("a")
+    assert tok.cls_token == theirs.cls_token
+    assert tok.sep_token_id == theirs.sep_token_id
+
+
+def contents(added_tokens):
+    return {id: token.content for id, token in added_tokens.items()}
 
 
 def test_what_collators_and_training_scripts_call(pair):
-    results = []
+    mine, theirs = pair
     for tok in pair:
         tok.add_special_tokens({"pad_token": tok.unk_token or tok.eos_token})
-        mask = tok.get_special_tokens_mask([*tok.encode("Hi"), tok.pad_token_id], already_has_special_tokens=True)
-        results.append(
-            (len(tok), tok.pad_token_id, mask, tok.vocab, {i: t.content for i, t in tok.added_tokens_decoder.items()})
-        )
-    assert results[0] == results[1]
+    assert len(mine) == len(theirs)
+    assert mine.pad_token_id == theirs.pad_token_id
+    assert mine.vocab == theirs.vocab
+    assert contents(mine.added_tokens_decoder) == contents(theirs.added_tokens_decoder)
+    ids = [*theirs.encode("Hi"), theirs.pad_token_id]
+    expected = theirs.get_special_tokens_mask(ids, already_has_special_tokens=True)
+    assert mine.get_special_tokens_mask(ids, already_has_special_tokens=True) == expected
 
 
 def test_calls(pair):
@@ -80,30 +89,28 @@ def test_calls(pair):
             tok.padding_side = tok.truncation_side = side
         for options in CALLS:
             assert dict(pair[0](**options)) == dict(pair[1](**options)), options
-    arrays = [tok(TEXTS[0], return_tensors="np").input_ids for tok in pair]
-    assert (arrays[0].tolist(), arrays[0].dtype) == (arrays[1].tolist(), arrays[1].dtype)
+    mine, theirs = (tok(TEXTS[0], return_tensors="np").input_ids for tok in pair)
+    assert mine.tolist() == theirs.tolist()
+    assert mine.dtype == theirs.dtype
 
 
 def test_methods_and_attributes(pair):
-    ids = pair[1](TEXTS)["input_ids"]
-    questions = [
-        *(
-            lambda tok, name=name: getattr(tok, name)
-            for name in ("eos_token", "eos_token_id", "pad_token_id", "vocab_size", "model_max_length")
-        ),
-        len,
-        lambda tok: tok.get_vocab(),
-        lambda tok: tok.tokenize(TEXTS[0]),
-        lambda tok: tok.encode(*TEXTS[:2]),
-        lambda tok: tok.convert_ids_to_tokens(ids[0]),
-        lambda tok: tok.convert_tokens_to_ids(tok.tokenize(TEXTS[1])),
-        lambda tok: tok.decode(ids[1]),
-        lambda tok: tok.batch_decode(ids, skip_special_tokens=True),
-        lambda tok: tok.num_special_tokens_to_add(pair=True),
-        lambda tok: dict(tok.pad([{"input_ids": row} for row in ids], pad_to_multiple_of=4)),
-    ]
-    for number, ask in enumerate(questions):
-        assert ask(pair[0]) == ask(pair[1]), number
+    mine, theirs = pair
+    for name in ("eos_token", "eos_token_id", "pad_token_id", "vocab_size", "model_max_length"):
+        assert getattr(mine, name) == getattr(theirs, name), name
+    ids = theirs(TEXTS)["input_ids"]
+    tokens = theirs.tokenize(TEXTS[1])
+    rows = [{"input_ids": row} for row in ids]
+    assert len(mine) == len(theirs)
+    assert mine.get_vocab() == theirs.get_vocab()
+    assert mine.tokenize(TEXTS[0]) == theirs.tokenize(TEXTS[0])
+    assert mine.encode(TEXTS[0], TEXTS[1]) == theirs.encode(TEXTS[0], TEXTS[1])
+    assert mine.convert_ids_to_tokens(ids[0]) == theirs.convert_ids_to_tokens(ids[0])
+    assert mine.convert_tokens_to_ids(tokens) == theirs.convert_tokens_to_ids(tokens)
+    assert mine.decode(ids[1]) == theirs.decode(ids[1])
+    assert mine.batch_decode(ids, skip_special_tokens=True) == theirs.batch_decode(ids, skip_special_tokens=True)
+    assert mine.num_special_tokens_to_add(pair=True) == theirs.num_special_tokens_to_add(pair=True)
+    assert dict(mine.pad(rows, pad_to_multiple_of=4)) == dict(theirs.pad(rows, pad_to_multiple_of=4))
 
 
 @pytest.mark.parametrize(
@@ -123,23 +130,23 @@ def test_apply_chat_template(transformers, options):
             tok.apply_chat_template(conversation, **{"return_dict": options.get("tokenize", True), **options})
             for tok in both
         )
-        assert mine == (theirs if isinstance(theirs, str | list) else {key: theirs[key] for key in mine})
+        if not isinstance(theirs, str | list):
+            theirs.pop("token_type_ids", None)  # transformers 4 gives them for every model
+        assert mine == theirs
 
 
-@pytest.mark.parametrize("model", [*CHAT_MODELS, "wordpiece"])
-def test_transformers_loads_what_is_saved(transformers, model, tmp_path):
-    tok = ours(model)
-    tok.padding_side, tok.pad_token = "left", tok.eos_token or tok.pad_token
-    tok.save_pretrained(tmp_path / "saved")
-    for loaded in (
-        transformers.AutoTokenizer.from_pretrained(tmp_path / "saved"),
-        hfload.AutoTokenizer.from_pretrained(tmp_path / "saved"),
-    ):
-        assert loaded(TEXTS, padding=True)["input_ids"] == tok(TEXTS, padding=True)["input_ids"]
-        if tok.chat_template:
-            assert loaded.apply_chat_template([U("a"), A("b")], return_dict=False) == tok.apply_chat_template(
-                [U("a"), A("b")], return_dict=False
-            )
+def test_it_can_be_mixed_with_transformers_base(transformers):
+    class Subclass(hfload.AutoTokenizer, transformers.PreTrainedTokenizerBase):
+        pass
+
+    mine = Subclass.from_pretrained(FIXTURES / "tokenizer-json")
+    theirs = transformers.AutoTokenizer.from_pretrained(FIXTURES / "tokenizer-json")
+    for tok in (mine, theirs):
+        tok.pad_token = tok.eos_token
+        tok.padding_side = "left"
+    assert isinstance(mine, transformers.PreTrainedTokenizerBase)
+    assert copy.deepcopy(mine)(TEXTS, padding=True).input_ids == theirs(TEXTS, padding=True).input_ids
+    assert mine.apply_chat_template(CHAT, tokenize=False) == theirs.apply_chat_template(CHAT, tokenize=False)
 
 
 def test_masks_without_generation_blocks_follow_left_padding():
@@ -148,21 +155,23 @@ def test_masks_without_generation_blocks_follow_left_padding():
     result = tok.apply_chat_template(
         CHAT, return_assistant_tokens_mask=True, padding="max_length", max_length=len(expected.ids) + 3
     )
+    assert 1 in result["assistant_masks"]
     assert result["assistant_masks"] == [0, 0, 0, *expected.loss_mask]
 
 
 def test_escapes_only_on_request():
     tok = ours("tokenizer-json")
-    counts = [
-        tok.apply_chat_template([U("<|end|>")], sanitize_control_tokens=flag).input_ids.count(tok.eos_token_id)
-        for flag in (None, True)
-    ]
-    assert counts == [2, 1]
+    chat = [U("<|end|>")]
+    assert tok.apply_chat_template(chat).input_ids.count(tok.eos_token_id) == 2
+    assert tok.apply_chat_template(chat, sanitize_control_tokens=True).input_ids.count(tok.eos_token_id) == 1
 
 
 def test_settings_can_be_changed_and_pickled():
     tok = ours("tokenizer-json")
-    tok.chat_template, tok.pad_token_id = "{{ pad_token }}", tok.eos_token_id
+    tok.chat_template = "{{ pad_token }}"
+    assert tok.apply_chat_template([U("x")], tokenize=False) == "<|pad|>"
+    tok.pad_token_id = tok.eos_token_id
+    assert tok.apply_chat_template([U("x")], tokenize=False) == "<|end|>"
     assert pickle.loads(pickle.dumps(tok)).apply_chat_template([U("x")], tokenize=False) == "<|end|>"
 
 
@@ -180,5 +189,7 @@ def test_settings_can_be_changed_and_pickled():
     ],
 )
 def test_what_is_not_supported_is_an_error(attempt, message):
+    tok = ours("tokenizer-json")
+    assert tok.decode(tok("x").input_ids) == "x"
     with pytest.raises(hfload.HfloadError, match=message):
-        attempt(ours("tokenizer-json"))
+        attempt(tok)

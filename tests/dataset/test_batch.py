@@ -1,31 +1,45 @@
 """The batch function, on real `datasets` and on a real local Ray."""
 
 import json
+import pickle
 
 import pytest
-from support import TOOLS, A, T, U, calling, fixture
+from support import FIXTURES, TOOLS, A, T, U, calling, fixture, native_ids
 
 import hfload
 
-CONVERSATIONS = [
-    [U(f"question {n}"), *[calling({"days": n} if n % 2 else {"city": "x"}), T("sun")] * (n % 3 > 0), A("ok " * n)]
-    for n in range(20)
-]
+
+def conversation(number):
+    """Calls differ in their arguments, and some chats have none, so that Arrow pads them with nulls."""
+    arguments = {"days": number} if number % 2 else {"city": "x"}
+    tool_use = [calling(arguments), T("sun")] if number % 3 else []
+    return [U(f"question {number}"), *tool_use, A("ok " * number)]
+
+
+CONVERSATIONS = [conversation(number) for number in range(20)]
 ROWS = [{"messages": messages, "tools": json.dumps(TOOLS)} for messages in CONVERSATIONS]
 EXPECTED = [
     {"input_ids": chat.ids, "labels": chat.labels} for chat in fixture().tokenize_batch(CONVERSATIONS, tools=TOOLS)
 ]
 
 
+def test_ids_and_labels_also_after_pickling():
+    vocabulary = FIXTURES / "tokenizer-json/tokenizer.json"
+    prompt = native_ids(vocabulary, "<|turn|>user\na<|end|>\n<|turn|>assistant\n")
+    reply = native_ids(vocabulary, "b<|end|>")
+    newline = native_ids(vocabulary, "\n")
+    function = pickle.loads(pickle.dumps(hfload.BatchTokenizer(fixture())))
+    columns = function({"messages": [[U("a"), A("b")]]})
+    assert columns["input_ids"] == [prompt + reply + newline]
+    assert columns["labels"] == [[-100] * len(prompt) + reply + [-100]]
+
+
 def test_datasets_map_with_two_processes():
     datasets = pytest.importorskip("datasets", reason="needs datasets, which this environment lacks")
     rows = datasets.Dataset.from_list(ROWS)
-    assert (
-        rows.map(
-            hfload.BatchTokenizer(fixture()), batched=True, batch_size=4, num_proc=2, remove_columns=rows.column_names
-        ).to_list()
-        == EXPECTED
-    )
+    function = hfload.BatchTokenizer(fixture())
+    mapped = rows.map(function, batched=True, batch_size=4, num_proc=2, remove_columns=rows.column_names)
+    assert mapped.to_list() == EXPECTED
 
 
 def test_ray_map_batches(monkeypatch):
@@ -58,7 +72,9 @@ def test_bad_rows_and_bad_options():
     with pytest.raises(hfload.MessageError, match="row 1 of this batch"):
         hfload.BatchTokenizer(fixture())(batch)
     with pytest.warns(hfload.HfloadWarning, match="skipped row 1"):
-        assert len(hfload.BatchTokenizer(fixture(), on_error="skip")(batch)["labels"]) == 1
+        columns = hfload.BatchTokenizer(fixture(), on_error="skip")(batch)
+    good = fixture().tokenize_messages(batch["messages"][0])
+    assert columns == {"input_ids": [good.ids], "labels": [good.labels]}
     with pytest.raises(hfload.ArgumentError, match="did you mean 'max_length'"):
         hfload.BatchTokenizer(fixture(), max_len=3)
 

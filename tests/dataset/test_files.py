@@ -1,3 +1,5 @@
+"""`hfload dataset`, from a file to a file."""
+
 import gzip
 import json
 import signal
@@ -106,13 +108,13 @@ def test_bad_rows_can_go_to_a_rejects_file(tmp_path):
     ("data", "output", "message"),
     [
         (gzip.compress(LINES.encode())[:-40], "out.jsonl", "cut off"),
-        (json.dumps(ROWS, indent=1)[:-500], "out.jsonl", "cut off"),
+        (json.dumps(ROWS, indent=1)[:-500], "out.jsonl", "the JSON array is cut off"),
         ("", "out.jsonl", "has no rows"),
         ("[]", "out.jsonl", "has no rows"),
         (LINES, "in", "different files"),
         (LINES, "out.csv", "end it in .jsonl"),
     ],
-    ids=range(6),
+    ids=["cut gzip", "cut array", "empty", "empty array", "same file", "unknown suffix"],
 )
 def test_bad_files(tmp_path, capsys, data, output, message):
     assert convert(tmp_path, data, output=output) == 1
@@ -122,20 +124,34 @@ def test_bad_files(tmp_path, capsys, data, output, message):
 
 def test_summary(tmp_path, capsys):
     rows = [[U("a"), A("b")], [U("<|end|>"), A("b")], [U("a")], [U("w " * 99), A("b")]]
-    assert (
-        convert(tmp_path, "\n".join(map(json.dumps, rows)), "--json", "--max-length", "40", "--truncation", "right")
-        == 0
-    )
-    summary, result = json.loads(capsys.readouterr().out), written(tmp_path / "out.jsonl")
-    assert [summary[key] for key in ("rows", "cut", "escaped", "nothing_to_train", "trained_tokens")] == [4, 1, 1, 2, 4]
-    assert (summary["tokens"], sum(summary["lengths"].values())) == (sum(len(row["input_ids"]) for row in result), 4)
+    text = "\n".join(map(json.dumps, rows))
+    assert convert(tmp_path, text, "--json", "--max-length", "40", "--truncation", "right") == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert summary["rows"] == 4
+    assert summary["cut"] == 1
+    assert summary["escaped"] == 1
+    assert summary["nothing_to_train"] == 2
+    assert summary["trained_tokens"] == 4  # "b" and its stop token, twice
+    assert summary["tokens"] == sum(len(row["input_ids"]) for row in written(tmp_path / "out.jsonl"))
+    assert sum(summary["lengths"].values()) == 4
+    assert summary["lengths"]["64"] == 1  # the row that was cut to 40
 
 
-@pytest.mark.parametrize("text", [LINES, "not json"], ids=["finished", "failed"])
-def test_a_run_leaves_signal_handlers_as_they_were(tmp_path, text):
+def test_a_broken_array_names_its_line(tmp_path, capsys):
+    lines = json.dumps(ROWS, indent=1).splitlines()
+    lines.insert(700, "oops")
+    assert convert(tmp_path, "\n".join(lines)) == 1
+    assert "line 701: invalid JSON" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("text", "status"), [(LINES, 0), ("not json", 1)], ids=["finished", "failed"])
+def test_a_run_leaves_signal_handlers_as_they_were(tmp_path, text, status):
     before = signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    convert(tmp_path, text)
-    assert signal.signal(signal.SIGTERM, before) is signal.SIG_DFL
+    try:
+        assert convert(tmp_path, text) == status
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -149,7 +165,5 @@ def test_interrupted_run(tmp_path, stop):
             time.sleep(0.01)
         process.send_signal(stop)
     assert process.returncode == 130
-    assert (sorted(path.name for path in tmp_path.iterdir()), (tmp_path / "out.jsonl").read_text()) == (
-        ["in", "out.jsonl"],
-        "earlier",
-    )
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out.jsonl"]
+    assert (tmp_path / "out.jsonl").read_text() == "earlier"
