@@ -1,30 +1,94 @@
-"""The virtual environments that the tests and the benchmark run in, made under .venv/ when first needed."""
+"""The virtual environments that the tests and the benchmark run in, made under .venv/ when first needed.
+
+Each has hfload's dependencies, and the dependency group of its own name in pyproject.toml.
+"""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 import tomllib
-import venv
+from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-_TESTING = ["pytest", "pytest-timeout", "hypothesis", "numpy"]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+
+
+@dataclass(frozen=True)
+class Environment:
+    tests: str
+    """Which tests run in it, as an expression for pytest's -m. The markers are listed in pyproject.toml."""
+    install_first: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
+    newest_python: bool = False
+
+
 ENVIRONMENTS = {
-    "alone": ["tokenizers>=1", "pyarrow", "openai", "ruff", "mypy", "build", *_TESTING],
-    "transformers5": ["transformers>=5,<6", "datasets", "ray[data]", "mistral-common", "protobuf", *_TESTING],
-    "transformers4": ["transformers==4.57.*", "protobuf", *_TESTING],
+    "alone": Environment("not corpus_wide"),
+    "transformers5": Environment(""),  # all of them, since it has the most libraries to compare with
+    "transformers4": Environment("not corpus_wide"),
+    # With torch in place, trl and xgrammar cannot bring in a newer one, whose CUDA build takes several GB.
+    "torch": Environment("torch or every_environment", install_first=("torch==2.13.0",)),
+    "openvino": Environment("openvino or every_environment", variables={"OPENVINO_TELEMETRY_OPTOUT": "1"}),
+    "newest": Environment("not corpus and not corpus_wide", newest_python=True),
 }
 
 
-def environment(name):
-    """The environment's Python, with hfload's dependencies but not hfload itself."""
+def run(*command, cwd=ROOT, log=None, variables=None, timeout=None):
+    """Show a command and run it, with its output in the file `log` if there is one. A failure raises."""
+    print("$", *command, file=log or sys.stderr, flush=True)
+    env = os.environ | (variables or {})
+    subprocess.run(command, cwd=cwd, stdout=log, stderr=log, env=env, timeout=timeout, check=True)
+
+
+def environment(name, log=None):
+    """The environment's Python, with hfload's dependencies but not hfload itself.
+
+    It is made again whenever its requirements have changed.
+    """
+    settings = ENVIRONMENTS[name]
     folder = ROOT / ".venv" / name
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    requirements, stamp = [*project["dependencies"], *ENVIRONMENTS[name]], folder / "requirements.txt"
-    if not stamp.exists() or stamp.read_text().splitlines() != requirements:
-        print(f"Setting up {folder.relative_to(ROOT)}", file=sys.stderr, flush=True)
-        venv.create(folder, with_pip=True, clear=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *requirements], check=True)
-        stamp.write_text("\n".join(requirements))
+    requirements = [*settings.install_first, *PYPROJECT["project"]["dependencies"], *dependency_group(name)]
+    stamp = folder / "requirements.txt"
+    if python.exists() and stamp.exists() and stamp.read_text().splitlines() == requirements:
+        return python
+
+    base = newest_python(log) if settings.newest_python else sys.executable
+    run(base, "-m", "venv", "--clear", folder, log=log)
+    if settings.install_first:
+        run(python, "-m", "pip", "install", "--quiet", *settings.install_first, log=log)
+    run(python, "-m", "pip", "install", "--quiet", *requirements, log=log)
+    stamp.write_text("\n".join(requirements))
     return python
+
+
+def dependency_group(name):
+    """A group's requirements, with those of the groups that it includes. Only pip 25.1 and later reads them itself."""
+    requirements = []
+    for entry in PYPROJECT["dependency-groups"][name]:
+        if isinstance(entry, str):
+            requirements.append(entry)
+        else:
+            requirements += dependency_group(entry["include-group"])
+    return requirements
+
+
+def newest_python(log=None):
+    """conda-forge's newest Python if micromamba is installed; otherwise the newest python3.N on the PATH."""
+    if shutil.which("micromamba"):
+        prefix = ROOT / ".venv" / "conda-python"
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, "python", log=log)
+        return prefix / ("python.exe" if os.name == "nt" else "bin/python")
+
+    by_minor_version = {sys.version_info.minor: Path(sys.executable)}
+    for folder in os.get_exec_path():
+        for path in Path(folder).glob("python3.*"):
+            version = re.fullmatch(r"python3\.(\d+)", path.name)
+            # pyenv has a command for each of its versions, which fails unless that version is selected.
+            if version and subprocess.run([path, "-c", "import ensurepip"], capture_output=True).returncode == 0:
+                by_minor_version.setdefault(int(version[1]), path)
+    return by_minor_version[max(by_minor_version)]

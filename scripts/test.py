@@ -1,7 +1,7 @@
-"""Lint, build the wheel, and test it outside the checkout in each environment. It installs all that it needs.
+"""Lint, build the wheel, and test it outside the checkout in one environment. It installs all that it needs.
 
-python scripts/test.py                  # every environment
-python scripts/test.py alone -k masks   # one of them; the rest goes to pytest
+python3 scripts/test.py                         # in `alone`, which has no transformers
+python3 scripts/test.py transformers5 -k masks  # in another; what follows its name goes to pytest
 """
 
 import subprocess
@@ -9,55 +9,57 @@ import sys
 import tempfile
 from pathlib import Path
 
-from environments import ENVIRONMENTS, ROOT, environment
+from environments import ENVIRONMENTS, ROOT, environment, run
 
 
-def run(*command, cwd=ROOT):
-    print("$", *command, flush=True)
-    if status := subprocess.run(command, cwd=cwd).returncode:
-        sys.exit(status)
+def lint(python):
+    run(python, "-m", "ruff", "check", ".")
+    run(python, "-m", "ruff", "format", "--check", "hfload", "scripts", "tests")
+    run(python, "-m", "mypy")
+
+
+def build_wheel(python, folder):
+    """Build the source distribution, and from that the wheel, so that a file missing from either shows."""
+    run(python, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def check_install_from_git(python, folder):
+    """What is committed must install and run, as it does for those who install from the repository's address."""
+    run(python, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder, f"git+{ROOT.as_uri()}")
+    model = ROOT / "fixtures/sentencepiece-bare"
+    run(python, "-m", "hfload", "tokenize", model, "--family=gemma", "--user=Hi", "--ids", cwd=folder)
+
+
+def install(wheel, name, log=None):
+    """Put the wheel into an environment, and return that environment's Python."""
+    python = environment(name, log)
+    run(python, "--version", log=log)
+    run(python, "-m", "pip", "install", "--quiet", "--force-reinstall", "--no-deps", wheel, log=log)
+    run(python, "-m", "pip", "check", log=log)
+    return python
+
+
+def pytest_arguments(name):
+    """What an environment's Python is given to run that environment's tests."""
+    return ["-m", "pytest", "-q", ROOT / "tests", "-m", ENVIRONMENTS[name].tests]
 
 
 def main(arguments):
-    names = [name for name in ENVIRONMENTS if name in arguments] or list(ENVIRONMENTS)
-    for_pytest = [argument for argument in arguments if argument not in ENVIRONMENTS]
+    name = arguments.pop(0) if arguments and arguments[0] in ENVIRONMENTS else "alone"
     tools = environment("alone")
-    run(tools, "-m", "ruff", "check", ".")
-    run(tools, "-m", "ruff", "format", "--check", "hfload", "scripts", "tests")
-    run(tools, "-m", "mypy")
-    with tempfile.TemporaryDirectory() as scratch:
-        run(tools, "-m", "build", "--outdir", scratch, ROOT, cwd=scratch)
+    lint(tools)
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        wheel = build_wheel(tools, scratch)
         if (ROOT / ".git").exists():
-            from_git = Path(scratch, "from-git")
-            run(tools, "-m", "pip", "install", "--quiet", "--no-deps", "--target", from_git, f"git+{ROOT.as_uri()}")
-            run(
-                tools,
-                "-m",
-                "hfload",
-                "tokenize",
-                ROOT / "fixtures/sentencepiece-bare",
-                "--family=gemma",
-                "--user=Hi",
-                "--ids",
-                cwd=from_git,
-            )
-        for name in names:
-            python = environment(name)
-            run(
-                python,
-                "-m",
-                "pip",
-                "install",
-                "--quiet",
-                "--force-reinstall",
-                "--no-deps",
-                *Path(scratch).glob("*.whl"),
-            )
-            run(python, "-m", "pip", "check")
-            # These two depend on no library that differs between the environments.
-            once = [f"--ignore={ROOT}/tests/{path}" for path in ("corpus/test_templates.py", "chat/sandbox")]
-            run(python, "-m", "pytest", "-q", ROOT / "tests", *once * (name != "alone"), *for_pytest, cwd=scratch)
+            check_install_from_git(tools, scratch / "from-git")
+        python = install(wheel, name)
+        run(python, *pytest_arguments(name), *arguments, cwd=scratch, variables=ENVIRONMENTS[name].variables)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    try:
+        main(sys.argv[1:])
+    except subprocess.CalledProcessError as error:  # the command has said what is wrong
+        sys.exit(error.returncode)

@@ -1,5 +1,6 @@
 """What the tests share: fixture models, messages, and models built on the spot."""
 
+import doctest
 import json
 import os
 import shutil
@@ -15,6 +16,11 @@ FIXTURES = ROOT / "fixtures"
 SHARED = ROOT.parent / "shared"
 CORPUS = SHARED / "corpus"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Some environment has each of these. An example that needs any other would never run, so it fails.
+OPTIONAL_LIBRARIES = {
+    *("anthropic", "datasets", "gguf", "llguidance", "mistral_common", "openai", "openvino", "openvino_genai"),
+    *("openvino_tokenizers", "PIL", "pyarrow", "ray", "torch", "transformers", "trl", "xgrammar"),
+}
 OPTIONS = {"tiktoken": {"pattern": "llama3"}, "sentencepiece-bare": {"family": "gemma"}}
 ENGINES = ("tokenizer-json", "sentencepiece", "tiktoken")
 CHAT_MODELS = (*ENGINES, "vocab-merges", "tekken", "sentencepiece-bare")
@@ -36,6 +42,34 @@ CHATML = (
 def unavailable(reason):
     """CI must run everything, so there a missing resource is a failure."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def skip_if_a_library_is_missing(error):
+    """For examples, which cannot call `importorskip`. hfload rewords an ImportError, so its causes count too."""
+    while error is not None:
+        if isinstance(error, ModuleNotFoundError) and str(error.name).partition(".")[0] in OPTIONAL_LIBRARIES:
+            pytest.skip(f"needs {error.name}, which this environment lacks")
+        error = error.__cause__ or error.__context__
+
+
+class ExampleRunner(doctest.DocTestRunner):
+    def report_unexpected_exception(self, out, test, example, exc_info):
+        skip_if_a_library_is_missing(exc_info[1])
+        super().report_unexpected_exception(out, test, example, exc_info)
+
+
+def run_examples(text, names, path, line=0):
+    """Run the `>>>` examples in a text, and return the names that they leave."""
+    test = doctest.DocTestParser().get_doctest(text, names, path.name, str(path), line)
+    assert test.examples
+    report = []
+    if (
+        ExampleRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+        .run(test, out=report.append, clear_globs=False)
+        .failed
+    ):
+        pytest.fail("".join(report), pytrace=False)
+    return test.globs
 
 
 def S(content, **fields):

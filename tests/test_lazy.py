@@ -21,7 +21,8 @@ def test_racing_threads_all_get_the_stored_value():
     holder = Holder(lambda: [barrier.wait()])
     with ThreadPoolExecutor(4) as pool:
         values = list(pool.map(lambda _: holder.value, range(4)))
-    assert values == [holder.value] * 4
+    for value in values:
+        assert value is holder.value
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")

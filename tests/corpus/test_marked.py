@@ -12,6 +12,7 @@ import hfload
 NAMES = sorted(path.stem for path in CORPUS.glob("templates-marked/*.jinja")) or ["none"]
 
 
+@pytest.mark.corpus_wide
 @pytest.mark.parametrize("name", NAMES)
 def test_the_blocks_train_ours_plus_only_what_the_model_never_writes(corpus, name, tmp_path):
     from cases import write_stand_in
@@ -26,7 +27,8 @@ def test_the_blocks_train_ours_plus_only_what_the_model_never_writes(corpus, nam
     literal = auto.apply_chat_template(messages, return_assistant_tokens_mask=True)
     assert literal["input_ids"] == chat.ids
     blocks = trained(tok, SimpleNamespace(ids=chat.ids, loss_mask=literal["assistant_masks"]))
-    for ours, theirs in zip(trained(tok, chat), blocks, strict=True):
+    for reply, ours, theirs in zip(("R1", "R2"), trained(tok, chat), blocks, strict=True):
+        assert reply in ours
         before, found, after = theirs.partition(ours)
         assert found
         assert before in prompt.partition("Q1")[2]

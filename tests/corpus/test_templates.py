@@ -1,7 +1,13 @@
-"""Every real template, on more than the conformance checks ask of it. The oracle is the template itself."""
+"""Every real template, on more than the conformance checks ask of it. The oracle is the template itself.
+
+A check passes, fails, or does not apply, as when the template refuses tools. A tokenizer that refused everything would
+fail no check, so passed_checks.txt records which checks each template passes, and any change from it is a failure.
+"""
 
 import gzip
 import json
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,106 +16,157 @@ from support import CORPUS, TOOLS, A, S, T, U, calling, trained
 import hfload
 
 NAMES = sorted(path.stem for path in CORPUS.glob("templates/*.jinja")) or ["none"]
-FIRST = {"city": 'Saint "Q"\nLine two', "zip": "12345", "days": 3, "units": ["c", "f"]}
-SECOND = {"city": "Oslo"}
+RECORD = Path(__file__).with_name("passed_checks.txt")
+REWRITE = "pytest tests/corpus/test_templates.py --rewrite-record"
+HEADING = f"# A template passes every check but those after its name. To rewrite this file:\n# {REWRITE}\n"
+
+LAST_BYTE_ID = 255  # a stand-in vocabulary has the bytes, and then the template's control tokens
+AWKWARD = {"city": 'Saint "Q"\nLine two', "zip": "12345", "days": 3, "units": ["c", "f"]}
+SIMPLE = {"city": "Oslo"}
 # These write strings with no escaping, so a quote inside one makes the call ambiguous.
 UNESCAPED = {"liquidai-lfm2.5-vl-450m", "vllm-tool-llama4_pythonic"}
 
 
+class DoesNotApply(Exception):
+    """The template refuses the check's request, or does not write what the check is about."""
+
+
 @pytest.fixture(scope="module")
-def recorded(corpus):
+def expected(corpus):
     return json.loads(gzip.decompress((corpus / "expected/templates.json.gz").read_bytes()))
 
 
-@pytest.fixture(scope="module", params=NAMES)
-def model(request, corpus, recorded, tmp_path_factory):
+@pytest.fixture(scope="module")
+def record(request):
+    """By template, the checks that do not apply to it. Only the templates that are run have their lines rewritten."""
+    lines = [line.split() for line in RECORD.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
+    record = {name: checks for name, *checks in lines}
+    yield record
+    if request.config.getoption("--rewrite-record"):
+        rows = [" ".join([name, *record[name]]) + "\n" for name in NAMES if name in record]
+        RECORD.write_text(HEADING + "".join(rows), encoding="utf-8")
+
+
+@pytest.fixture(params=NAMES)
+def model(request, corpus, expected, tmp_path):
     from cases import write_stand_in
 
-    folder, controls = tmp_path_factory.mktemp("model") / "m", recorded[request.param]["control_tokens"]
-    write_stand_in(folder, (corpus / f"templates/{request.param}.jinja").read_text(encoding="utf-8"), controls)
-    return SimpleNamespace(name=request.param, tok=hfload.load(folder), controls=controls)
+    name = request.param
+    controls = expected[name]["control_tokens"]
+    write_stand_in(tmp_path / "m", (corpus / f"templates/{name}.jinja").read_text(encoding="utf-8"), controls)
+    return SimpleNamespace(name=name, tok=hfload.load(tmp_path / "m"), controls=controls)
+
+
+@pytest.mark.corpus_wide
+def test_real_template(model, record, request):
+    """All checks are in one test, because loading takes most of the time."""
+    not_passed = []
+    reasons = []
+    for name, check in checks_for(model).items():
+        try:
+            check(model.tok)
+        except DoesNotApply as reason:
+            not_passed.append(name)
+            reasons.append(f"{name}: {reason}")
+    if request.config.getoption("--rewrite-record"):
+        record[model.name] = not_passed
+    assert not_passed == record.get(model.name), "\n".join([*reasons, f"If the change is meant, run: {REWRITE}"])
+
+
+def checks_for(model):
+    arguments = SIMPLE if model.name in UNESCAPED else AWKWARD
+    replies = {
+        "call": calling(arguments),
+        "calls": calling(SIMPLE, {"city": "Rome", "days": 2}),
+        "empty": calling({}),
+        "mixed": calling(SIMPLE, content="Let me look.") | {"reasoning_content": "I need a tool."},
+        "answer": A("It is\nsunny.", reasoning_content="Think, then\nanswer."),
+    }
+    return {
+        "owners": check_tokens_know_their_messages,
+        "hostile": partial(check_hostile_tool_loop, controls=model.controls),
+        "short": check_short_and_repeated_texts,
+        **{name: partial(check_reply_is_read_back, reply=reply) for name, reply in replies.items()},
+        "rollout": check_rollout_with_tools,
+    }
 
 
 def attempt(tok, messages, **options):
     try:
         return tok.tokenize_messages(messages, **options)
-    except (hfload.TemplateError, hfload.LossError):
-        return None
-
-
-def test_real_template(model):
-    """One test for each, because loading takes most of the time. A request that a template refuses is passed over."""
-    check_tokens_know_their_messages(model.tok)
-    check_hostile_tool_loop(model.tok, model.controls)
-    check_short_and_repeated_texts(model.tok)
-    for reply in (
-        calling(SECOND if model.name in UNESCAPED else FIRST),
-        calling(SECOND, {"city": "Rome", "days": 2}),
-        calling({}),
-    ):
-        check_reply_is_read_back(model.tok, reply)
-    check_reply_is_read_back(
-        model.tok, calling(SECOND, content="Let me look.") | {"reasoning_content": "I need a tool."}
-    )
-    check_reply_is_read_back(model.tok, A("It is\nsunny.", reasoning_content="Think, then\nanswer."))
-    check_rollout_with_tools(model.tok)
+    except (hfload.TemplateError, hfload.LossError) as error:
+        raise DoesNotApply(error) from error
 
 
 def check_tokens_know_their_messages(tok):
     messages = [S("Alpha"), U("Bravo"), A("Charlie"), U("Delta"), A("Echo"), U("Foxtrot")]
-    if chat := attempt(tok, messages):
-        for index, message in enumerate(messages):
-            own = tok.decode([id for id, owner in zip(chat.ids, chat.message_indices, strict=True) if owner == index])
-            assert [other["content"] in own for other in messages] == [other is message for other in messages]
-        assert {owner for owner, on in zip(chat.message_indices, chat.loss_mask, strict=True) if on} == {2, 4}
+    chat = attempt(tok, messages)
+    for index, message in enumerate(messages):
+        own = tok.decode([id for id, owner in zip(chat.ids, chat.message_indices, strict=True) if owner == index])
+        assert [other for other in messages if other["content"] in own] == [message]
+    assert {owner for owner, on in zip(chat.message_indices, chat.loss_mask, strict=True) if on} == {2, 4}
 
 
 def check_hostile_tool_loop(tok, controls):
-    def loop(text):
-        tools = json.loads(json.dumps(TOOLS).replace("The weather", json.dumps(f"About {text} it")[1:-1]))
-        return attempt(
-            tok, [U(f"Ask {text} it"), calling({"city": f"In {text} it"}), T(f"Got {text} it"), A("Done")], tools=tools
-        )
+    def tool_loop(text):
+        tools = [TOOLS[0] | {"function": TOOLS[0]["function"] | {"description": f"About {text} it"}}]
+        messages = [U(f"Ask {text} it"), calling({"city": f"In {text} it"}), T(f"Got {text} it"), A("Done")]
+        return {"messages": messages, "tools": tools}
 
-    if benign := loop("x"):
-        hostile = loop(" ".join(controls))
-        assert [id for id in hostile.ids if id > 255] == [id for id in benign.ids if id > 255]
-        assert "Got" not in "".join(trained(tok, hostile))
+    benign = attempt(tok, **tool_loop("x"))
+    hostile = tok.tokenize_messages(**tool_loop(" ".join(controls)))
+    assert [id for id in hostile.ids if id > LAST_BYTE_ID] == [id for id in benign.ids if id > LAST_BYTE_ID]
+    assert "Done" in "".join(trained(tok, hostile))
+    assert "Got" not in "".join(trained(tok, hostile))
 
 
 def check_short_and_repeated_texts(tok):
-    if usual := attempt(tok, [U("Bravo"), A("Charlie"), U("Delta"), A("Echo")]):
-        chat = tok.tokenize_messages([U("a"), A("a"), U("a"), A("a")])
-        assert trained(tok, chat) == [text.replace("Charlie", "a").replace("Echo", "a") for text in trained(tok, usual)]
+    usual = trained(tok, attempt(tok, [U("Bravo"), A("Charlie"), U("Delta"), A("Echo")]))
+    assert "Echo" in usual[-1]
+    chat = tok.tokenize_messages([U("a"), A("a"), U("a"), A("a")])
+    assert trained(tok, chat) == [text.replace("Charlie", "a").replace("Echo", "a") for text in usual]
 
 
 def completion(tok, reply, tools):
     """The prompt, and what the template has the model write after it."""
-    prompt, whole = attempt(tok, [U("Bravo")], tools=tools), attempt(tok, [U("Bravo"), reply], tools=tools)
-    if not prompt or not whole or whole.ids[: len(prompt.ids)] != prompt.ids:
-        return None, None
-    written = whole.ids[len(prompt.ids) :]
-    return prompt, written[: max(at for at, on in enumerate(whole.loss_mask[len(prompt.ids) :]) if on) + 1]
+    prompt = attempt(tok, [U("Bravo")], tools=tools)
+    whole = attempt(tok, [U("Bravo"), reply], tools=tools)
+    start = len(prompt.ids)
+    if whole.ids[:start] != prompt.ids:
+        raise DoesNotApply("the chat does not begin with its prompt")
+    last_trained = max(at for at, on in enumerate(whole.loss_mask) if on)
+    assert last_trained >= start
+    return prompt, whole.ids[start : last_trained + 1]
+
+
+def functions(message):
+    return [call["function"] for call in message.get("tool_calls", [])]
 
 
 def check_reply_is_read_back(tok, reply):
-    prompt, ids = completion(tok, reply, TOOLS if "tool_calls" in reply else None)
-    if prompt is None or ("tool_calls" in reply and "weather" not in tok.decode(ids)):
-        return
-    if "tool_calls" in reply and tok.stop_ids & set(ids[:-1]):  # Nemotron Nano 2 makes two turns of text and a call
-        return
-    text, response = tok.decode(ids, include_special=True), tok.parse_response(ids, prompt=prompt)
+    has_calls = "tool_calls" in reply
+    prompt, ids = completion(tok, reply, TOOLS if has_calls else None)
+    if has_calls and "weather" not in tok.decode(ids):
+        raise DoesNotApply("the reply does not name the tool")
+    if has_calls and tok.stop_ids & set(ids[:-1]):  # Nemotron Nano 2 makes two turns of text and a call
+        raise DoesNotApply("the reply is more than one turn")
+
+    text = tok.decode(ids, include_special=True)
+    response = tok.parse_response(ids, prompt=prompt)
     message = response.message
-    assert [call["function"] for call in message.get("tool_calls", [])] == [
-        call["function"] for call in reply.get("tool_calls", [])
-    ], text
+    assert functions(message) == functions(reply), text
     if response.problems == ("the reply ended before its reasoning did",):  # Nemotron Nano 2 opens a block for good
-        return
-    if "Let me look." not in text or "I need a tool." in text or "reasoning_content" not in message:
-        assert message.get("reasoning_content") == (
-            thought if (thought := reply.get("reasoning_content", "?")) in text else None
-        ), text
-        assert message["content"].strip() == (reply["content"] if reply["content"].split("\n")[0] in text else ""), text
+        raise DoesNotApply(response.problems[0])
+
+    # Where a template writes a call's text in the place of its reasoning, the two cannot be told apart.
+    text_as_reasoning = "Let me look." in text and "I need a tool." not in text and "reasoning_content" in message
+    if not text_as_reasoning:
+        reasoning = reply.get("reasoning_content")
+        printed_reasoning = reasoning if reasoning and reasoning in text else None
+        printed_content = reply["content"] if reply["content"].split("\n")[0] in text else ""
+        assert message.get("reasoning_content") == printed_reasoning, text
+        assert message["content"].strip() == printed_content, text
+
     parser = tok.response_parser(prompt=prompt)
     deltas = [*map(parser.push, ids), parser.finish()]
     assert parser.response == response
@@ -117,11 +174,12 @@ def check_reply_is_read_back(tok, reply):
 
 
 def check_rollout_with_tools(tok):
-    reply = calling(SECOND)
+    reply = calling(SIMPLE)
     prompt, ids = completion(tok, reply, TOOLS)
     whole = attempt(tok, [U("Bravo"), reply, T("Golf")], tools=TOOLS)
-    if prompt and whole and whole.ids[: len(prompt.ids) + len(ids)] == prompt.ids + ids:
-        longer = tok.extend(prompt, ids, [T("Golf")])
-        assert longer.text == whole.text
-        assert longer.ids == whole.ids
-        assert sum(longer.loss_mask) == len(ids)
+    if whole.ids[: len(prompt.ids) + len(ids)] != prompt.ids + ids:
+        raise DoesNotApply("the template writes an earlier call differently")
+    longer = tok.extend(prompt, ids, [T("Golf")])
+    assert longer.text == whole.text
+    assert longer.ids == whole.ids
+    assert sum(longer.loss_mask) == len(ids)

@@ -67,7 +67,7 @@ def test_equals_jinjas_sandbox_plain_and_traced(source):
     [
         ("x{{ '(' + s | trim + ')' }}", "a,b,,c"),
         ("{{ ('(' + s + ')').split(',')[-1] }}", "c"),
-        ("{{ {'k': '<' ~ s} | tojson }}", "ka,b,,c"[1:]),
+        ("{{ {'k': '<' ~ s} | tojson }}", "a,b,,c"),
         ("{{ '<{}>'.format(s).replace(',', '+') | upper }}", "ABC"),
         ("{{ ['<', s] | join('+') | indent(2, true) }}", "a,b,,c"),
         ("{{ '<' + s | safe + '>' }}", "a,b,,c"),
@@ -99,14 +99,21 @@ def test_tracing_follows_exactly_the_callers_characters(source, callers):
         "(1).to_bytes(9, 'big')",
         "s.encode()",
         "s._spans[0]",
-        "'a' + 1",
-        "'a' + s + m.n",
-        "m.nope + 'a'",
     ],
 )
 def test_reaches_only_plain_data(expression):
     for runtime, data in ((Runtime, DATA), (TracingRuntime, Tracer().variables(DATA))):
-        with pytest.raises(hfload.TemplateError):
+        with pytest.raises(hfload.TemplateError, match=r"SecurityError|has no attribute '(_spans|mro)'"):
+            run("{{ " + expression + " }}", runtime, data)
+
+
+@pytest.mark.parametrize(
+    ("expression", "error"),
+    [("'a' + 1", "TypeError"), ("'a' + s + m.n", "TypeError"), ("m.nope + 'a'", "UndefinedError")],
+)
+def test_a_sum_that_is_printed_in_pieces_fails_as_the_sum_would(expression, error):
+    for runtime, data in ((Runtime, DATA), (TracingRuntime, Tracer().variables(DATA))):
+        with pytest.raises(hfload.TemplateError, match=error):
             run("{{ " + expression + " }}", runtime, data)
 
 

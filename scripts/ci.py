@@ -1,0 +1,142 @@
+"""All that CI runs after scripts/test.py: the tests in the other environments, and the conformance scripts.
+
+python3 scripts/ci.py                 # every job, two at a time
+python3 scripts/ci.py torch release   # some of them
+python3 scripts/ci.py -k masks        # the test jobs, with only the tests that match
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+from environments import ENVIRONMENTS, ROOT, environment, run
+from test import build_wheel, install, pytest_arguments
+
+CONFORMANCE_FOLDER = ROOT.parent / "shared" / "conformance"
+JOBS_AT_ONCE = 2
+JOB_SECONDS = 40 * 60  # so that a job that hangs still leaves time to report on the others
+NO_TESTS_MATCHED = 5  # pytest's exit status
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    environment: str
+    arguments: list
+    """For the environment's Python."""
+
+
+def conformance(name, environment, command):
+    script, *arguments = command.split()
+    return Job(name, environment, [CONFORMANCE_FOLDER / script, *arguments])
+
+
+# One row for each conformance run: its name, its environment, and a script with its arguments. For example:
+#   conformance("forcing", "torch", "run.py forcing"),
+CONFORMANCE = [
+    conformance("checks", "alone", "run.py"),  # the released checks
+    conformance("release", "alone", "release.py"),
+]
+TESTS = [Job(name, name, pytest_arguments(name)) for name in ENVIRONMENTS if name != "alone"]
+
+
+@dataclass(frozen=True)
+class Result:
+    job: Job
+    passed: bool
+    seconds: float
+    output: str
+
+
+class Runner:
+    """Runs jobs from any thread. The first job to need an environment sets it up, while others that need it wait."""
+
+    def __init__(self, wheel, scratch, keyword):
+        self.wheel = wheel
+        self.scratch = scratch
+        self.keyword = keyword
+        self.pythons = {}
+        self.locks = {name: threading.Lock() for name in ENVIRONMENTS}
+
+    def run(self, job):
+        started = time.monotonic()
+        folder = self.scratch / job.name  # not the checkout, so that `import hfload` finds the wheel
+        folder.mkdir()
+        with open(folder / "log", "a", encoding="utf-8") as log:
+            try:
+                self._run(job, folder, log)
+                passed = True
+            except subprocess.CalledProcessError as error:
+                passed = bool(self.keyword) and error.returncode == NO_TESTS_MATCHED
+            except (subprocess.TimeoutExpired, OSError) as error:
+                print(f"\n{error}", file=log)
+                passed = False
+        output = (folder / "log").read_text(encoding="utf-8", errors="replace")
+        return Result(job, passed, time.monotonic() - started, output.rstrip())
+
+    def _run(self, job, folder, log):
+        with self.locks[job.environment]:
+            if job.environment not in self.pythons:
+                self.pythons[job.environment] = install(self.wheel, job.environment, log)
+        command = [self.pythons[job.environment], *job.arguments]
+        if self.keyword and job in TESTS:
+            command += ["-k", self.keyword]
+        run(*command, cwd=folder, log=log, variables=ENVIRONMENTS[job.environment].variables, timeout=JOB_SECONDS)
+
+
+def choose_jobs(names, keyword):
+    if names:
+        return [job for job in TESTS + CONFORMANCE if job.name in names]
+    if keyword:
+        return TESTS
+    if not CONFORMANCE_FOLDER.is_dir() and not os.environ.get("CI"):  # in CI, they fail instead
+        print(f"Leaving out the conformance scripts, which need {CONFORMANCE_FOLDER}")
+        return TESTS
+    longest, *others = TESTS
+    return [longest, *CONFORMANCE, *others]  # the long ones first, so that both cores finish together
+
+
+def summarize(results):
+    """Each job's closing line. Failures come last, and pytest's lines after the conformance scripts'."""
+    print("\n===== summary")
+    for result in sorted(results, key=lambda result: (not result.passed, result.job in TESTS)):
+        lines = result.output.splitlines()
+        if not result.passed:
+            for line in lines[:-1]:
+                if line.startswith(("FAILED ", "ERROR ")):
+                    print(f"{'':7}{result.job.name:15}{line}")
+        verdict = "ok" if result.passed else "FAILED"
+        print(f"{verdict:7}{result.job.name:15}{result.seconds:5.0f} s  {lines[-1]}")
+
+
+def main():
+    names = [job.name for job in TESTS + CONFORMANCE]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {', '.join(names)}")
+    parser.add_argument("-k", dest="keyword", help="pytest's -k")
+    options = parser.parse_args()
+    if unknown := [name for name in options.jobs if name not in names]:
+        parser.error(f"there is no job {unknown[0]!r}; choose from {', '.join(names)}")
+
+    results = []
+    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
+        scratch = Path(temporary)
+        runner = Runner(build_wheel(environment("alone"), scratch), scratch, options.keyword)
+        running = [pool.submit(runner.run, job) for job in choose_jobs(options.jobs, options.keyword)]
+        for finished in as_completed(running):
+            result = finished.result()
+            print(f"\n===== {result.job.name}\n{result.output}", flush=True)
+            results.append(result)
+    summarize(results)
+    return 0 if all(result.passed for result in results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
