@@ -59,8 +59,8 @@ _PLACES = (
 def where_the_format_is(config: Config) -> str | None:
     """For a model with no chat template, where its format is and what to do; None if it is not known to have one.
 
-    >>> where_the_format_is(Config(model_type="deepseek_v4"))
-    'DeepSeek V4 keeps its chat format in Python, in encoding/encoding_dsv4.py of its repository, ...'
+    >>> print(where_the_format_is(Config(model_type="deepseek_v4")))
+    DeepSeek V4 keeps its chat format in Python, in encoding/encoding_dsv4.py of its repository, ...
     >>> where_the_format_is(Config(model_type="gpt2")) is None
     True
     """

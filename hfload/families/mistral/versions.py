@@ -121,8 +121,12 @@ def family_for(version: Version, traits: Traits) -> Family:
 
 
 def _template(version: Version, traits: Traits) -> str:
-    # hfload reads this comment, and prepares the messages as it says. Jinja could not: it has no way to parse JSON.
-    declared = {"text_part_separator": version.part_separator, "tool_results_are_json": version.results_are_json}
+    # A comment for hfload, on what has to be done before or after the render. Jinja cannot parse JSON, for one.
+    declared = {
+        "text_part_separator": version.part_separator,
+        "tool_results_are_json": version.results_are_json,
+        "trims_only_spaces": True,
+    }
     lines = [f"{{#- hfload {json.dumps(declared)} -#}}"]
     for name, value in _variables(version, traits).items():
         lines.append(f"{{%- set {name} = {json.dumps(value)} -%}}")
