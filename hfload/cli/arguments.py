@@ -56,6 +56,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, models: Iterable[str]) 
     add = parser.add_argument_group("loading").add_argument
     add("--revision", help="a branch, tag or commit")
     add("--subfolder", metavar="NAME", help="where the tokenizer is in the repository")
+    add("--gguf-file", metavar="NAME", help="which GGUF file of a folder or repository to read")
     add("--token", help="a hub access token; HF_TOKEN keeps it out of your shell's history")
     add("--cache-dir", metavar="DIR", help="default: huggingface_hub's")
     add("--offline", "--local-files-only", dest="local_files_only", action="store_true", help="never ask the hub")
@@ -82,6 +83,8 @@ def _values(options: argparse.Namespace, *names: str) -> dict[str, Any]:
 def config_options(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `hfload.read_config`."""
     given = _values(options, "revision", "subfolder", "token", "cache_dir", "local_files_only", "refresh")
+    if options.gguf_file:
+        given["gguf_file"] = options.gguf_file
     given["chat_template"] = options.chat_template
     given["special_tokens"] = dict(options.special_token)
     return given

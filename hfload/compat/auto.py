@@ -36,7 +36,17 @@ from hfload.sources import Source
 from hfload.tokenizer import Tokenizer
 
 _NO_LIMIT = int(1e30)  # transformers' model_max_length when no file states one
-_LOAD_OPTIONS = ("revision", "subfolder", "token", "cache_dir", "local_files_only", "backend", "family", "pattern")
+_LOAD_OPTIONS = (
+    "revision",
+    "subfolder",
+    "gguf_file",
+    "token",
+    "cache_dir",
+    "local_files_only",
+    "backend",
+    "family",
+    "pattern",
+)
 _WITHOUT_EFFECT = ("trust_remote_code", "use_fast")  # a model's code is never run, and there is one engine per file
 _SAVED_SETTINGS = (
     "padding_side",
@@ -116,9 +126,9 @@ class AutoTokenizer:
 
         Args:
             pretrained_model_name_or_path: A hub id, a directory or a vocabulary file.
-            **kwargs: `hfload.load`'s `revision`, `subfolder`, `token`, `cache_dir`, `local_files_only`, `backend`,
-                `family` and `pattern`; `force_download`, which asks the hub for a newer commit; a named token such
-                as `pad_token`; or a setting such as `chat_template` or `padding_side`. `trust_remote_code` and
+            **kwargs: `hfload.load`'s `revision`, `subfolder`, `gguf_file`, `token`, `cache_dir`, `local_files_only`,
+                `backend`, `family` and `pattern`; `force_download`, which is its `refresh`; a named token such as
+                `pad_token`; or a setting such as `chat_template` or `padding_side`. `trust_remote_code` and
                 `use_fast` have no effect.
 
         Raises:
