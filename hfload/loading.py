@@ -1,25 +1,24 @@
-"""The four stages: locate, read, resolve, attach."""
+"""The four stages: locate the files, read each one, resolve what they say, and attach the vocabulary."""
 
 import os
-import sys
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from hfload.attach import attach
+from hfload.attach import attach, open_vocabulary
+from hfload.attach.adding import read_tokens
+from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
-from hfload.config import Config, resolve
+from hfload.config import Config, PartialConfig, resolve
 from hfload.config.caller import read_caller
 from hfload.config.lora import with_base_model
 from hfload.config.readers import read
+from hfload.errors import ArgumentError, FileError, require_choice, show
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these bring Jinja, which `read_config` does without
     from hfload.chat.rendering.template import ChatTemplate
     from hfload.tokenizer import Tokenizer
 
@@ -35,23 +34,61 @@ def load(
     cache_dir: str | os.PathLike[str] | None = None,
     local_files_only: bool = False,
     refresh: bool = False,
+    gguf_file: str | None = None,
     backend: Backend | None = None,
     family: str | Family | None = None,
     pattern: str | None = None,
     chat_template: str | Path | None = None,
     special_tokens: Mapping[str, str | None] | None = None,
+    add_tokens: Iterable[str] = (),
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> "Tokenizer":
-    """Load a hub id, a directory or one vocabulary file. A cached hub model loads with no request."""
-    hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh)
-    files = locate(source, hub, backend=backend)
-    partials = [read_caller(chat_template, special_tokens), *read(files)]
-    files, partials = with_base_model(files, partials, hub, vocabulary=True, backend=backend)
-    with _importing("hfload.tokenizer"):
-        engine, config = attach(files, partials, resolve(partials), backend, family, pattern)
+    """Load a model's tokenizer and chat template. A cached hub model loads with no request.
+
+        >>> tok = hfload.load("fixtures/sentencepiece", add_tokens=["<|im_end|>"], special_tokens={"eos": "<|im_end|>"})
+        >>> tok.eos_id == tok.vocab_size - 1
+        True
+
+    Args:
+        source: A hub id or address, a directory, or one vocabulary file such as a GGUF. An existing path wins.
+        revision: A branch, tag or commit on the hub.
+        subfolder: The folder within the repository or directory that holds the files.
+        token: The hub's access token. By default the stored one; False sends none.
+        cache_dir: The hub's cache, if not the standard one.
+        local_files_only: Make no request, and fail if the model is not cached.
+        refresh: Ask the hub for a newer commit than the cached one.
+        gguf_file: Which GGUF file of a folder or repository to read, where they disagree. It is loaded alone.
+        backend: The engine, where a model has several vocabularies.
+        family: Special tokens and a chat format for a bare vocabulary: a name such as "llama3", or a `Family`.
+        pattern: The split pattern of a rank file, vocab.json or GGUF: a regular expression, or a name such as "qwen2".
+        chat_template: Jinja text, or a `pathlib.Path` to it, in place of the model's own.
+        special_tokens: Named tokens in place of the model's own, such as {"eos": "<|im_end|>"}. None removes one.
+        add_tokens: Special tokens to add. Each takes the next free id, as in transformers, unless it has one already.
+            `Tokenizer.notes` says when the model's embeddings must grow.
+        cache_bytes: The size of the cache for text that requests repeat. 0 turns it off.
+
+    Raises:
+        SourceError: The model cannot be found or fetched.
+        FileError: A file is broken, or the files leave open how text is tokenized.
+        ArgumentError: An option does not fit the model, such as a special token that its vocabulary lacks.
+        TemplateError: `chat_template` is not Jinja text.
+    """
     from hfload.tokenizer import Tokenizer
 
-    return Tokenizer(engine, _template_of(config), config=_stamp(config, files), cache_bytes=cache_bytes)
+    hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
+    new_tokens = read_tokens(add_tokens)
+
+    # Locate and read.
+    files = locate(source, hub, backend=backend)
+    files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), backend=backend)
+    # Resolve, twice: the settings say how to open the vocabulary, which then names the remaining ids.
+    vocabulary = open_vocabulary(
+        files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
+    )
+    config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
+    # Attach.
+    engine, config = attach(vocabulary, _with_source(config, files))
+    return Tokenizer(engine, _template_of(config), config=config, cache_bytes=cache_bytes)
 
 
 def read_config(
@@ -63,49 +100,112 @@ def read_config(
     cache_dir: str | os.PathLike[str] | None = None,
     local_files_only: bool = False,
     refresh: bool = False,
+    gguf_file: str | None = None,
     chat_template: str | Path | None = None,
     special_tokens: Mapping[str, str | None] | None = None,
 ) -> Config:
-    """The resolved settings. It neither downloads nor opens a vocabulary."""
-    hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh)
+    """A model's settings, each with the file that it came from. No vocabulary is downloaded or opened.
+
+    A token that the files name only by id is therefore in `Config.token_ids`, with no text.
+
+        >>> config = hfload.read_config("fixtures/tokenizer-json")
+        >>> config.eos_token, config.origin("eos_token")
+        ('<|end|>', 'tokenizer_config.json')
+
+    Args:
+        source: A hub id or address, a directory, or a GGUF file.
+        revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file: Where to look, as in `load`.
+        chat_template, special_tokens: What outranks the files, as in `load`.
+
+    Raises:
+        SourceError: The model cannot be found or fetched.
+        FileError: A settings file is broken.
+    """
+    hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
     files = locate(source, hub, vocabulary=False)
-    partials = [read_caller(chat_template, special_tokens), *read(files)]
-    files, partials = with_base_model(files, partials, hub, vocabulary=False)
-    return _stamp(resolve(partials), files)
+    files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), vocabulary=False)
+    return _with_source(resolve(partials), files)
 
 
 def load_template(
     source: Source,
     *,
+    revision: str | None = None,
+    subfolder: str | None = None,
+    token: str | bool | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    local_files_only: bool = False,
+    refresh: bool = False,
+    gguf_file: str | None = None,
     backend: Backend | None = None,
     family: str | Family | None = None,
     pattern: str | None = None,
-    **options: Any,
+    chat_template: str | Path | None = None,
+    special_tokens: Mapping[str, str | None] | None = None,
+    add_tokens: Iterable[str] = (),
+    cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> "ChatTemplate":
-    """The chat template, with `load`'s options. It opens the vocabulary only for what no other file knows."""
-    config = read_config(source, **options)
-    template, is_bare = _template_of(config), family is not None or os.path.isfile(os.path.expanduser(source))
-    if is_bare or template._set.prints_any(config.token_ids):
-        return load(source, backend=backend, family=family, pattern=pattern, **options).template
-    return template
+    """A model's chat template, to render chats as text.
 
+    The vocabulary is opened only for what no other file knows: a family's format, or the text of a token that the
+    template prints and the settings name by id.
 
-def _stamp(config: Config, files: ModelFiles) -> Config:
-    return replace(config, source=files.source, commit=files.commit, notes=(*files.notes, *config.notes))
+        >>> template = hfload.load_template("fixtures/tokenizer-json")
+        >>> template.render([{"role": "user", "content": "Hi"}], add_generation_prompt=False)
+        '<|turn|>user\\nHi<|end|>\\n'
 
+    Args:
+        source: A hub id or address, a directory, or one vocabulary file.
+        revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file: Where to look, as in `load`.
+        chat_template, special_tokens: What outranks the files, as in `load`.
+        backend, family, pattern, add_tokens, cache_bytes: As in `load`, should the vocabulary be opened.
 
-@contextmanager
-def _importing(module: str) -> Iterator[None]:
-    """Import Jinja and the chat layer on another core, while the vocabulary is built outside the interpreter's lock."""
-    thread = None if module in sys.modules else threading.Thread(target=import_module, args=(module,))
-    with suppress(RuntimeError):  # no thread can be started; the import then happens afterwards
-        if thread:
-            thread.start()
+    Raises:
+        SourceError: The model cannot be found or fetched.
+        FileError: A file is broken.
+        ArgumentError: An option has a value that `load` would refuse for any model.
+    """
+    if backend is not None:
+        require_choice("backend", backend, BACKENDS)
+    if type(cache_bytes) is not int or cache_bytes < 0:
+        raise ArgumentError(f"cache_bytes={show(cache_bytes)}; pass a number of bytes, or 0 for no cache")
+    new_tokens = read_tokens(add_tokens)
+    hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
+    caller = read_caller(chat_template, special_tokens)
+
+    files = locate(source, hub, vocabulary=False)
+    files, partials = _read_all(files, hub, caller, vocabulary=False)
+    config = resolve(partials)
+    template = _template_of(config)
+    is_bare = family is not None or (not files.settings and files.gguf is None)
+    needs_vocabulary = is_bare or template._set.prints_any(config.token_ids)
+    if not needs_vocabulary and config.templates:
+        return template
+
+    files = locate(source, hub, backend=backend)
+    files, partials = _read_all(files, hub, caller, backend=backend)
     try:
-        yield
-    finally:
-        if thread and thread.ident:
-            thread.join()
+        vocabulary = open_vocabulary(
+            files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
+        )
+    except FileError:
+        if needs_vocabulary:
+            raise
+        return template  # there is no template, and no vocabulary that could bring one as Mistral's files do
+    config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
+    _, config = attach(vocabulary, config)
+    return _template_of(config)
+
+
+def _read_all(
+    files: ModelFiles, hub: HubOptions, caller: PartialConfig, *, vocabulary: bool = True, backend: str | None = None
+) -> tuple[ModelFiles, list[PartialConfig]]:
+    """What the caller and each file say. A LoRA folder adds its base model's files."""
+    return with_base_model(files, [caller, *read(files)], hub, vocabulary=vocabulary, backend=backend)
+
+
+def _with_source(config: Config, files: ModelFiles) -> Config:
+    return replace(config, source=files.source, commit=files.commit, notes=(*files.notes, *config.notes))
 
 
 def _template_of(config: Config) -> "ChatTemplate":

@@ -1,63 +1,129 @@
-"""Build the engine for a vocabulary file, with the tokens of the model's other files and of its family."""
+"""Build the engine for a model's vocabulary file, with the tokens of its other files and of its family."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
+from hfload.attach.adding import number_tokens, with_numbered
+from hfload.attach.defaults import class_defaults, vocabulary_defaults
 from hfload.base.engine import Engine
-from hfload.base.formats.assemble import assemble_bpe, assemble_wordpiece
-from hfload.base.formats.ranks import read_ranks
+from hfload.base.formats.contents import PieceModel, Ranks, Spec, Vocabulary, VocabularyFile
+from hfload.base.formats.detect import choose_vocabulary, wrong_backend
+from hfload.base.frame import Frame, post_processor_frame
 from hfload.base.sentencepiece import SentencePieceTokenizer
 from hfload.base.tiktoken import TiktokenTokenizer
-from hfload.base.tokenizers import HuggingFaceTokenizer, Spec
-from hfload.config import AddedToken, Config
+from hfload.base.tokenizers import HuggingFaceTokenizer
+from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.classes import class_of
 from hfload.errors import ArgumentError, FileError
-from hfload.families import TEKKEN, Family
-from hfload.families.apply import choose_family, family_tokens, settle_family
+from hfload.families import Family
+from hfload.families.apply import choose_family, family_config, family_of_pieces, family_of_ranks, family_tokens
+from hfload.notes import Note
+from hfload.sources import ModelFiles
 
-Chosen = str | Family | None
+Chosen = str | Family | None  # the caller's `family=`
+
+
+@dataclass(frozen=True)
+class OpenVocabulary:
+    """An engine that knows its tokens, but not yet which of them is BOS or EOS."""
+
+    engine: Engine
+    file_name: str
+    family: Family | None
+    stated_frame: Frame | None  # what the file itself puts around a text
+    defaults: tuple[PartialConfig, ...]  # what the file, the family and the class imply; every other file outranks them
+    new_tokens: list[AddedToken]  # the caller's `add_tokens=`, with the ids that they got
+    notes: tuple[Note, ...]
 
 
 def open_vocabulary(
-    path: Path, kind: str, config: Config, family: Chosen, pattern: str | None
-) -> tuple[Engine, Family | None]:
-    if pattern is not None and kind not in ("ranks", "vocab.json"):
+    files: ModelFiles,
+    config: Config,
+    *,
+    backend: str | None,
+    family: Chosen,
+    pattern: str | None,
+    new_tokens: list[AddedToken],
+) -> OpenVocabulary:
+    """Read the best vocabulary file and build its engine. `config` is what the other files say."""
+    path, row = choose_vocabulary(files, backend)
+    if pattern is not None and not row.takes_pattern:
         raise ArgumentError(
-            f"pattern= is for rank files and vocab.json; {path.name} splits text its own way, so leave it out"
+            f"pattern= is for rank files, vocab.json and GGUF; {path.name} splits text its own way, so leave it out"
         )
-    if kind not in ("ranks", "sentencepiece"):
-        return _open_with_tokenizers(path, kind, config, family, pattern)
-    engine, row = _open_ranks(path, config, family, pattern) if kind == "ranks" else _open_pieces(path, config, family)
-    engine.register([*(family_tokens(row, engine) if row else ()), *config.special_tokens])
-    return engine, row
+    file = VocabularyFile(path, files, config, pattern)
+    vocabulary = row.read(file)
+    engine, found_family = _checked_engine(vocabulary, file, family)
+    if backend not in (None, engine.name):
+        raise wrong_backend(files, backend)
+
+    frame = vocabulary.frame
+    if vocabulary.has_post_processor and isinstance(engine, HuggingFaceTokenizer):
+        frame = post_processor_frame(engine.pipeline)
+    defaults = [vocabulary_defaults(engine, frame, vocabulary.named_tokens, path.name), class_defaults(engine, config)]
+    if found_family:
+        defaults.append(family_config(found_family, engine, is_callers=found_family is family))
+    numbered = number_tokens(engine, new_tokens)
+    return OpenVocabulary(
+        engine=with_numbered(engine, numbered),
+        file_name=path.name,
+        family=found_family,
+        stated_frame=frame,
+        defaults=tuple(defaults),
+        new_tokens=numbered,
+        notes=vocabulary.notes,
+    )
 
 
-def _open_with_tokenizers(
-    path: Path, kind: str, config: Config, family: Chosen, pattern: str | None
+def _checked_engine(vocabulary: Vocabulary, file: VocabularyFile, family: Chosen) -> tuple[Engine, Family | None]:
+    try:
+        engine, found_family = _engine_for(vocabulary.contents, file, family)
+    except FileError:
+        if vocabulary.diagnose:
+            vocabulary.diagnose()
+        raise
+    if vocabulary.check:
+        vocabulary.check(engine)
+    return engine, found_family
+
+
+def _engine_for(
+    contents: Spec | PieceModel | Ranks, file: VocabularyFile, family: Chosen
 ) -> tuple[Engine, Family | None]:
-    spec: Path | Spec = path
-    if kind != "tokenizer.json":
-        spec = assemble_bpe(path, config, pattern) if kind == "vocab.json" else assemble_wordpiece(path, config)
-    row = None if family == "mistral" else choose_family(family)  # which Mistral it is, only the engine can tell
-    tokens = (*config.added_tokens, *config.special_tokens, *map(AddedToken, row.special_tokens if row else ()))
+    if isinstance(contents, Spec):
+        return _open_spec(contents, file.config, family)
+    if isinstance(contents, PieceModel):
+        engine, found_family = _open_pieces(contents, file.config, family)
+    else:
+        engine, found_family = _open_ranks(contents, file, family)
+    implied = family_tokens(found_family, engine) if found_family else []
+    return engine.with_tokens([*implied, *file.config.special_tokens]), found_family
+
+
+def _open_spec(spec: Spec, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
+    """Its tokens go in at once, since adding any later builds the pipeline again."""
+    tokens = [*config.added_tokens, *config.special_tokens]
+    if family != "mistral" and (named := choose_family(family)):  # which Mistral it is, only the engine can tell
+        tokens += map(AddedToken, named.special_tokens)
     engine = HuggingFaceTokenizer(spec, special_tokens=tokens)
     return engine, choose_family(family, engine)
 
 
-def _open_ranks(path: Path, config: Config, family: Chosen, pattern: str | None) -> tuple[Engine, Family | None]:
-    ranks = read_ranks(path)
-    row = choose_family(family, tekken=ranks.tekken_version)
-    row = (row or TEKKEN) if ranks.tekken_version else settle_family(row, "ranks", len(ranks.ids), path)
-    pattern = pattern or ranks.pattern or (row.pattern if row else None)
-    return TiktokenTokenizer(ranks, pattern=pattern, special_tokens=config.added_tokens, nfc=bool(row and row.nfc)), row
+def _open_ranks(ranks: Ranks, file: VocabularyFile, family: Chosen) -> tuple[Engine, Family | None]:
+    found = family_of_ranks(family, ranks, file.config)
+    pattern = file.pattern or ranks.pattern or (found.pattern if found else None)
+    nfc = found is not None and found.nfc
+    return TiktokenTokenizer(ranks, pattern=pattern, special_tokens=file.config.added_tokens, nfc=nfc), found
 
 
-def _open_pieces(path: Path, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
+def _open_pieces(model: PieceModel, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
     if class_of(config.tokenizer_class, config.model_type).pipeline == "own code":
         raise FileError(
-            f"{path}: {config.tokenizer_class or config.model_type} renumbers or pre-processes this model in Python, "
-            "so the file alone gives other ids; add the model's tokenizer.json"
+            f"{model.file}: {config.tokenizer_class or config.model_type} renumbers or pre-processes this model in "
+            "Python, so the file alone gives other ids; add the model's tokenizer.json"
         )
-    engine = SentencePieceTokenizer(path, special_tokens=config.added_tokens, add_prefix_space=config.add_prefix_space)
-    row = settle_family(choose_family(family, engine), "sentencepiece", engine.base_size, path)
-    engine.legacy = config.legacy if config.legacy is not None else not row or row.legacy is not False
-    return engine, row
+    engine = SentencePieceTokenizer(model, special_tokens=config.added_tokens, add_prefix_space=config.add_prefix_space)
+    found = family_of_pieces(family, engine, config)
+    for legacy in (model.legacy, config.legacy, found.legacy if found else None):
+        if legacy is not None:
+            return engine.with_legacy(legacy), found
+    return engine, found

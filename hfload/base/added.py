@@ -2,58 +2,85 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from hfload.config import AddedToken
 from hfload.lazy import lazy
 
-Match = tuple[int, int, AddedToken]
-Part = str | AddedToken
-
 # Unicode's White_Space, which lstrip and rstrip swallow. str.strip() would also take U+001C to U+001F.
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-_WORD = re.compile(r"\w")
+_WORD_CHARACTER = re.compile(r"\w")
+_NEVER = "(?!)"  # a pattern that matches nowhere
+
+Part = str | AddedToken
+
+
+class Match(NamedTuple):
+    """An added token, and the characters of a text that spell it."""
+
+    start: int
+    end: int
+    token: AddedToken
 
 
 class AddedTokens:
+    """A vocabulary's added tokens, by text and by id. Where two share an id, it decodes as the first."""
+
     def __init__(self, tokens: Iterable[AddedToken]) -> None:
-        """Every token has its id. Where two share one, it decodes as the first."""
         self.by_text = {token.content: token for token in tokens}
         self.ids = {text: token.id for text, token in self.by_text.items() if token.id is not None}
         self.by_id = {id: self.by_text[text] for text, id in reversed(self.ids.items())}
         self.special = {text: id for text, id in self.ids.items() if self.by_text[text].special}
         self.special_ids = frozenset(self.special.values())
 
-    @lazy
-    def _index(self) -> tuple[re.Pattern[str], dict[str, list[int]]]:
-        """Where a token may start, and the lengths to try there. A regex of all the tokens is slow to compile."""
-        lengths: dict[str, set[int]] = {}
-        for text in self.by_text:
-            lengths.setdefault(text[0], set()).add(len(text))
-        seconds = {first: {text[1:2] for text in self.by_text if text[0] == first} for first in sorted(lengths)}
-        starts = (
-            re.escape(first) + f"(?=[{re.escape(''.join(chars))}])" * ("" not in chars)
-            for first, chars in seconds.items()
-        )
-        pattern = "|".join(starts) or "(?!)"
-        return re.compile(pattern), {char: sorted(found, reverse=True) for char, found in lengths.items()}
-
     def find(self, text: str) -> Iterator[Match]:
-        pattern, lengths = self._index
+        """Each added token in the text, in order. Matches never overlap."""
+        lengths = self._lengths
         end = 0
-        for candidate in pattern.finditer(text):
+        for candidate in self._starts.finditer(text):
             start = candidate.start()
             if start < end:
                 continue
             for length in lengths[text[start]]:
-                if token := self.by_text.get(text[start : start + length]):
-                    end = start + len(token.content)
-                    if not (token.single_word and ((start and _WORD.match(text, start - 1)) or _WORD.match(text, end))):
-                        yield start, end, token
-                    break
+                token = self.by_text.get(text[start : start + length])
+                if token is None:
+                    continue
+                end = start + len(token.content)
+                if not (token.single_word and _touches_a_word(text, start, end)):
+                    yield Match(start, end, token)
+                break
+
+    @lazy
+    def _starts(self) -> re.Pattern[str]:
+        """Where a token may start, going by two characters. A pattern of all the tokens is slow to compile."""
+        followers: dict[str, set[str]] = {}
+        for text in self.by_text:
+            followers.setdefault(text[0], set()).add(text[1:2])
+        branches = []
+        for first, seconds in sorted(followers.items()):
+            if "" in seconds:  # a token of one character
+                branches.append(re.escape(first))
+            else:
+                branches.append(f"{re.escape(first)}(?=[{re.escape(''.join(sorted(seconds)))}])")
+        return re.compile("|".join(branches) or _NEVER)
+
+    @lazy
+    def _lengths(self) -> dict[str, list[int]]:
+        """For each first character, the lengths of the tokens that start with it, longest first."""
+        lengths: dict[str, set[int]] = {}
+        for text in self.by_text:
+            lengths.setdefault(text[0], set()).add(len(text))
+        return {first: sorted(found, reverse=True) for first, found in lengths.items()}
+
+
+def _touches_a_word(text: str, start: int, end: int) -> bool:
+    if start > 0 and _WORD_CHARACTER.match(text, start - 1):
+        return True
+    return _WORD_CHARACTER.match(text, end) is not None
 
 
 def split_at_tokens(text: str, matches: Iterable[Match]) -> list[Part]:
-    """The tokens, and the stretches of text between them."""
+    """Stretches of text and tokens in turn. The first and the last are stretches, and a stretch may be empty."""
     parts: list[Part] = []
     position = 0
     for start, end, token in matches:
@@ -63,12 +90,10 @@ def split_at_tokens(text: str, matches: Iterable[Match]) -> list[Part]:
     return parts
 
 
-def stripped(parts: list[Part]) -> Iterator[Part]:
-    """`split_at_tokens`' parts, less the whitespace that the tokens swallow."""
-    for index, part in enumerate(parts):
-        if isinstance(part, str):
-            if index and getattr(parts[index - 1], "rstrip", None) is True:
-                part = part.lstrip(WHITESPACE)
-            if index + 1 < len(parts) and getattr(parts[index + 1], "lstrip", None) is True:
-                part = part.rstrip(WHITESPACE)
-        yield part
+def without_swallowed_spaces(stretch: str, before: AddedToken | None, after: AddedToken | None) -> str:
+    """A stretch of text, less the whitespace that the tokens on its two sides swallow, as Phi-3's do."""
+    if before and before.rstrip:
+        stretch = stretch.lstrip(WHITESPACE)
+    if after and after.lstrip:
+        stretch = stretch.rstrip(WHITESPACE)
+    return stretch

@@ -4,9 +4,9 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from hfload.base.added import AddedTokens, Match, split_at_tokens, stripped
+from hfload.base.added import AddedTokens, Match, without_swallowed_spaces
 from hfload.base.frame import Frame, still_needed
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
@@ -14,75 +14,116 @@ from hfload.errors import ArgumentError, TokenError, nearest, show
 from hfload.lazy import lazy
 
 SpecialTokens = Mapping[str, int] | Iterable[str | AddedToken]
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+# A private-use character that no vocabulary has learned, so that it merges with nothing.
+_BARRIER = "\U0010fffd"
 
 
-class Table(dict[Any, Any]):
+class Table(dict[Key, Value]):
     """A dict that fills itself, so that `map(table.__getitem__, ids)` runs at C speed."""
 
-    def __init__(self, compute: Callable[[Any], Any]) -> None:
+    def __init__(self, compute: Callable[[Key], Value]) -> None:
         self.compute = compute
 
-    def __missing__(self, key: Any) -> Any:
-        value = self[key] = self.compute(key)
+    def __missing__(self, key: Key) -> Value:
+        value = self.compute(key)
+        self[key] = value
         return value
 
 
 class Engine(ABC):
-    """Users may rely on the `BaseTokenizer` members only. The rest serves the layers above, and may change."""
+    """A vocabulary on one library. Nothing changes it once it is built: `with_tokens` and `with_frame` give a new one.
+
+    Users may rely on the `BaseTokenizer` members only. The rest serves the layers above, and may change.
+    """
 
     name: ClassVar[str]
-    file: str
+    file: str  # what an error blames
     bos_id: int | None = None
     eos_id: int | None = None
     unk_id: int | None = None
+    pad_id: int | None = None
     model_vocab_size = 0  # ids below this that the vocabulary lacks decode to nothing
     base_size: int  # the highest id plus one, before added tokens
     added = AddedTokens(())
     frame = Frame()
 
-    decodes_bytes = True  # decoding is joining `piece`s; otherwise a subclass overrides `_decode`
-    strips_first_space = False
+    decodes_bytes = True  # decoding is joining `pieces`; otherwise a subclass overrides `_decode`
+    adds_prefix_space = False  # encoding may put a space before a text, as SentencePiece does
+    strips_first_space = False  # and decoding takes it off again
     strips_last_space = False
+    trims_offsets = False  # a token's offsets leave out the spaces at its edges, as RoBERTa's do
     # Plain text can come out as a special token's id, through normalization or the vocabulary itself.
     may_fold_into_special = False
     worth_caching = 0  # the length of text from which looking its segments up beats encoding it
-    _native: ClassVar[tuple[str, ...]] = ()  # attributes that `_open` rebuilds after unpickling
+    _native: ClassVar[tuple[str, ...]] = ()  # the library's objects, which `_open` builds again after unpickling
+
+    # --- What each engine supplies ---
 
     def _open(self) -> None:  # noqa: B027
-        pass
+        """Build the attributes that `_native` names."""
 
     @abstractmethod
     def _encode_plain(self, text: str, first: bool) -> list[int]:
-        """Encode text that holds no added token. `first`: nothing precedes it."""
+        """Encode a stretch of text, and look for no added token in it. `first`: no token precedes it."""
 
     @abstractmethod
-    def _id(self, token: str) -> int | None: ...
+    def _id(self, token: str) -> int | None:
+        """The id of a token in the vocabulary's own spelling."""
 
     @abstractmethod
-    def _token(self, id: int) -> str | None: ...
+    def _token(self, id: int) -> str | None:
+        """The vocabulary's own spelling of an id below `base_size`."""
 
     @abstractmethod
-    def _bytes(self, token: str) -> bytes: ...
+    def _bytes(self, token: str) -> bytes:
+        """The bytes that a token in that spelling stands for."""
+
+    # --- Encoding ---
 
     def encode(
-        self, text: str, *, add_bos: bool = False, add_eos: bool = False, allowed_special: AllowedSpecial = "all"
+        self,
+        text: str,
+        *,
+        add_bos: bool = False,
+        add_eos: bool = False,
+        allowed_special: AllowedSpecial = "all",
+        continuation: bool = False,
     ) -> list[int]:
-        if allowed_special == "all":
+        """The ids of a text.
+
+            >>> tok.base.encode("<|end|>")
+            [482]
+            >>> 482 in tok.base.encode("<|end|>", allowed_special=())
+            False
+
+        Args:
+            text: The text.
+            add_bos: Start with the BOS token, unless the text does.
+            add_eos: End with the EOS token.
+            allowed_special: The special tokens that the text may spell, or "all". Others are encoded as plain text.
+            continuation: Encode the text as if other text preceded it, so with no prefix space.
+
+        Raises:
+            TokenError: The text is not valid Unicode, or a wanted BOS or EOS token does not exist.
+            ArgumentError: `allowed_special` names a token that the vocabulary lacks.
+        """
+        unprefixed = continuation and self.adds_prefix_space
+        if allowed_special == "all" and not unprefixed:
             ids = self.encode_text(text)
         else:
-            ids = self._encode_without(text, self.added.special.keys() - self.allowed(allowed_special))
+            refused = self.added.special.keys() - self.allowed(allowed_special)
+            ids = self._encode_without(text, refused, unprefixed)
         if add_bos:
-            ids[:0] = still_needed((self._required("bos", self.bos_id),), ids)
+            ids[:0] = still_needed((_required("bos", self.bos_id),), ids)
         if add_eos:
-            ids.append(self._required("eos", self.eos_id))
+            ids.append(_required("eos", self.eos_id))
         return ids
 
-    def _required(self, name: str, id: int | None) -> int:
-        if id is None:
-            raise TokenError(f"add_{name}=True, but this tokenizer has no {name.upper()} token; pass {name}_id=")
-        return id
-
     def allowed(self, allowed_special: AllowedSpecial) -> Collection[str]:
+        """The tokens that an `allowed_special` argument stands for, checked."""
         if allowed_special == "all":
             return self.added.by_text
         if isinstance(allowed_special, str) or not isinstance(allowed_special, Collection):
@@ -94,32 +135,67 @@ class Engine(ABC):
                 raise ArgumentError(f"allowed_special: {show(text)} is not one of this model's added tokens; {remedy}")
         return allowed_special
 
-    def _encode_without(self, text: str, refused: Collection[str]) -> list[int]:
+    def _encode_without(self, text: str, refused: Collection[str], continuation: bool) -> list[int]:
         matches = list(self.added.find(require_text(text)))
-        kept = [match for match in matches if match[2].content not in refused]
-        if len(kept) == len(matches) and not self.may_fold_into_special:
+        kept = [match for match in matches if match.token.content not in refused]
+        if len(kept) == len(matches) and not self.may_fold_into_special and not continuation:
             return self.encode_text(text)
-        return self.encode_only(text, kept, {self.added.ids[token] for token in refused})
+        forbidden = {self.added.ids[token] for token in refused}
+        return self.encode_only(text, kept, forbidden, continuation=continuation)
 
     def encode_text(self, text: str) -> list[int]:
-        """Every added token in the text becomes its id."""
+        """The ids of a text in which every added token becomes its id."""
         return self.encode_only(text, list(self.added.find(require_text(text))), ())
 
     def encode_texts(self, texts: list[str]) -> list[list[int]]:
+        """`encode_text` for each text, on every core where the library can."""
         return [self.encode_text(text) for text in texts]
 
-    def encode_only(self, text: str, matches: list[Match], forbidden: Collection[int]) -> list[int]:
-        """Only `matches` become added tokens. The rest is plain text, and never yields a `forbidden` id."""
+    def encode_only(
+        self, text: str, matches: list[Match], forbidden: Collection[int], *, continuation: bool = False
+    ) -> list[int]:
+        """The ids of a text in which only `matches` become added tokens. The rest never yields a `forbidden` id."""
         ids: list[int] = []
-        for index, part in enumerate(stripped(split_at_tokens(text, matches))):
-            if not isinstance(part, str):
-                ids.append(self.added.ids[part.content])
-            elif part:
-                ids += self._spelled_out(self._encode_plain(part, index == 0), forbidden)
+        position = 0
+        before: AddedToken | None = None
+        for start, end, after in [*matches, (len(text), len(text), None)]:
+            stretch = without_swallowed_spaces(text[position:start], before, after)
+            if stretch:
+                if continuation and before is None:
+                    plain = self._encode_unprefixed(stretch)
+                else:
+                    plain = self._encode_between(stretch, before, after)
+                ids += self._spelled_out(plain, forbidden)
+            if after:
+                ids.append(self.added.ids[after.content])
+            position = end
+            before = after
         return ids
 
+    def _encode_between(self, stretch: str, before: AddedToken | None, after: AddedToken | None) -> list[int]:
+        """Encode the plain text between two added tokens. None is the start or the end of the whole text."""
+        return self._encode_plain(stretch, first=before is None)
+
+    def _encode_unprefixed(self, text: str) -> list[int]:
+        """Encode plain text with no prefix space, whatever in the library would add one.
+
+        The text goes behind a character that merges with nothing. That takes the prefix, and its ids are dropped:
+        Llama 2 gives ▁ <0xF4> <0x8F> <0xBF> <0xBD> Hi, which leaves Hi.
+        """
+        barrier = self._encode_plain(_BARRIER, first=True)
+        ids = self._encode_plain(_BARRIER + text, first=True)
+        if ids[: len(barrier)] != barrier:
+            raise TokenError(f"{self.file}: cannot encode {show(text)} without a prefix space; encode the whole text")
+        if barrier[-1:] == [self.unk_id] and self._fuses_with_barrier(text[:1], barrier):
+            return ids[len(barrier) - 1 :]
+        return ids[len(barrier) :]
+
+    def _fuses_with_barrier(self, char: str, barrier: list[int]) -> bool:
+        """T5 has no byte tokens, and writes a run of unknown characters as one <unk>, which the text must keep."""
+        return char.isprintable() and char != " " and self._encode_plain(_BARRIER + char, first=True) == barrier
+
     def _spelled_out(self, ids: list[int], forbidden: Collection[int]) -> list[int]:
-        """Some vocabularies match a control token unasked (Yi's <|im_end|>, T5's </s>): write it letter by letter."""
+        """Write each forbidden id letter by letter. Some vocabularies match one unasked: Yi's <|im_end|>, T5's </s>."""
         if not forbidden or not any(map(forbidden.__contains__, ids)):
             return ids
         spelled = []
@@ -128,13 +204,21 @@ class Engine(ABC):
                 spelled.append(id)
                 continue
             for char in self._token(id) or "":
-                letters = [self._id(char)]
-                if letters[0] is None:
-                    letters = [self._id(f"<0x{byte:02X}>") for byte in char.encode()]
-                spelled += [
-                    known for letter in letters if (known := self.unk_id if letter is None else letter) is not None
-                ]
+                spelled += self._ids_of_character(char)
         return spelled
+
+    def _ids_of_character(self, char: str) -> list[int]:
+        """The character's own token, or else the tokens of its bytes, or else the unknown token."""
+        if (own := self._id(char)) is not None:
+            return [own]
+        ids = []
+        for byte in char.encode():
+            id = self._id(f"<0x{byte:02X}>")
+            if id is not None:
+                ids.append(id)
+            elif self.unk_id is not None:
+                ids.append(self.unk_id)
+        return ids
 
     def can_cut_before(self, token: AddedToken) -> bool:
         """Whether encoding the text on each side of this token's start gives the ids of encoding it whole."""
@@ -142,16 +226,28 @@ class Engine(ABC):
         if token.lstrip or token.single_word or text[0].isspace():
             return False
         for other in self.added.by_text.values():
-            start = other.content.find(text[0], 1)
-            while start > 0:  # a token that could straddle the cut
-                if text.startswith(other.content[start : start + len(text)]):
-                    return False
-                start = other.content.find(text[0], start + 1)
+            if _could_straddle(other.content, text):
+                return False
             if other.single_word and text[0].isalnum():
                 return False
         return True
 
+    # --- Decoding ---
+
     def decode(self, ids: Iterable[int], *, include_special: bool = False, truncate_at_eos: bool = False) -> str:
+        """The text of some ids. Bytes that make no character become U+FFFD.
+
+            >>> tok.base.decode(tok.base.encode("Hi<|end|>"))
+            'Hi'
+
+        Args:
+            ids: A list, a NumPy array or a torch tensor.
+            include_special: Write special tokens out, instead of leaving them out.
+            truncate_at_eos: End before the first EOS token.
+
+        Raises:
+            TokenError: An id is not in the vocabulary.
+        """
         ids = require_ids(ids)
         if truncate_at_eos and self.eos_id in ids:
             ids = ids[: ids.index(self.eos_id)]
@@ -159,63 +255,126 @@ class Engine(ABC):
 
     def _decode(self, ids: list[int], include_special: bool) -> str:
         text = b"".join(map(self.pieces(include_special).__getitem__, ids)).decode(errors="replace")
-        text = text.removeprefix(" ") if self.strips_first_space else text
-        return text.removesuffix(" ") if self.strips_last_space else text
+        if self.strips_first_space:
+            text = text.removeprefix(" ")
+        if self.strips_last_space:
+            text = text.removesuffix(" ")
+        return text
 
     def pieces(self, include_special: bool = True) -> Mapping[int, bytes]:
-        """The bytes that each id stands for."""
-        return self._tables[include_special]
+        """The bytes that each id stands for, worked out as they are asked for."""
+        return self._all_pieces if include_special else self._ordinary_pieces
 
     @lazy
-    def _tables(self) -> tuple[Table, Table]:
-        return Table(lambda id: b"" if id in self.added.special_ids else self._piece(id)), Table(self._piece)
+    def token_bytes(self) -> tuple[bytes, ...]:
+        """The bytes of every id, up to the model's vocabulary size.
+
+        A special token has the bytes of its text, and an id with no token has none.
+
+        Raises:
+            TokenError: What an id adds to a text depends on its neighbours, as in WordPiece.
+        """
+        if not self.decodes_bytes:
+            raise TokenError(
+                f"{self.file}: its ids stand for no fixed bytes, since its decoder looks at their neighbours; "
+                "use decode or stream"
+            )
+        size = max(self.vocab_size, self.model_vocab_size)
+        return tuple(self._piece_or_none(id) or b"" for id in range(size))
+
+    @lazy
+    def _all_pieces(self) -> Table[int, bytes]:
+        return Table(self._piece)
+
+    @lazy
+    def _ordinary_pieces(self) -> Table[int, bytes]:
+        return Table(lambda id: b"" if id in self.added.special_ids else self._piece(id))
 
     def _piece(self, id: int) -> bytes:
-        if added := self.added.by_id.get(id):
-            return self._added_bytes(added)
-        if (token := self.id_to_token(id)) is not None:
-            return self._bytes(token)
+        if (piece := self._piece_or_none(id)) is not None:
+            return piece
         if 0 <= id < self.model_vocab_size:
             return b""
-        raise TokenError(
-            f"id {id} is not in the vocabulary, whose ids run from 0 to {self.vocab_size - 1}; "
-            + ("drop ignored labels before decoding" if id < 0 else "check that the ids come from this model")
-        )
+        remedy = "drop ignored labels before decoding" if id < 0 else "check that the ids come from this model"
+        raise TokenError(f"id {id} is not in the vocabulary, whose ids run from 0 to {self.vocab_size - 1}; {remedy}")
+
+    def _piece_or_none(self, id: int) -> bytes | None:
+        if added := self.added.by_id.get(id):
+            return self._added_bytes(added)
+        token = self.id_to_token(id)
+        return None if token is None else self._bytes(token)
 
     def _added_bytes(self, token: AddedToken) -> bytes:
         return token.content.encode()
 
+    # --- The vocabulary ---
+
     def token_to_id(self, token: str) -> int | None:
-        return self.added.ids[token] if token in self.added.ids else self._id(require_text(token))
+        """The id of an added token, or of one in the vocabulary's own spelling, such as Ġthe. None if unknown."""
+        if token in self.added.ids:
+            return self.added.ids[token]
+        return self._id(require_text(token))
 
     def id_to_token(self, id: int) -> str | None:
+        """An id's token, in the vocabulary's own spelling. None if unknown."""
         if id in self.added.by_id:
             return self.added.by_id[id].content
         return self._token(id) if 0 <= id < self.base_size else None
 
     @property
     def vocab_size(self) -> int:
+        """The highest id plus one."""
         return max(self.base_size, max(self.added.by_id, default=-1) + 1)
 
     @property
     def special_tokens(self) -> Mapping[str, int]:
+        """The id of each special token, by its text."""
         return self.added.special
 
-    def register(self, tokens: SpecialTokens) -> None:
-        """Add tokens while the tokenizer is being built. One with no id that the vocabulary lacks is passed over."""
+    # --- Building ---
+
+    def with_tokens(self, tokens: SpecialTokens) -> Self:
+        """A new engine that has these added tokens too. One with no id that the vocabulary lacks is passed over."""
+        engine = self._copy()
+        engine._register(tokens)
+        return engine
+
+    def with_frame(self, frame: Frame, *, bos_id: int | None, eos_id: int | None, model_vocab_size: int) -> Self:
+        """A new engine that knows what the model's settings say: what goes around a text, and how many ids it has."""
+        engine = self._copy()
+        engine.frame = frame
+        engine.bos_id = bos_id
+        engine.eos_id = eos_id
+        engine.model_vocab_size = model_vocab_size
+        return engine
+
+    def _register(self, tokens: SpecialTokens) -> None:
+        """Add tokens to an engine that is still being built. A known token keeps its id and its matching rules."""
         merged = dict(self.added.by_text)
         for token in as_added(tokens):
-            if known := merged.get(token.content):
-                merged[token.content] = replace(known, special=True) if token.special and token.id is None else known
+            known = merged.get(token.content)
+            if known:
+                if token.special and token.id is None:  # a setting names it
+                    merged[token.content] = replace(known, special=True)
             elif token.id is not None:
                 merged[token.content] = token
-            elif _looks_like_a_marker(token.content) and (id := self._id(token.content)) is not None:
+            elif looks_like_a_marker(token.content) and (id := self._id(token.content)) is not None:
                 merged[token.content] = replace(token, id=id)
         self.added = AddedTokens(merged.values())
 
+    def _copy(self) -> Self:
+        """A twin to finish building. It shares the library's objects, and nothing that was worked out on demand."""
+        twin = object.__new__(type(self))
+        vars(twin).update(self._given_state())
+        return twin
+
+    def _given_state(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if not isinstance(getattr(type(self), key, None), lazy)}
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key not in ("_tables", *self._native)}
-        return state | {"added": tuple(self.added.by_text.values())}
+        state = {key: value for key, value in self._given_state().items() if key not in self._native}
+        state["added"] = tuple(self.added.by_text.values())
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, added=AddedTokens(state["added"]))
@@ -225,12 +384,29 @@ class Engine(ABC):
         return f"{type(self).__name__}({self.file!r})"
 
 
-def _looks_like_a_marker(text: str) -> bool:
+def _required(name: str, id: int | None) -> int:
+    if id is None:
+        raise TokenError(f"add_{name}=True, but this tokenizer has no {name.upper()} token; pass {name}_id=")
+    return id
+
+
+def _could_straddle(other: str, token: str) -> bool:
+    """Whether `other` can begin before `token` and run into it, as "a<" does with "<s>"."""
+    start = other.find(token[0], 1)
+    while start > 0:
+        if token.startswith(other[start : start + len(token)]):
+            return True
+        start = other.find(token[0], start + 1)
+    return False
+
+
+def looks_like_a_marker(text: str) -> bool:
     """Some CLIP copies pad with "!". Cutting that, or a word, out of every text would change its ids."""
     return len(text) > 1 and not text.isalnum()
 
 
 def as_added(tokens: SpecialTokens) -> list[AddedToken]:
+    """Special tokens in one form, from a mapping of text to id or from a list."""
     if not isinstance(tokens, Mapping):
         return [AddedToken(token) if isinstance(token, str) else token for token in tokens or ()]
     for text, id in tokens.items():
@@ -240,6 +416,7 @@ def as_added(tokens: SpecialTokens) -> list[AddedToken]:
 
 
 def require_text(text: str, where: str = "the text") -> str:
+    """The text itself, if it is a string of valid Unicode. `where` names it in the error."""
     if not isinstance(text, str):
         raise TokenError(f"{where} is {show(text)}, a {type(text).__name__}; pass a str")
     if not text.isascii():

@@ -4,49 +4,66 @@ from dataclasses import dataclass
 
 from hfload.base.pipeline import Pipeline
 
+_SAMPLES = ("a", "1", "的")  # any vocabulary encodes one of these, or else one of its first added tokens
+_ADDED_SAMPLES = 8
+
 
 @dataclass(frozen=True)
 class Frame:
+    """One text is `prefix text suffix`, and a pair is `prefix first middle second pair_suffix`."""
+
     prefix: tuple[int, ...] = ()
     suffix: tuple[int, ...] = ()
-    middle: tuple[int, ...] = ()  # between the texts of a pair
+    middle: tuple[int, ...] = ()
     pair_suffix: tuple[int, ...] = ()
     second_type: int = 0  # the token type of a pair's second text and what follows it
     middle_types: tuple[int, ...] = ()
 
 
 def plain_frame(prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Frame:
-    """A pair is simply two framed texts."""
-    return Frame(prefix, suffix, suffix + prefix, suffix, 1, (0,) * len(suffix) + (1,) * len(prefix))
+    """The frame in which a pair is simply two framed texts."""
+    return Frame(
+        prefix=prefix,
+        suffix=suffix,
+        middle=suffix + prefix,
+        pair_suffix=suffix,
+        second_type=1,
+        middle_types=(0,) * len(suffix) + (1,) * len(prefix),
+    )
 
 
 def still_needed(prefix: tuple[int, ...], ids: list[int]) -> tuple[int, ...]:
-    """A BOS that the text starts with is never doubled."""
+    """The prefix, unless the ids start with it: a BOS that the text spells is never doubled."""
     return () if ids[:1] == list(prefix[:1]) else prefix
 
 
 def post_processor_frame(pipeline: Pipeline) -> Frame:
-    """Learned by running the post-processor, which is written in many ways and differs between library versions."""
-    around = pipeline.wrap("")[0]
-    sample = next(
-        (
-            text
-            for text in ("a", "1", "的", *(token.content for token in pipeline.added_tokens()[:8]))
-            if around and pipeline.encode(text)
-        ),
-        None,
-    )
+    """A tokenizer.json's frame, learned by running its post-processor.
+
+    That is written in many ways, which differ between the library's versions.
+    """
+    around = pipeline.wrap("").ids
+    sample = _encodable_sample(pipeline) if around else None
     if sample is None:
         return plain_frame(tuple(around), ())
-    size, single = len(pipeline.encode(sample)), pipeline.wrap(sample)[0]
-    start = next(at for at in reversed(range(len(around) + 1)) if single[:at] + single[at + size :] == around)
+    length = len(pipeline.encode(sample))
+    single = pipeline.wrap(sample).ids
+    first_start = next(at for at in reversed(range(len(around) + 1)) if single[:at] + single[at + length :] == around)
+    first_end = first_start + length
+
     pair, types = pipeline.wrap(sample, sample)
-    first_end = start + size
-    second = next(
-        (at for at in range(first_end, len(pair)) if pair[at : at + size] == single[start:first_end]), first_end
-    )
+    own = single[first_start:first_end]
+    second_start = next((at for at in range(first_end, len(pair)) if pair[at : at + length] == own), first_end)
     return Frame(
-        *(tuple(around[:start]), tuple(around[start:]), tuple(pair[first_end:second]), tuple(pair[second + size :])),
-        second_type=types[second] if second < len(types) else 0,
-        middle_types=tuple(types[first_end:second]),
+        prefix=tuple(around[:first_start]),
+        suffix=tuple(around[first_start:]),
+        middle=tuple(pair[first_end:second_start]),
+        pair_suffix=tuple(pair[second_start + length :]),
+        second_type=types[second_start] if second_start < len(types) else 0,
+        middle_types=tuple(types[first_end:second_start]),
     )
+
+
+def _encodable_sample(pipeline: Pipeline) -> str | None:
+    added = [token.content for token in pipeline.added_tokens()[:_ADDED_SAMPLES]]
+    return next((text for text in (*_SAMPLES, *added) if pipeline.encode(text)), None)

@@ -1,69 +1,60 @@
-"""Find the tokens at given characters. tokenizers 1.x has no offsets, so they come from what each id spells."""
+"""Map characters to tokens and back. tokenizers 1.x has no offsets, so they come from what each id spells."""
 
+import re
 from bisect import bisect_left, bisect_right
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
 
+from hfload.base.added import WHITESPACE
 from hfload.base.engine import Engine
-from hfload.errors import MaskError
+from hfload.config import AddedToken
+from hfload.errors import MaskError, TokenError, show
 
 _SPACES = b" \t\n\r\v\f"
-_NEAR = 100
+_WHITESPACE_RUN = re.compile(b"(?:%s)+" % b"|".join(re.escape(char.encode()) for char in WHITESPACE))
 
 
-def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]]:
-    """For each offset, in rising order: how many tokens end by it, and how many begin before it."""
-    return _near_added_tokens(engine, text, ids, offsets) or _by_counting(engine, text, ids, offsets)
+class Boundary(NamedTuple):
+    """Where a place in the text falls among its tokens. The two counts differ if a token straddles the place."""
+
+    tokens_ended: int
+    tokens_begun: int
 
 
-def _near_added_tokens(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]] | None:
-    """Replies mostly start and end just after an added token, which is quick to find among the ids."""
-    if engine.may_fold_into_special or engine.strips_first_space:
-        return None
-    ends, counts = [0], [0]
-    try:
-        for _, end, token in engine.added.find(text):
-            ends.append(end)
-            counts.append(ids.index(engine.added.ids[token.content], counts[-1]) + 1)
-    except ValueError:  # it was escaped
-        return None
-    pieces, positions = engine.pieces(), []
-    for offset in offsets:
-        anchor = bisect_right(ends, offset) - 1
-        if offset - ends[anchor] > _NEAR:
-            return None
-        count, wanted, spelled = counts[anchor], text[ends[anchor] : offset].encode(), b""
-        while len(spelled) < len(wanted) and count < len(ids):
-            spelled += pieces[ids[count]]
-            count += 1
-        if not spelled.startswith(wanted):
-            return None
-        positions.append((count - (spelled != wanted), count))
-    return positions
+# --- From characters to tokens ---
 
 
-def _by_counting(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[tuple[int, int]]:
+def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int]) -> list[Boundary]:
+    """For each character offset, in rising order: how many of the text's tokens end by it, and begin before it.
+
+    If "Hi there" is the tokens "Hi" and " there", offset 2 gives (1, 1) and offset 3 gives (1, 2).
+
+    Raises:
+        MaskError: The tokens do not spell the text, even allowing for spaces and normalization.
+    """
     pieces = list(map(engine.pieces().__getitem__, ids))
     stretches = [text[start:end].encode() for start, end in pairwise([0, *offsets, len(text)])]
     if b"".join(pieces) != b"".join(stretches):
         return _inexact_positions(engine, ids, pieces, stretches)
     ends = [0, *accumulate(map(len, pieces))]
-    positions = []
+    boundaries = []
     for offset in accumulate(map(len, stretches[:-1])):
         ended = bisect_right(ends, offset) - 1
-        positions.append((ended, ended + (ends[ended] < offset)))
-    return positions
+        is_straddled = ends[ended] < offset
+        boundaries.append(Boundary(ended, ended + 1 if is_straddled else ended))
+    return boundaries
 
 
 def _weight(data: bytes) -> int:
+    """How many of the bytes are not whitespace."""
     return len(data.translate(None, _SPACES))
 
 
-def _inexact_positions(
-    engine: Engine, ids: list[int], pieces: list[bytes], stretches: list[bytes]
-) -> list[tuple[int, int]]:
+def _inexact_positions(engine: Engine, ids: list[int], pieces: list[bytes], stretches: list[bytes]) -> list[Boundary]:
     """Engines add and swallow spaces, and normalize. Count all but whitespace, then settle the spaces nearby."""
+    whole = b"".join(stretches)
     ends = [0, *accumulate(map(_weight, pieces))]
-    if b"".join(pieces).translate(None, _SPACES) == b"".join(stretches).translate(None, _SPACES):
+    if b"".join(pieces).translate(None, _SPACES) == whole.translate(None, _SPACES):
         weights = list(map(_weight, stretches))
     else:
         weights = _normalized_weights(engine, stretches)
@@ -71,42 +62,172 @@ def _inexact_positions(
         raise MaskError(
             "no mask can be established: the tokens do not spell the text, even after normalization; use the ids alone"
         )
-    whole = b"".join(stretches)
-    positions = []
+    boundaries = []
     for offset, weight in zip(accumulate(map(len, stretches[:-1])), accumulate(weights), strict=False):
-        after = bisect_right(ends, weight) - 1  # the token with the next character that is not a space
-        if ends[after] < weight:
-            positions.append((after, after + 1))
-        else:
-            before = engine.added.by_id.get(ids[bisect_left(ends, weight) - 1]) if weight else None
-            behind = whole[offset - 1 : offset].isspace() and not (before and before.rstrip)  # as Phi-3's tokens do
-            positions.append(_settle_spaces(pieces, after, whole, offset, behind))
-    return positions
+        following = bisect_right(ends, weight) - 1  # the token with the next character that is not a space
+        if ends[following] < weight:
+            boundaries.append(Boundary(following, following + 1))
+            continue
+        previous = engine.added.by_id.get(ids[bisect_left(ends, weight) - 1]) if weight else None
+        is_swallowed = previous is not None and previous.rstrip  # Phi-3's tokens take the spaces after them
+        has_space_behind = whole[offset - 1 : offset].isspace() and not is_swallowed
+        boundaries.append(_settle_spaces(pieces, following, _spaces_at(whole, offset), has_space_behind))
+    return boundaries
 
 
-def _settle_spaces(pieces: list[bytes], after: int, whole: bytes, offset: int, behind: bool) -> tuple[int, int]:
-    """Spaces after the offset go with the following tokens. With none `behind` it, so do any that the engine added."""
-    ahead = 0
-    while whole[offset + ahead : offset + ahead + 1].isspace():
-        ahead += 1
-    if after < len(pieces):
-        ahead -= len(pieces[after]) - len(pieces[after].lstrip(_SPACES))
-    while after and not _weight(pieces[after - 1]) and (ahead > 0 or not behind):
-        after -= 1
-        ahead -= len(pieces[after])
-    if ahead > 0 and after and pieces[after - 1][-1:].isspace():
-        return after - 1, after
-    return after, after + (ahead < 0 and behind)
+def _spaces_at(data: bytes, offset: int) -> int:
+    end = offset
+    while data[end : end + 1].isspace():
+        end += 1
+    return end - offset
+
+
+def _settle_spaces(pieces: list[bytes], following: int, spaces_ahead: int, has_space_behind: bool) -> Boundary:
+    """Place a boundary among the tokens of whitespace that precede the token `following`.
+
+    The text's spaces after the boundary go with the later tokens. With no space behind it, so do any that the engine
+    added: in Llama 2's "[/INST]" "▁" "1", the lone ▁ is the reply's.
+    """
+    unplaced = spaces_ahead
+    if following < len(pieces):
+        unplaced -= len(pieces[following]) - len(pieces[following].lstrip(_SPACES))
+    while following and not _weight(pieces[following - 1]) and (unplaced > 0 or not has_space_behind):
+        following -= 1
+        unplaced -= len(pieces[following])
+    if unplaced > 0 and following and pieces[following - 1][-1:].isspace():
+        return Boundary(following - 1, following)  # the token before ends in spaces from ahead
+    if unplaced < 0 and has_space_behind:
+        return Boundary(following, following + 1)  # the token after starts with spaces from behind
+    return Boundary(following, following)
 
 
 def _normalized_weights(engine: Engine, stretches: list[bytes]) -> list[int]:
     """What each stretch adds when it is encoded after the one before it."""
 
-    def encoded(data: bytes) -> int:
+    def encoded_weight(data: bytes) -> int:
         return _weight(b"".join(map(engine.pieces().__getitem__, engine.encode_text(data.decode()))))
 
-    weights, before = [], b""
+    weights = []
+    before = b""
     for stretch in stretches:
-        weights.append(encoded(before + stretch) - encoded(before))
+        weights.append(encoded_weight(before + stretch) - encoded_weight(before))
         before = stretch if stretch.strip() else before + stretch
     return weights
+
+
+# --- From tokens to characters ---
+
+Span = tuple[int, int]  # a start and an end
+
+
+def token_offsets(engine: Engine, text: str, ids: list[int]) -> list[Span]:
+    """The characters of the text that each id stands for, as transformers' `offset_mapping` has them.
+
+    A token that holds part of a character gets the whole character. A prefix space that is a token of its own gets
+    the character after it, and an added token gets the spaces that it swallows.
+
+    Args:
+        engine: The engine that encoded the text.
+        text: The text.
+        ids: Its ids, with no BOS or other token that the text does not spell.
+
+    Raises:
+        TokenError: The tokens do not spell the text, because the vocabulary normalized it or lacks a character.
+    """
+    data = text.encode()
+    runs = [list(run) for _, run in groupby(ids, engine.added.by_id.__contains__)]
+    spans: list[Span] = []
+    position = 0
+    for run, next_run in zip(runs, [*runs[1:], None], strict=False):
+        if run[0] in engine.added.by_id:
+            found = _added_spans(engine, data, position, run)
+        else:
+            following = engine.added.by_id[next_run[0]] if next_run else None
+            found = _ordinary_spans(engine, data, position, run, following)
+        if found is None:
+            raise _not_exact(engine, data, position)
+        spans += found
+        position = found[-1][1]
+    if position != len(data):
+        raise _not_exact(engine, data, position)
+    if engine.trims_offsets:
+        spans = [_trimmed(data, start, end) for start, end in spans]
+    return spans if text.isascii() else _in_characters(text, spans)
+
+
+def _not_exact(engine: Engine, data: bytes, position: int) -> TokenError:
+    rest = data[position:].decode(errors="replace")
+    return TokenError(
+        f"{engine.file}: has no exact offsets for {show(rest)}, because its tokens do not spell that text: it "
+        "normalizes text, drops spaces or lacks a character; use the ids without offsets"
+    )
+
+
+def _ordinary_spans(
+    engine: Engine, data: bytes, position: int, ids: list[int], following: AddedToken | None
+) -> list[Span] | None:
+    """The byte spans of the tokens between two added ones. None if they do not spell what lies there."""
+    pieces = list(map(engine.pieces().__getitem__, ids))
+    spelled = b"".join(pieces)
+    own = spelled
+    if not _fills(engine, data, position, own, following):
+        own = spelled.removeprefix(b" ")  # the engine's prefix space, which is not in the text
+        if not _fills(engine, data, position, own, following):
+            return None
+    prefix_length = len(spelled) - len(own)
+    ends = [max(position + end - prefix_length, position) for end in accumulate(map(len, pieces))]
+    spans = list(pairwise([position, *ends]))
+    if own and prefix_length and pieces[0] == b" ":
+        spans[0] = (position, position + 1)
+    return spans
+
+
+def _fills(engine: Engine, data: bytes, position: int, spelled: bytes, following: AddedToken | None) -> bool:
+    """Whether `spelled` is what lies between `position` and the following token, or the end."""
+    if not data.startswith(spelled, position):
+        return False
+    end = position + len(spelled)
+    if following is None:
+        return end == len(data)
+    return _added_end(engine, data, end, following) is not None
+
+
+def _added_spans(engine: Engine, data: bytes, position: int, ids: list[int]) -> list[Span] | None:
+    spans = []
+    for id in ids:
+        end = _added_end(engine, data, position, engine.added.by_id[id])
+        if end is None:
+            return None
+        spans.append((position, end))
+        position = end
+    return spans
+
+
+def _added_end(engine: Engine, data: bytes, position: int, token: AddedToken) -> int | None:
+    """Where an added token that starts at `position` ends, with the spaces that it swallows. None if it is not there."""
+    spelled = token.content.encode()
+    if not data.startswith(spelled, position):
+        if token.lstrip:
+            position = _past_whitespace(data, position)
+        elif token.normalized and engine.adds_prefix_space and data.startswith(b" ", position):
+            position += 1  # Llama 2's <s> is found as "▁<s>"
+        if not data.startswith(spelled, position):
+            return None
+    end = position + len(spelled)
+    return _past_whitespace(data, end) if token.rstrip else end
+
+
+def _past_whitespace(data: bytes, position: int) -> int:
+    run = _WHITESPACE_RUN.match(data, position)
+    return run.end() if run else position
+
+
+def _trimmed(data: bytes, start: int, end: int) -> Span:
+    spelled = data[start:end]
+    start += len(spelled) - len(spelled.lstrip(b" "))
+    return start, start + len(spelled.strip(b" "))
+
+
+def _in_characters(text: str, byte_spans: list[Span]) -> list[Span]:
+    starts = [0, *accumulate(len(char.encode()) for char in text)]
+    return [(bisect_right(starts, start) - 1, bisect_left(starts, end)) for start, end in byte_spans]

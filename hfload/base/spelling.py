@@ -2,9 +2,13 @@
 
 import re
 
-_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_SHIFTED = [byte for byte in range(256) if byte not in _PRINTABLE]
-_TO_CHAR = {byte: byte for byte in _PRINTABLE} | {byte: 256 + index for index, byte in enumerate(_SHIFTED)}
+BYTE_VALUES = 256
+SPACE_MARK = "▁"  # SentencePiece's space
+
+# In GPT-2's spelling a byte that prints in Latin-1 is that character. The others take the characters from U+0100 on.
+_PRINTABLE = [byte for byte in range(BYTE_VALUES) if chr(byte).isprintable() and chr(byte) != " "]
+_SHIFTED = [byte for byte in range(BYTE_VALUES) if byte not in _PRINTABLE]
+_TO_CHAR = {byte: byte for byte in _PRINTABLE} | {byte: char for char, byte in enumerate(_SHIFTED, BYTE_VALUES)}
 _TO_BYTE = {chr(char): byte for byte, char in _TO_CHAR.items()}
 _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
@@ -15,6 +19,7 @@ def to_byte_level(data: bytes) -> str:
 
 
 def from_byte_level(token: str) -> bytes | None:
+    """The bytes of a token in GPT-2's spelling. None if it is not spelled so."""
     try:
         return bytes(map(_TO_BYTE.__getitem__, token))
     except KeyError:
@@ -25,4 +30,4 @@ def from_piece(piece: str, *, byte_fallback: bool = True) -> bytes:
     """SentencePiece's spelling, in which a space is ▁ and a lone byte is <0x0A>."""
     if byte_fallback and (byte := _BYTE_PIECE.fullmatch(piece)):
         return bytes.fromhex(byte[1])
-    return piece.replace("▁", " ").encode()
+    return piece.replace(SPACE_MARK, " ").encode()

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Iterable
+from typing import Any
 
 from hfload.base.engine import Engine, require_ids
 from hfload.errors import ArgumentError, show
@@ -13,7 +14,9 @@ class ByteDecoder:
     def __init__(self, engine: Engine, prompt: list[int], include_special: bool) -> None:
         self._pieces = engine.pieces(include_special)
         self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
-        self._strip_first, self._strip_last, self._space = engine.strips_first_space, engine.strips_last_space, ""
+        self._strip_first = engine.strips_first_space
+        self._strip_last = engine.strips_last_space
+        self._held_space = ""  # CLIP ends every word with a space, which is shown only once more text follows
         self._emit(self._utf8.decode(b"".join(map(self._pieces.__getitem__, prompt))))
 
     def push(self, id: int) -> str:
@@ -24,19 +27,23 @@ class ByteDecoder:
 
     def _emit(self, text: str) -> str:
         if text and self._strip_first:
-            text, self._strip_first = text.removeprefix(" "), False
+            text = text.removeprefix(" ")
+            self._strip_first = False
         if text and self._strip_last:
-            text, self._space = self._space + text.removesuffix(" "), " " * text.endswith(" ")
+            earlier_space = self._held_space
+            self._held_space = " " if text.endswith(" ") else ""
+            text = earlier_space + text.removesuffix(" ")
         return text
 
 
 class WindowDecoder:
     """For any other decoder: what an id adds is what it adds to the few ids before it."""
 
-    _CONTEXT = 4
+    _CONTEXT = 4  # ids; a character has at most four bytes
 
     def __init__(self, engine: Engine, prompt: list[int], include_special: bool) -> None:
-        self._engine, self._include_special = engine, include_special
+        self._engine = engine
+        self._include_special = include_special
         self._context = [id for id in prompt if self._shown(id)][-self._CONTEXT :]
         self._pending: list[int] = []
 
@@ -74,18 +81,31 @@ class WindowDecoder:
 
 
 def decoder_for(engine: Engine, prompt: list[int], include_special: bool) -> ByteDecoder | WindowDecoder:
-    return (ByteDecoder if engine.decodes_bytes else WindowDecoder)(engine, prompt, include_special)
+    """A decoder for the ids that follow `prompt`."""
+    if engine.decodes_bytes:
+        return ByteDecoder(engine, prompt, include_special)
+    return WindowDecoder(engine, prompt, include_special)
 
 
 class Stream:
-    """`push` each sampled id, then `finish`. The text ends before the first stop, and `stopped` turns true."""
+    """Decodes one reply id by id. `Tokenizer.stream` makes one: `push` each sampled id, then `finish`.
+
+    It holds back a partial character and the possible start of a stop string. The text ends before the first stop.
+
+        >>> stream = tok.stream(stop=["fox"])
+        >>> "".join(stream.push(id) for id in tok.encode("the red fox plays")) + stream.finish()
+        'the red '
+        >>> stream.stopped
+        True
+
+    Attributes:
+        stopped: Whether a stop string or a stop id has been met. Later ids are passed over.
+    """
 
     def __init__(
         self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str | int]
     ) -> None:
-        stops = (stop,) if isinstance(stop, str) or not isinstance(stop, Iterable) else tuple(stop)
-        if not all(type(item) is int or (item and isinstance(item, str)) for item in stops):
-            raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
+        stops = _read_stops(stop)
         self._stops = [item for item in stops if isinstance(item, str)]
         self._decoder = decoder_for(engine, require_ids(prompt_ids), include_special)
         # A special token named as a stop must stop the stream even when it is not shown.
@@ -97,25 +117,58 @@ class Stream:
         self.stopped = False
 
     def push(self, id: int) -> str:
+        """Take the next id, and return the text that is now certain, which may be empty.
+
+            >>> stream = tok.stream()
+            >>> [stream.push(id) for id in tok.encode("🦀")]
+            ['', '', '', '🦀']
+
+        Raises:
+            TokenError: The id is not in the vocabulary. The stream is unharmed.
+        """
         if self.stopped:
             return ""
         if type(id) is not int:
             id = require_ids([id])[0]
         if id in self._stop_ids:
-            text, self.stopped = self.finish(), True
+            text = self.finish()
+            self.stopped = True
             return text
         text = self._decoder.push(id)
         return self._release(text, final=False) if self._stops else text
 
     def finish(self) -> str:
-        return "" if self.stopped else self._release(self._decoder.finish(), final=True)
+        """Return the text that is still held back. A partial character becomes U+FFFD.
+
+        >>> stream = tok.stream(stop=["a fox"])
+        >>> stream.push(tok.token_to_id("a")), stream.finish()
+        ('', 'a')
+        """
+        if self.stopped:
+            return ""
+        return self._release(self._decoder.finish(), final=True)
 
     def _release(self, new: str, final: bool) -> str:
         text = self._held + new
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped = True
             return text[: min(found)]
-        candidates = () if final else range(max(len(text) - self._longest, 0), len(text))
-        end = next((at for at in candidates if text[at:] in self._starts), len(text))
+        end = len(text) if final else self._possible_stop(text)
         self._held = text[end:]
         return text[:end]
+
+    def _possible_stop(self, text: str) -> int:
+        """Where the text's end begins to spell a stop string; its length if nowhere."""
+        for start in range(max(len(text) - self._longest, 0), len(text)):
+            if text[start:] in self._starts:
+                return start
+        return len(text)
+
+
+def _read_stops(stop: str | Iterable[str | int]) -> tuple[str | int, ...]:
+    is_single = isinstance(stop, str) or not isinstance(stop, Iterable)
+    stops: tuple[Any, ...] = (stop,) if is_single else tuple(stop)
+    for item in stops:
+        if type(item) is not int and not (isinstance(item, str) and item):
+            raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
+    return stops

@@ -2,40 +2,46 @@
 
 import json
 import os
-import re
 from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from hfload.base.added import Match, split_at_tokens
-from hfload.base.engine import Engine, SpecialTokens, as_added, require_text
+from hfload.base.added import Match
+from hfload.base.engine import Engine, SpecialTokens, as_added, looks_like_a_marker, require_text
+from hfload.base.formats import tokenizer_file
+from hfload.base.formats.contents import Spec
 from hfload.base.native import failure
-from hfload.base.pipeline import Pipeline
-from hfload.base.spelling import from_byte_level, from_piece
+from hfload.base.pipeline import Pipeline, Step, flags_of
+from hfload.base.spelling import SPACE_MARK, from_byte_level, from_piece
 from hfload.config import AddedToken
-from hfload.config.fields import FLAGS
-from hfload.config.values import Values
-from hfload.errors import FileError, TokenError, show
-from hfload.lazy import lazy
-from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
+from hfload.errors import TokenError, show
+from hfload.sources.reading import decode
 
-_ADDED_TOKENS = re.compile(rb'"added_tokens"\s*:\s*(?=\[)')
 _GENTLE_NORMALIZERS = ("NFC", "ByteLevel")  # these never turn other text into a token's spelling
-
-
-@dataclass(frozen=True)
-class Spec:
-    """The contents of a tokenizer.json, and the file to blame for them."""
-
-    file: str
-    data: bytes
+_PIECE_DECODERS = {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
+_WORTH_CACHING_WHEN_COMPILED = 16_000  # characters; 1.x encodes a shorter text faster than its segments are looked up
+_GAP_SEARCH = 64  # how many ids past the count of tokens are tried, to see whether the ids have gaps
 
 
 class HuggingFaceTokenizer(Engine):
+    """A base tokenizer for a tokenizer.json, which is used as written, with its stored truncation and padding off.
+
+        >>> base = hfload.HuggingFaceTokenizer("fixtures/tokenizer-json/tokenizer.json", eos_id=482)
+        >>> base.decode(base.encode("Hi", add_eos=True), include_special=True)
+        'Hi<|end|>'
+
+    Args:
+        path: The file.
+        special_tokens: More special tokens, as a mapping of text to id.
+        bos_id: The token that `add_bos` adds.
+        eos_id: The token that `add_eos` adds, and at which `truncate_at_eos` ends.
+
+    Raises:
+        FileError: The file cannot be read, or the library rejects it.
+    """
+
     name = "tokenizers"
-    _native = ("pipeline", "_plain")
+    _native = ("pipeline",)
 
     def __init__(
         self,
@@ -45,96 +51,105 @@ class HuggingFaceTokenizer(Engine):
         bos_id: int | None = None,
         eos_id: int | None = None,
     ) -> None:
-        self.spec = path if isinstance(path, Spec) else Spec(str(path), read_bytes(Path(path), MAX_VOCABULARY_BYTES))
-        self.file, self.bos_id, self.eos_id = self.spec.file, bos_id, eos_id
-        is_clean_file = not isinstance(path, Spec) and self.spec.data.startswith(b"{") and self.spec.data[1:2] != b"\0"
-        source = Path(self.file) if is_clean_file else decode(self.spec.data, self.file)
-        own = self._declared_tokens(source.encode() if isinstance(source, str) else self.spec.data)
-        tokens, known = as_added(special_tokens), {token.content for token in own}
-        self._extra = list(
-            {t.content: t for t in reversed(tokens) if t.id is not None and t.content not in known}.values()
-        )[::-1]
-        self._open(source)
-        self.register([*own, *self._extra])
-        self.register(tokens)
-        # Named tokens that only the model's vocabulary has must be cut out of the text too.
-        if late := [t for t in self.added.by_text.values() if t.content not in known and t not in self._extra]:
-            self._extra += late
-            self._open(source)
+        self.spec = path if isinstance(path, Spec) else tokenizer_file.read_spec(Path(path))
+        self.file = self.spec.file
+        self.bos_id = bos_id
+        self.eos_id = eos_id
+        self._own = tokenizer_file.declared_tokens(self.spec)
+        self._register(self._own)
+        self._build(as_added(special_tokens), self.spec.path)
+        self.base_size = self._count_base_ids()
+        if self.pipeline.unk_token:
+            self.unk_id = self.token_to_id(self.pipeline.unk_token)
+        else:
+            self.unk_id = self.added.ids.get("<unk>")
+        self._study_encoding()
+        self._study_decoding()
+
+    # --- Building ---
+
+    def with_tokens(self, tokens: SpecialTokens) -> Self:
+        engine = super().with_tokens(tokens)
+        if engine.added.by_text.keys() != self.added.by_text.keys():
+            engine._build([], None)
+        return engine
+
+    def _build(self, tokens: list[AddedToken], path: Path | None) -> None:
+        """Build the pipeline, so that it cuts out of a text the added tokens that we know and `tokens`.
+
+        A token that comes with no id counts only if the vocabulary has it, as GPT-2's has <|endoftext|>, and only a
+        built pipeline can tell. Guessing from the file's bytes spares building it twice, which doubles the start.
+        """
+        self._register([token for token in tokens if token.id is not None])
+        guessed: dict[str, AddedToken] = {}
+        for token in tokens:
+            is_new = token.content not in self.added.by_text and looks_like_a_marker(token.content)
+            if is_new and tokenizer_file.seems_to_hold(self.spec, token.content):
+                guessed.setdefault(token.content, token)
+        own = {token.content for token in self._own}
+        self._extra = [token for token in (*self.added.by_text.values(), *guessed.values()) if token.content not in own]
+        self._open(path)
+        if guessed and not self._vocabulary_has(guessed):
+            self._extra = [token for token in self._extra if token.content not in guessed]
+            self._open(path)
+
+        self._register(tokens)
+        needed = [token for token in self.added.by_text.values() if token.content not in own]
+        if {token.content for token in needed} != {token.content for token in self._extra}:
+            self._extra = needed
+            self._open(path)
 
         # The library numbers added tokens in a row, whatever ids the files declare.
-        native = {token.id: self.added.ids.get(token.content, token.id) for token in self.pipeline.added_tokens()}
-        self._renumber: dict[Any, Any] = {id: declared for id, declared in native.items() if id != declared}
-        self.base_size = self._measure()
-        unknown = self.pipeline.unk_token or "<unk>"
-        self.unk_id = (
-            self.added.ids.get(unknown)
-            if unknown in self.added.ids or not self.pipeline.unk_token
-            else self._id(unknown)
-        )
-        self._study_pipeline()
+        self._renumber: dict[Any, Any] = {}
+        for token in self.pipeline.added_tokens():
+            declared = self.added.ids.get(token.content, token.id)
+            if declared != token.id:
+                self._renumber[token.id] = declared
 
-    def _declared_tokens(self, data: bytes) -> list[AddedToken]:
-        """Only this list is parsed in Python. If it is broken, the library says where."""
-        entries = []
-        start = found.end() if (found := _ADDED_TOKENS.search(data)) else len(data)
-        for size in (1 << 16, 1 << 21, len(data)):
-            with suppress(ValueError, RecursionError):
-                entries = json.JSONDecoder().raw_decode(data[start : start + size].decode(errors="ignore"))[0]
-                break
-        values = Values(Path(self.file), {})
-        ids = [entry.get("id") if isinstance(entry, dict) else None for entry in entries]
-        keys = [f"added_tokens[{index}]" for index in range(len(entries))]
-        tokens = (
-            values.token(key, entry, values.id(f"{key}.id", id))
-            for key, entry, id in zip(keys, entries, ids, strict=True)
-        )
-        return [token for token in tokens if token.content]
+    def _vocabulary_has(self, texts: Collection[str]) -> bool:
+        """Whether the library found all these added tokens in its model, and so gave none of them a new id."""
+        count = self.pipeline.native.get_vocab_size(with_added_tokens=False)
+        return all(self.pipeline.native.token_to_id(text) < count for text in texts)
 
-    def _open(self, source: str | Path | None = None) -> None:
-        source = source or decode(self.spec.data, self.file)
+    def _open(self, path: Path | None = None) -> None:
+        source = path or decode(self.spec.data, self.file)
         try:
-            self.pipeline = Pipeline(source, self._extra)
+            self.pipeline = Pipeline(source, self._own, self._extra)
         except BaseException as error:
-            problem = failure(error)
-            parse_json(decode(self.spec.data, self.file), self.file)
-            raise FileError(
-                f"{self.file}: the tokenizers library rejects it ({problem}); {REFETCH}, or if it is newer than the "
-                "library, upgrade tokenizers"
-            ) from None
+            raise tokenizer_file.rejection(self.spec, failure(error)) from None
 
-    def _measure(self) -> int:
+    def _count_base_ids(self) -> int:
+        """The highest id of the model plus one. Listing its tokens is slow, and needed only where ids have gaps."""
         native = self.pipeline.native
-        size: int = native.get_vocab_size(with_added_tokens=False)
-        beyond = (id for id in range(size, size + 64) if id not in self._renumber and id not in self.added.by_id)
-        if (size and native.id_to_token(size - 1) is None) or any(map(native.id_to_token, beyond)):  # ids with gaps
-            size = max(native.get_vocab(with_added_tokens=False).values()) + 1
-        return size
+        count: int = native.get_vocab_size(with_added_tokens=False)
+        past = [id for id in range(count, count + _GAP_SEARCH) if id not in self._renumber]
+        has_more = any(native.id_to_token(id) for id in past if id not in self.added.by_id)
+        lacks_last = count > 0 and native.id_to_token(count - 1) is None
+        if has_more or lacks_last:
+            count = max(native.get_vocab(with_added_tokens=False).values()) + 1
+        return count
 
-    def _study_pipeline(self) -> None:
-        steps = {step["type"]: step for step in self.pipeline.decoder}
-        replaced = steps.get("Replace", {"pattern": {"String": "▁"}, "content": " "})
-        pieces = bool({"Metaspace", "Replace"} & set(steps)) and (replaced["pattern"], replaced["content"]) == (
-            {"String": "▁"},
-            " ",
-        )
-        metaspace, strip = steps.get("Metaspace", {}), steps.get("Strip")
-        self._byte_level, self._byte_fallback = set(steps) == {"ByteLevel"}, "ByteFallback" in steps
-        self.decodes_bytes = self._byte_level or (
-            pieces
-            and len(steps) == len(self.pipeline.decoder)
-            and set(steps) <= {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
-            and metaspace.get("replacement", "▁") == "▁"
-            and (not strip or ("Fuse" in steps and (strip["content"], strip["start"], strip["stop"]) == (" ", 1, 0)))
-        )
-        self.strips_first_space = bool(strip) or metaspace.get("prepend_scheme", "never") != "never"
-        self.strips_last_space = bool(self.pipeline.word_suffix)  # CLIP ends every word with </w>
-        self._normalizes = any(step["type"] not in _GENTLE_NORMALIZERS for step in self.pipeline.normalizer)
+    def _study_encoding(self) -> None:
+        normalizers = {step["type"] for step in self.pipeline.normalizer}
+        self._normalizes = not normalizers.issubset(_GENTLE_NORMALIZERS)
+        self._normalizer_prefixes = "Prepend" in normalizers
+        schemes = set(map(_prefix_scheme, self.pipeline.pre_tokenizer))
+        self._prefixes_first_only = "first" in schemes
+        self.adds_prefix_space = self._normalizer_prefixes or bool(schemes - {"never"})
         self.may_fold_into_special = self._normalizes or not self.pipeline.is_bpe
+        self.worth_caching = _WORTH_CACHING_WHEN_COMPILED if self.pipeline.compiled else 0
+        self.trims_offsets = tokenizer_file.trims_offsets(self.spec)
 
-    @property
-    def worth_caching(self) -> int:  # type: ignore[override]
-        return 16_000 if self.pipeline.compiled else 0
+    def _study_decoding(self) -> None:
+        steps = {step["type"]: step for step in self.pipeline.decoder}
+        self._byte_level = set(steps) == {"ByteLevel"}
+        self._byte_fallback = "ByteFallback" in steps
+        self.decodes_bytes = self._byte_level or _decodes_as_sentencepiece(self.pipeline.decoder)
+        undoes_prefix = "Metaspace" in steps and _prefix_scheme(steps["Metaspace"]) != "never"
+        self.strips_first_space = undoes_prefix or "Strip" in steps
+        self.strips_last_space = bool(self.pipeline.word_suffix)  # CLIP ends every word with </w>
+
+    # --- Encoding ---
 
     def encode_text(self, text: str) -> list[int]:
         try:
@@ -148,7 +163,9 @@ class HuggingFaceTokenizer(Engine):
             batch = self.pipeline.encode_batch(texts)
         except BaseException as error:
             raise self._cannot_encode(texts, error) from None
-        return [list(map(self._renumber.get, ids, ids)) for ids in batch] if self._renumber else batch
+        if self._renumber:
+            return [list(map(self._renumber.get, ids, ids)) for ids in batch]
+        return batch
 
     def _cannot_encode(self, texts: list[str], error: BaseException) -> TokenError:
         problem = failure(error)
@@ -156,56 +173,47 @@ class HuggingFaceTokenizer(Engine):
             require_text(text)
         return TokenError(f"{self.file}: cannot encode {show(texts[0])} ({problem}); check the file's model section")
 
-    def encode_only(self, text: str, matches: list[Match], forbidden: Collection[int]) -> list[int]:
-        # With Llama 2's normalizer the library finds <s> only after a space; an alias must not be left as text.
-        matches = [m for m in matches if self._is_found(text[max(m[0] - 1, 0) : m[1] + 1], m[2])]
-        _, aliases, real_ids = self._plain
-        aliased = "".join(
-            part if isinstance(part, str) else aliases[part.content] for part in split_at_tokens(text, matches)
-        )
-        ids = self._spelled_out(self._encode_plain(aliased, True), forbidden)
-        return [real_ids.get(id, id) for id in ids]
+    def encode_only(
+        self, text: str, matches: list[Match], forbidden: Collection[int], *, continuation: bool = False
+    ) -> list[int]:
+        """The library cannot skip chosen tokens, so the stretches between the others are encoded apart, as it does."""
+        if self._normalizer_prefixes:
+            matches = _found_behind_a_prefix(text, matches)
+        return super().encode_only(text, matches, forbidden, continuation=continuation)
 
-    def _is_found(self, window: str, token: AddedToken) -> bool:
-        return not (token.normalized and self._normalizes) or token.id in self.encode_text(window)
+    def _encode_between(self, stretch: str, before: AddedToken | None, after: AddedToken | None) -> list[int]:
+        if not self._normalizer_prefixes:
+            return super()._encode_between(stretch, before, after)
+        # A normalized token is cut out once the prefix is there: it takes the space before it, and none follows it.
+        takes_space = after is not None and after.normalized and stretch.endswith(" ")
+        if takes_space:
+            stretch = stretch[:-1]
+        if before is not None and before.normalized:
+            return self._encode_unprefixed(stretch)
+        if takes_space and not stretch:
+            return self._encode_unprefixed(" ")  # the prefix alone is left
+        return super()._encode_between(stretch, before, after)
 
     def _encode_plain(self, text: str, first: bool) -> list[int]:
+        if self._prefixes_first_only and not first:
+            return self._encode_unprefixed(text)
         try:
-            return self._plain[0].encode(text)
+            return self.pipeline.encode_plain(text)
         except BaseException as error:
             raise self._cannot_encode([text], error) from None
-
-    def _spelled_out(self, ids: list[int], forbidden: Collection[int]) -> list[int]:
-        return super()._spelled_out(ids, {id for id in forbidden if id not in self._plain[2]} if forbidden else ())
-
-    @lazy
-    def _plain(self) -> tuple[Pipeline, dict[str, str], dict[int, int]]:
-        """A second pipeline whose added tokens have secret names, so that it finds only those that we put in.
-
-        The library cannot skip chosen occurrences, and encoding piece by piece would break its prefix-space and
-        strip rules. It is built when text is first escaped.
-        """
-        secret = os.urandom(12).hex()
-        aliases = {text: f"<{secret}{index}>" for index, text in enumerate(self.added.by_text)}
-        spec = json.loads(decode(self.spec.data, self.file)) | {"added_tokens": []}
-        tokens = [
-            replace(token, content=aliases[text], single_word=False) for text, token in self.added.by_text.items()
-        ]
-        pipeline = Pipeline(json.dumps(spec), tokens)
-        alias_ids: dict[str, Any] = {token.content: token.id for token in pipeline.added_tokens()}
-        return pipeline, aliases, {alias_ids[aliases[text]]: id for text, id in self.added.ids.items()}
 
     def can_cut_before(self, token: AddedToken) -> bool:
         return not (token.normalized and self._normalizes) and super().can_cut_before(token)
 
+    # --- Decoding ---
+
     def _decode(self, ids: list[int], include_special: bool) -> str:
         if self.decodes_bytes:
             return super()._decode(ids, include_special)
-        pieces, native = self.pieces(), {declared: id for id, declared in self._renumber.items()}
-        kept = [
-            native.get(id, id) for id in ids if pieces[id] and (include_special or id not in self.added.special_ids)
-        ]
-        text: str = self.pipeline.native.decode(kept, skip_special_tokens=False)
+        pieces = self.pieces(include_special)
+        native_ids = {declared: id for id, declared in self._renumber.items()}
+        shown = [native_ids.get(id, id) for id in ids if pieces[id]]
+        text: str = self.pipeline.native.decode(shown, skip_special_tokens=False)
         return text
 
     def _id(self, token: str) -> int | None:
@@ -217,13 +225,14 @@ class HuggingFaceTokenizer(Engine):
         return token
 
     def _bytes(self, token: str) -> bytes:
-        if (suffix := self.pipeline.word_suffix) and token.endswith(suffix):
+        suffix = self.pipeline.word_suffix
+        if suffix and token.endswith(suffix):
             return self._bytes(token.removesuffix(suffix)) + b" "
         if self._byte_level:
             return from_byte_level(token) or token.encode()
-        return from_piece(
-            token if self.decodes_bytes else token.removeprefix("##") or token, byte_fallback=self._byte_fallback
-        )
+        if not self.decodes_bytes:
+            token = token.removeprefix("##") or token  # WordPiece's mark on the rest of a word
+        return from_piece(token, byte_fallback=self._byte_fallback)
 
     def _added_bytes(self, token: AddedToken) -> bytes:
         if token.special or self._byte_level:  # the byte-level decoder would garble an added "é"
@@ -237,4 +246,54 @@ class HuggingFaceTokenizer(Engine):
 
 
 def describe(token: AddedToken) -> dict[str, Any]:
-    return {"id": token.id, "content": token.content} | {flag: getattr(token, flag) for flag in FLAGS}
+    """An added token as tokenizer.json writes it."""
+    return {"id": token.id, "content": token.content, **flags_of(token)}
+
+
+def _prefix_scheme(step: Step) -> str:
+    """Which stretches of a text a step puts a space before: "always", "first" or "never"."""
+    if step["type"] == "Metaspace":
+        return str(step.get("prepend_scheme") or step.get("prepend") or "never")  # 1.x has the shorter name
+    if step["type"] == "PrefixSpace" or (step["type"] == "ByteLevel" and step.get("add_prefix_space")):
+        return "always"
+    return "never"
+
+
+def _decodes_as_sentencepiece(decoder: list[Step]) -> bool:
+    """Whether the steps only turn ▁ into a space and <0x0A> into a byte, and perhaps drop the text's first space."""
+    steps = {step["type"]: step for step in decoder}
+    if (
+        len(steps) < len(decoder)
+        or not set(steps) <= _PIECE_DECODERS
+        or set(steps).isdisjoint({"Metaspace", "Replace"})
+    ):
+        return False
+    if (replace := steps.get("Replace")) and (
+        replace["pattern"] != {"String": SPACE_MARK} or replace["content"] != " "
+    ):
+        return False
+    if steps.get("Metaspace", {}).get("replacement", SPACE_MARK) != SPACE_MARK:
+        return False
+    if strip := steps.get("Strip"):  # with no Fuse, it would strip every token
+        return "Fuse" in steps and strip["content"] == " " and strip["start"] == 1 and strip["stop"] == 0
+    return True
+
+
+def _found_behind_a_prefix(text: str, matches: list[Match]) -> list[Match]:
+    """The matches that the library finds too, where the normalizer adds the prefix space.
+
+    It normalizes tokens as well, so Llama 2's <s> is looked for as "▁<s>". That is there only after a space, or where
+    a stretch starts: at the text's start, or after a token that was cut out before normalizing.
+    """
+    found = []
+    stretch_start = 0
+    free_from = 0
+    for match in matches:
+        follows_space = match.start > free_from and text[match.start - 1] == " "
+        if match.token.normalized and not follows_space and match.start != stretch_start:
+            continue
+        found.append(match)
+        free_from = match.end
+        if not match.token.normalized:
+            stretch_start = match.end
+    return found

@@ -2,10 +2,10 @@
 
 import binascii
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hfload.base.formats.contents import Ranks
 from hfload.config import AddedToken
 from hfload.config.values import MAX_ID, Values
 from hfload.errors import FileError, show
@@ -18,24 +18,17 @@ _TEKKEN_TOKENS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_
 _MAX_SPECIAL_SLOTS = 100_000
 
 
-@dataclass(frozen=True)
-class Ranks:
-    file: str
-    ids: dict[bytes, int]
-    pattern: str | None = None  # these three come only from tekken.json
-    special_tokens: tuple[AddedToken, ...] = ()
-    tekken_version: str | None = None
-
-
 def read_ranks(path: Path) -> Ranks:
+    """A rank file, which has a base64 token and its id on each line, or a tekken.json."""
     text = read_text(path, MAX_VOCABULARY_BYTES)
-    if text.lstrip()[:1] == "{":
+    if text.lstrip().startswith("{"):
         return _read_tekken(Values(path, parse_json(text, path)))
-    rows = ((number, line.split()) for number, line in enumerate(text.split("\n"), 1))
-    return Ranks(str(path), _collect(path, "line", ((number, row) for number, row in rows if row)))
+    rows = enumerate(map(str.split, text.split("\n")), 1)
+    return Ranks(str(path), _collect(path, "line", rows))
 
 
 def _collect(path: Path, unit: str, rows: Iterable[tuple[int, list[Any]]], shift: int = 0) -> dict[bytes, int]:
+    """Each token's id, which is its rank plus `shift`. A row comes with its number, which counts `unit`s."""
     ids: dict[bytes, int] = {}
     taken: set[int] = set()
 
@@ -43,6 +36,8 @@ def _collect(path: Path, unit: str, rows: Iterable[tuple[int, list[Any]]], shift
         return FileError(f"{path}: {unit} {number}: {problem}; correct it, or {REFETCH}")
 
     for number, row in rows:
+        if not row:
+            continue
         try:
             spelled, rank = row
             id = int(rank) + shift
@@ -54,8 +49,10 @@ def _collect(path: Path, unit: str, rows: Iterable[tuple[int, list[Any]]], shift
             raise refuse(number, f"{show(spelled)} is not valid base64") from None
         if token in ids:
             raise refuse(number, f"token {show(spelled)} is repeated; it already has rank {ids[token] - shift}")
-        if id in taken or not shift <= id <= MAX_ID:
-            raise refuse(number, f"rank {show(rank)} is {'repeated' if id in taken else 'out of range'}")
+        if id in taken:
+            raise refuse(number, f"rank {show(rank)} is repeated")
+        if not shift <= id <= MAX_ID:
+            raise refuse(number, f"rank {show(rank)} is out of range")
         ids[token] = id
         taken.add(id)
     if not ids:
@@ -64,24 +61,35 @@ def _collect(path: Path, unit: str, rows: Iterable[tuple[int, list[Any]]], shift
 
 
 def _read_tekken(values: Values) -> Ranks:
+    """Its special tokens take the first ids, in a fixed number of slots, and the ranks follow."""
     config = Values(values.path, values.get("config", dict) or {})
     pattern = config.text("config.pattern", config.data.get("pattern"))
-    size, slots = (
-        config.id(f"config.{key}", config.data.get(key)) for key in ("default_vocab_size", "default_num_special_tokens")
-    )
+    size = config.id("config.default_vocab_size", config.data.get("default_vocab_size"))
+    slots = config.id("config.default_num_special_tokens", config.data.get("default_num_special_tokens"))
     if slots > min(size, _MAX_SPECIAL_SLOTS):
         raise config.wrong("config.default_num_special_tokens", slots, f"at most {min(size, _MAX_SPECIAL_SLOTS)}")
     vocab = _objects(values, "vocab")[: size - slots]
     if len(vocab) < size - slots:
         raise config.wrong("config.default_vocab_size", size, f"fit the {len(vocab)} entries of vocab, or {REFETCH}")
-    rows = ((index, [entry.get("token_bytes"), entry.get("rank")]) for index, entry in enumerate(vocab))
-    names = {
-        values.id("a rank in special_tokens", entry.get("rank")): values.text("token_str", entry.get("token_str"))
-        for entry in _objects(values, "special_tokens")
-    } or dict(enumerate(_TEKKEN_TOKENS.split()))
-    special = tuple(AddedToken(names.get(id) or f"<SPECIAL_{id}>", id) for id in range(slots))
-    ids = _collect(values.path, "vocab entry", rows, slots)
-    return Ranks(str(values.path), ids, pattern, special, config.get("version", str) or "v3")
+    rows = enumerate([entry.get("token_bytes"), entry.get("rank")] for entry in vocab)
+    return Ranks(
+        str(values.path),
+        _collect(values.path, "vocab entry", rows, shift=slots),
+        pattern=pattern,
+        special_tokens=_tekken_special_tokens(values, slots),
+        tekken_version=config.get("version", str) or "v3",
+        tekken_settings={key: value for key, value in values.data.items() if key not in ("vocab", "special_tokens")},
+    )
+
+
+def _tekken_special_tokens(values: Values, slots: int) -> tuple[AddedToken, ...]:
+    names = {}
+    for entry in _objects(values, "special_tokens"):
+        id = values.id("a rank in special_tokens", entry.get("rank"))
+        names[id] = values.text("token_str", entry.get("token_str"))
+    if not names:
+        names = dict(enumerate(_TEKKEN_TOKENS.split()))
+    return tuple(AddedToken(names.get(id) or f"<SPECIAL_{id}>", id) for id in range(slots))
 
 
 def _objects(values: Values, key: str) -> list[dict[str, Any]]:

@@ -1,0 +1,73 @@
+"""What a format's reader is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from hfload.base.engine import Engine
+from hfload.base.frame import Frame
+from hfload.config import AddedToken, Config
+from hfload.notes import Note
+from hfload.sources import ModelFiles
+from hfload.sources.reading import MAX_VOCABULARY_BYTES, read_bytes
+
+
+@dataclass(frozen=True)
+class VocabularyFile:
+    """A file to read, with all that a reader may need to know besides."""
+
+    path: Path
+    files: ModelFiles
+    config: Config  # what the model's settings say, before the vocabulary has its say
+    pattern: str | None = None  # the caller's `pattern=`
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The contents of a tokenizer.json, for the `tokenizers` engine."""
+
+    file: str  # what an error blames
+    data: bytes
+    path: Path | None = None  # a file with just these bytes in plain UTF-8, which the library reads faster
+
+
+@dataclass(frozen=True)
+class PieceModel:
+    """The contents of a SentencePiece model, for the `sentencepiece` engine."""
+
+    file: str
+    data: bytes
+    added_tokens: tuple[AddedToken, ...] = ()  # besides its control pieces
+    legacy: bool | None = None  # whether text after an added token gets the prefix space, if the format settles that
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        return cls(str(path), read_bytes(path, MAX_VOCABULARY_BYTES))
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Tokens as bytes, each with its id, for the `tiktoken` engine."""
+
+    file: str
+    ids: dict[bytes, int]
+    # The rest comes only from tekken.json.
+    pattern: str | None = None
+    special_tokens: tuple[AddedToken, ...] = ()
+    tekken_version: str | None = None
+    tekken_settings: Mapping[str, Any] = field(default_factory=dict)  # its other top-level keys
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A file once it is read. The type of `contents` decides the engine."""
+
+    contents: Spec | PieceModel | Ranks
+    has_post_processor: bool = False  # the Spec's post-processor, or its lack of one, says what goes around a text
+    frame: Frame | None = None  # or the file says so in another way
+    named_tokens: Mapping[str, str] = field(default_factory=dict)  # such as eos_token; any settings file outranks them
+    notes: tuple[Note, ...] = ()
+    # For a reader that leaves the parsing to the library. Each raises a FileError that says what is wrong.
+    check: Callable[[Engine], None] | None = None  # called with the built engine
+    diagnose: Callable[[], None] | None = None  # called when the library has rejected the contents

@@ -1,0 +1,72 @@
+"""Every vocabulary format, one row each."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hfload.base.formats import bpe_files, ranks, tokenizer_file, wordpiece
+from hfload.base.formats.contents import PieceModel, Vocabulary, VocabularyFile
+
+_FIRST_PIECE = re.compile(rb"\n[\x00-\xff]{1,2}\n[\x01-\xff].{0,200}?\x15", re.DOTALL)  # its text, then its score
+_TEKKEN_KEY = re.compile(r'"default_num_special_tokens"\s*:|"token_bytes"\s*:\s*"')
+_PIPELINE_KEY = re.compile(r'"(added_tokens|model|normalizer|pre_tokenizer|decoder|version)"\s*:\s*[\[{"n]')
+_RANK_LINE = re.compile(r"^[A-Za-z0-9+/]+=*[ \t]+\d+\s*$", re.MULTILINE)
+
+
+class Head(NamedTuple):
+    """The start of a file, by which its format is told."""
+
+    name: str
+    data: bytes
+    text: str  # the same, decoded and without leading whitespace
+
+    @property
+    def is_json(self) -> bool:
+        return self.text.startswith("{")
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    backends: tuple[str, ...]  # the engines that it may need; with two, its contents decide
+    recognises: Callable[[Head], bool]
+    read: Callable[[VocabularyFile], Vocabulary]
+    takes_pattern: bool = False
+
+
+def _is_sentencepiece(head: Head) -> bool:
+    return _FIRST_PIECE.match(head.data) is not None
+
+
+def _is_tekken(head: Head) -> bool:
+    return head.is_json and _TEKKEN_KEY.search(head.text) is not None
+
+
+def _is_tokenizer_json(head: Head) -> bool:
+    return head.is_json and (head.name == "tokenizer.json" or _PIPELINE_KEY.search(head.text) is not None)
+
+
+def _is_rank_file(head: Head) -> bool:
+    """Half the lines are enough, so that a broken one is reported with its number."""
+    lines = [line for line in head.text.splitlines() if line.strip()]
+    return len(_RANK_LINE.findall(head.text)) >= len(lines) / 2
+
+
+def _read_sentencepiece(file: VocabularyFile) -> Vocabulary:
+    return Vocabulary(PieceModel.from_file(file.path))
+
+
+def _read_ranks(file: VocabularyFile) -> Vocabulary:
+    return Vocabulary(ranks.read_ranks(file.path))
+
+
+# The first row that recognises a file reads it.
+FORMATS = (
+    Format("SentencePiece", ("sentencepiece",), _is_sentencepiece, _read_sentencepiece),
+    Format("tekken.json", ("tiktoken",), _is_tekken, _read_ranks, takes_pattern=True),
+    Format("tokenizer.json", ("tokenizers",), _is_tokenizer_json, tokenizer_file.read),
+    Format("vocab.json", ("tokenizers",), lambda head: head.is_json, bpe_files.read, takes_pattern=True),
+    Format("rank file", ("tiktoken",), _is_rank_file, _read_ranks, takes_pattern=True),
+    Format("vocab.txt", ("tokenizers",), lambda head: head.name.endswith(".txt"), wordpiece.read),
+)
