@@ -14,7 +14,7 @@ from hfload.config import Config, PartialConfig, resolve
 from hfload.config.caller import read_caller
 from hfload.config.lora import with_base_model
 from hfload.config.readers import read
-from hfload.errors import ArgumentError, FileError, require_choice, show
+from hfload.errors import ArgumentError, FileError, SourceError, require_choice, show
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 
@@ -182,13 +182,13 @@ def load_template(
     if not needs_vocabulary and config.templates:
         return template
 
-    files = locate(source, hub, backend=backend)
-    files, partials = _read_all(files, hub, caller, backend=backend)
     try:
+        files = locate(source, hub, backend=backend)
+        files, partials = _read_all(files, hub, caller, backend=backend)
         vocabulary = open_vocabulary(
             files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
         )
-    except FileError:
+    except (FileError, SourceError):
         if needs_vocabulary:
             raise
         return template  # there is no template, and no vocabulary that could bring one as Mistral's files do

@@ -44,11 +44,12 @@ def read_tokens(tokens: Iterable[str | AddedToken], special: bool = True) -> lis
 
 
 def number_tokens(engine: Engine, tokens: list[AddedToken]) -> list[AddedToken]:
-    """The tokens without repeats, each with the id that it has in the engine, or else the next free one."""
+    """The tokens that change the engine, each with the id that it has there, or else the next free one."""
     numbered: dict[str, AddedToken] = {}
     next_id = engine.vocab_size
     for token in tokens:
-        if token.content in numbered:
+        known = engine.added.by_text.get(token.content)
+        if token.content in numbered or (known and (known.special or not token.special)):
             continue
         id = engine.token_to_id(token.content)
         if id is None or engine.id_to_token(id) != token.content:  # a rank file also knows " the", spelled Ġthe

@@ -204,7 +204,7 @@ def _added_spans(engine: Engine, data: bytes, position: int, ids: list[int]) -> 
 
 
 def _added_end(engine: Engine, data: bytes, position: int, token: AddedToken) -> int | None:
-    """Where an added token that starts at `position` ends, with the spaces that it swallows. None if it is not there."""
+    """Where the added token at `position` ends, with the spaces that it swallows. None if it is not there."""
     spelled = token.content.encode()
     if not data.startswith(spelled, position):
         if token.lstrip:
