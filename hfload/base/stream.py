@@ -120,8 +120,8 @@ class Stream:
         """Take the next id, and return the text that is now certain, which may be empty.
 
             >>> stream = tok.stream()
-            >>> [stream.push(id) for id in tok.encode("🦀")]
-            ['', '', '', '🦀']
+            >>> [stream.push(id) for id in tok.encode("ñ")]
+            ['', 'ñ']
 
         Raises:
             TokenError: The id is not in the vocabulary. The stream is unharmed.

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
-from hfload.base.added import Match
+from hfload.base.added import Match, without_swallowed_spaces
 from hfload.base.engine import Engine, SpecialTokens, as_added, looks_like_a_marker, require_text
 from hfload.base.formats import tokenizer_file
 from hfload.base.formats.contents import Spec
@@ -285,15 +285,12 @@ def _found_behind_a_prefix(text: str, matches: list[Match]) -> list[Match]:
     It normalizes tokens as well, so Llama 2's <s> is looked for as "▁<s>". That is there only after a space, or where
     a stretch starts: at the text's start, or after a token that was cut out before normalizing.
     """
-    found = []
-    stretch_start = 0
-    free_from = 0
+    found: list[Match] = []
     for match in matches:
-        follows_space = match.start > free_from and text[match.start - 1] == " "
-        if match.token.normalized and not follows_space and match.start != stretch_start:
-            continue
-        found.append(match)
-        free_from = match.end
-        if not match.token.normalized:
-            stretch_start = match.end
+        before = found[-1].token if found else None
+        gap = text[found[-1].end if found else 0 : match.start]
+        gap = without_swallowed_spaces(gap, before, None)
+        starts_a_stretch = not gap and not (before and before.normalized)
+        if not match.token.normalized or starts_a_stretch or gap.endswith(" "):
+            found.append(match)
     return found

@@ -9,6 +9,7 @@ from hfload.attach import add_tokens
 MODELS = [*ENGINES, "vocab-merges", "tekken", "wordpiece"]
 NEW = ["<|im_start|>", "<|im_end|>"]
 TEMPLATE = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}{{ eos_token }}{% endfor %}"
+TEMPLATE += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 
 
 def kinds(notes):

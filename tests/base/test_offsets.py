@@ -22,7 +22,7 @@ def test_boundaries_inside_and_between_tokens():
 
 @pytest.mark.parametrize("model", ENGINES)
 def test_a_token_with_part_of_a_character_gets_all_of_it(model):
-    assert spelled(fixture(model).base, "a the🦀") == ["a", " the", "🦀", "🦀", "🦀", "🦀"]
+    assert spelled(fixture(model).base, "a theñ") == ["a", " the", "ñ", "ñ"]
 
 
 def test_the_prefix_space_has_no_character_of_its_own():
@@ -48,10 +48,11 @@ def test_offsets_cover_the_text_in_order(model, text):
     assert offsets == sorted(offsets)
 
 
-@pytest.mark.parametrize(("model", "text"), [("wordpiece", "The Fox"), ("vocab-merges", "e\u0301")])
-def test_no_offsets_where_the_text_was_normalized(model, text):
+@pytest.mark.parametrize(("normalizer", "text"), [("Lowercase", "The Fox"), ("NFC", "e\u0301")])
+def test_no_offsets_where_the_text_was_normalized(tmp_path, normalizer, text):
+    tok = hfload.load(copy_of("tokenizer-json", tmp_path, {"tokenizer.json": {"normalizer": {"type": normalizer}}}))
     with pytest.raises(hfload.TokenError, match="no exact offsets"):
-        spelled(fixture(model).base, text)
+        spelled(tok.base, text)
 
 
 @pytest.mark.parametrize(
