@@ -4,7 +4,8 @@ from support import FIXTURES, TOOLS, U, copy_of, fixture, write
 import hfload
 from hfload.config import ABSENT, AddedToken, PartialConfig, readers, resolve
 
-TOKENIZER, MAP = "tokenizer_config.json", "special_tokens_map.json"
+TOKENIZER = "tokenizer_config.json"
+MAP = "special_tokens_map.json"
 
 
 def prints(word):
@@ -13,12 +14,13 @@ def prints(word):
 
 def test_absent_differs_from_null_and_minus_one(tmp_path):
     write(tmp_path, {"config.json": {"bos_token_id": None, "pad_token_id": -1}, TOKENIZER: {"bos_token": None}})
-    model, tokenizer = (
-        readers.read_model_config(tmp_path / "config.json"),
-        readers.read_tokenizer_config(tmp_path / TOKENIZER),
-    )
-    assert (model.bos_token_id, model.pad_token_id, model.eos_token_id) == (None, -1, ABSENT)
-    assert (tokenizer.bos_token, tokenizer.eos_token) == (None, ABSENT)
+    model = readers.read_model_config(tmp_path / "config.json")
+    tokenizer = readers.read_tokenizer_config(tmp_path / TOKENIZER)
+    assert model.bos_token_id is None
+    assert model.pad_token_id == -1
+    assert model.eos_token_id is ABSENT
+    assert tokenizer.bos_token is None
+    assert tokenizer.eos_token is ABSENT
 
 
 @pytest.mark.parametrize(("decoder", "winner", "loser"), [(ABSENT, MAP, TOKENIZER), ((), TOKENIZER, MAP)])
@@ -29,15 +31,19 @@ def test_the_two_token_files_rank_as_in_transformers(decoder, winner, loser):
             PartialConfig(file=MAP, eos_token=MAP),
         ]
     )
-    assert (config.eos_token, config.origin("eos_token")) == (winner, winner)
+    assert config.eos_token == winner
+    assert config.origin("eos_token") == winner
     assert config.settings["eos_token"].conflicts == ((loser, loser),)
 
 
 def test_null_token_suppresses_ids_and_defaults():
     model = PartialConfig(file="config.json", bos_token_id=1, eos_token_id=(7,), model_type="llama")
     config = resolve([model, PartialConfig(file=TOKENIZER, bos_token=None, added_tokens=(AddedToken("<e>", 7),))])
-    assert (config.bos_token, config.eos_token, config.unk_token) == (None, "<e>", "<unk>")
-    assert (config.origin("eos_token"), config.origin("unk_token")) == ("config.json", "class default")
+    assert config.bos_token is None
+    assert config.eos_token == "<e>"
+    assert config.unk_token == "<unk>"
+    assert config.origin("eos_token") == "config.json"
+    assert config.origin("unk_token") == "class default"
 
 
 def test_nested_ids_and_both_forms_of_extra_tokens(tmp_path):
@@ -47,7 +53,9 @@ def test_nested_ids_and_both_forms_of_extra_tokens(tmp_path):
         {TOKENIZER: {"extra_special_tokens": ["<repo>"]}, MAP: {"extra_special_tokens": {"image_token": "<img>"}}},
     )
     config = hfload.read_config(tmp_path)
-    assert (config.eos_token_ids, config.vocab_size, config.other_tokens) == ((4, 5), 9, {"image_token": "<img>"})
+    assert config.eos_token_ids == (4, 5)
+    assert config.vocab_size == 9
+    assert config.other_tokens == {"image_token": "<img>"}
     assert {token.content for token in config.special_tokens} == {"<repo>", "<img>"}
 
 
@@ -59,8 +67,10 @@ def test_template_precedence_and_losers_stay_selectable(tmp_path):
     assert hfload.load_template(tmp_path, chat_template=prints("mine")).render([U("x")]) == "mine x"
     for index, name in enumerate(names):
         template = hfload.load_template(tmp_path)
-        assert (template.render([U("x")]), hfload.read_config(tmp_path).origin("chat_template")) == (f"{name} x", name)
-        assert all(template.render([U("x")], template=loser) == f"{loser} x" for loser in names[index + 1 :])
+        assert template.render([U("x")]) == f"{name} x"
+        assert hfload.read_config(tmp_path).origin("chat_template") == name
+        for loser in names[index + 1 :]:
+            assert template.render([U("x")], template=loser) == f"{loser} x"
         (tmp_path / name).unlink()
 
 
@@ -70,7 +80,8 @@ def test_named_templates(tmp_path, as_files):
     listed = {TOKENIZER: {"chat_template": [{"name": name, "template": text} for name, text in texts.items()]}}
     files = {"chat_template.jinja": texts["default"], "additional_chat_templates/tool_use.jinja": texts["tool_use"]}
     template = hfload.load_template(write(tmp_path, files if as_files else listed))
-    assert (template.render([U("x")]), template.render([U("x")], tools=TOOLS)) == ("plain x", "weather x")
+    assert template.render([U("x")]) == "plain x"
+    assert template.render([U("x")], tools=TOOLS) == "weather x"
     with pytest.raises(hfload.TemplateError, match=r"did you mean 'tool_use'.*default"):
         template.render([U("x")], template="tooluse")
 
@@ -84,21 +95,15 @@ def test_a_losing_template_serves_tools_that_only_it_takes(tmp_path):
         },
     )
     assert "weather" in hfload.load_template(tmp_path).render([U("x")], tools=TOOLS)
-    assert (
-        hfload.AutoTokenizer.from_pretrained(
-            copy_of("tokenizer-json", tmp_path, {"chat_template.jinja": None, TOKENIZER: {"chat_template": "{{ 1 }}"}})
-        ).chat_template
-        == "{{ 1 }}"
-    )
+    copy_of("tokenizer-json", tmp_path, {"chat_template.jinja": None, TOKENIZER: {"chat_template": "{{ 1 }}"}})
+    assert hfload.AutoTokenizer.from_pretrained(tmp_path).chat_template == "{{ 1 }}"
 
 
 def test_openvino_prefers_the_original_and_says_when_it_cannot(tmp_path):
     tok = fixture("openvino")
-    assert (tok.config.eos_token, tok.config.origin("eos_token"), tok.notes) == (
-        "<|end|>",
-        "openvino_tokenizer.xml",
-        (),
-    )
+    assert tok.config.eos_token == "<|end|>"
+    assert tok.config.origin("eos_token") == "openvino_tokenizer.xml"
+    assert tok.notes == ()
     assert tok.render([U("x")]).startswith("<|turn|>user\nx")
     assert tok.render([U("x")], template="simplified") == "<|turn|>user: x<|end|>"
     broken = hfload.load(copy_of("openvino", tmp_path, {"chat_template.jinja": "{% if %}"}))
@@ -120,3 +125,33 @@ def test_callers_tokens():
         hfload.load(folder, special_tokens={"eos": "<|ned|>"})
     with pytest.raises(hfload.TemplateError, match="not Jinja text"):
         hfload.load(folder, chat_template="my_template.jinja")
+
+
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [({"max_len": 512}, 512), ({"max_len": 512, "model_max_length": 64}, 64), ({"max_len": 1e30}, None)],
+)
+def test_max_len_is_the_old_name_of_model_max_length(tmp_path, settings, length):
+    assert hfload.read_config(write(tmp_path, {TOKENIZER: settings})).model_max_length == length
+
+
+def test_genai_config(tmp_path):
+    model = {"bos_token_id": 1, "eos_token_id": [7, 9], "vocab_size": 5000, "context_length": 4096, "type": "qwen2"}
+    files = {"config.json": None, TOKENIZER: None, "genai_config.json": {"model": model, "search": {"max_length": 9}}}
+    tok = hfload.load(copy_of("tokenizer-json", tmp_path, files))
+    assert tok.stop_ids >= {7, 9}
+    assert tok.decode([4999]) == ""
+    assert tok.config.context_length == 4096
+    assert tok.config.origin("bos_token") != "genai_config.json"
+    with pytest.raises(hfload.TokenError):
+        tok.decode([5000])
+
+
+def test_many_conflicting_ids_are_one_note(tmp_path):
+    decoder = {str(id): f"<t{id}>" for id in range(300)}
+    stale = {f"<t{id}>": id + 1 for id in range(300)}
+    config = hfload.read_config(
+        write(tmp_path, {TOKENIZER: {"added_tokens_decoder": decoder}, "added_tokens.json": stale})
+    )
+    assert [note.kind for note in config.notes] == ["added_token_conflict"]
+    assert "300 of its tokens" in config.notes[0]

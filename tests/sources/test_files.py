@@ -13,16 +13,16 @@ from support import CHAT_MODELS, FIXTURES, OPTIONS, A, U, copy_of, fixture, writ
 import hfload
 
 CHAT = [U("Hi café"), A("你好")]
-TEXT_FILES = [(path.parent.name, path.name) for path in sorted(FIXTURES.glob("*/*")) if path.parent.name != "templates"]
-ALL_FILES, TEXT_FILES = (
-    TEXT_FILES,
-    [(model, name) for model, name in TEXT_FILES if not (name.endswith(".model") and model != "tiktoken")],
-)
+MODELS = (*CHAT_MODELS, "wordpiece", "openvino")
+ALL_FILES = [(model, path.name) for model in MODELS for path in sorted((FIXTURES / model).iterdir())]
+PROTOBUF_FILES = [("sentencepiece", "tokenizer.model"), ("sentencepiece-bare", "tokenizer.model")]
+TEXT_FILES = [file for file in ALL_FILES if file not in PROTOBUF_FILES]
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:" + "0" * 64 + "\nsize 12345\n"
 
 
 def results(tok):
-    return tok.encode("Hi café 12"), tok.tokenize_messages(CHAT).ids if tok.template.names else None, tok.stop_ids
+    chat_ids = tok.tokenize_messages(CHAT).ids if tok.template.names else None
+    return {"text": tok.encode("Hi café 12"), "chat": chat_ids, "stops": tok.stop_ids}
 
 
 @pytest.mark.parametrize(("model", "name"), TEXT_FILES)
@@ -72,7 +72,7 @@ def test_stand_ins_for_a_file(model, name, tmp_path):
 
 @pytest.mark.parametrize(
     ("model", "name"),
-    [file for file in ALL_FILES if file[1].endswith((".json", ".xml")) or ("piece" in file[0] and "model" in file[1])],
+    [*PROTOBUF_FILES, *((model, name) for model, name in ALL_FILES if name.endswith((".json", ".xml")))],
 )
 def test_cut_off(model, name, tmp_path):
     data = (FIXTURES / model / name).read_bytes()
@@ -128,6 +128,17 @@ def test_oversized_file_is_refused_unread(tmp_path):
         file.truncate(65 << 20)
     with pytest.raises(hfload.FileError, match="over the limit"):
         hfload.read_config(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["tokenizer_config.json", "config.json", "chat_template.jinja"])
+def test_a_settings_file_means_its_folder(name):
+    assert results(hfload.load(FIXTURES / "tokenizer-json" / name)) == results(fixture("tokenizer-json"))
+
+
+def test_an_adapter_finds_a_base_model_that_stands_beside_it(tmp_path):
+    copy_of("tokenizer-json", tmp_path / "mlx_model")
+    write(tmp_path, {"adapters/adapter_config.json": {"model": "./mlx_model", "fine_tune_type": "lora"}})
+    assert results(hfload.load(tmp_path / "adapters", local_files_only=True)) == results(fixture("tokenizer-json"))
 
 
 EDITS = st.lists(

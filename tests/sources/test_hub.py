@@ -1,18 +1,19 @@
+import errno
 import json
+import os
 import subprocess
 import sys
 
 import huggingface_hub
-import huggingface_hub.constants
 import huggingface_hub.file_download
 import pytest
-from mock_hub import MockHub
-from support import FIXTURES, SMOLLM2, U
+from support import FIXTURES, SMOLLM2, U, native_ids
 
 import hfload
 
 REPO = "acme/tiny"
 FILES = {path.name: path.read_bytes() for path in (FIXTURES / "tokenizer-json").iterdir()}
+HI = native_ids(FIXTURES / "tokenizer-json/tokenizer.json", "Hi", add_special_tokens=True)
 EXTRAS = {
     "model.safetensors": b"weights",
     "weights.model": b"weights",
@@ -21,23 +22,9 @@ EXTRAS = {
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = MockHub()
-    server.commit = server.publish(REPO, FILES | EXTRAS)
-    monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server.url)
-    address = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    for module in (huggingface_hub.constants, huggingface_hub.file_download):  # before 1.0, each has its own copy
-        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", address, raising=False)
-    assert huggingface_hub.hf_hub_url(REPO, "x").startswith(server.url), "a request would leave this machine"
-    assert huggingface_hub.HfApi().endpoint == server.url
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setenv("HF_ENDPOINT", server.url)
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setenv("HF_TOKEN", "nobody")
-    monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
-    yield server
-    server.shutdown()
-    server.server_close()
+def hub(empty_hub):
+    empty_hub.commit = empty_hub.publish(REPO, FILES | EXTRAS)
+    return empty_hub
 
 
 def test_first_load_lists_once_and_takes_one_vocabulary(hub, tmp_path):
@@ -53,7 +40,8 @@ def test_cached_load_makes_no_request_and_imports_no_client(hub):
     hub.status = 429
     code = f"import hfload, sys; hfload.load({REPO!r}); assert 'huggingface_hub' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
-    assert hfload.load(REPO, local_files_only=True).eos_id == hfload.load(REPO, revision=hub.commit).eos_id
+    assert hfload.load(REPO, local_files_only=True).config.commit == hub.commit
+    assert hfload.load(REPO, revision=hub.commit).config.commit == hub.commit
     assert hub.requests == []
 
 
@@ -61,7 +49,7 @@ def test_settings_and_templates_need_no_vocabulary(hub):
     assert hfload.read_config(REPO).eos_token == "<|end|>"
     assert "Hi" in hfload.load_template(REPO).render([U("Hi")])
     assert hub.downloaded() == set(FILES) - {"tokenizer.json"}
-    assert hfload.load(REPO).encode("Hi")
+    assert hfload.load(REPO).encode("Hi") == HI
 
 
 def test_backend_picks_the_file(hub):
@@ -90,14 +78,18 @@ def test_partial_cache_is_completed_at_its_own_commit(hub, tmp_path):
     fill_in_part(tmp_path)
     hub.publish(REPO, FILES | {"chat_template.jinja": b"new"})
     config = hfload.load(REPO).config
-    assert (config.commit, config.chat_template) == (hub.commit, FILES["chat_template.jinja"].decode())
+    assert config.commit == hub.commit
+    assert config.chat_template == FILES["chat_template.jinja"].decode()
 
 
 def test_partial_cache_with_no_hub_warns(hub, tmp_path):
     fill_in_part(tmp_path)
-    hub.status = 503
-    with pytest.warns(hfload.HfloadWarning, match=r"unverified.*chat_template\.jinja"):
-        assert hfload.load(REPO).encode("Hi")
+    hub.status = 500
+    with pytest.warns(hfload.HfloadWarning, match=r"unverified.*chat_template\.jinja.*HTTP 500") as caught:
+        tok = hfload.load(REPO)
+    assert tok.encode("Hi") == HI
+    assert [note.kind for note in tok.config.notes] == ["cache_unverified"]
+    assert caught[0].filename == __file__
 
 
 def test_listing_in_format_1_is_read(hub, tmp_path):
@@ -108,7 +100,7 @@ def test_listing_in_format_1_is_read(hub, tmp_path):
     (folder / ".hfload").mkdir()
     (folder / f".hfload/{hub.commit}.json").write_text(json.dumps({"format_version": 1, "files": list(FILES)}))
     hub.requests.clear()
-    assert hfload.load(REPO).config.chat_template
+    assert hfload.load(REPO).config.chat_template == FILES["chat_template.jinja"].decode()
     assert hub.requests == []
 
 
@@ -116,7 +108,7 @@ def test_gated(hub):
     hub.gated.add(REPO)
     with pytest.raises(hfload.SourceError, match=r"is gated.*huggingface\.co/acme/tiny.*HF_TOKEN"):
         hfload.load(REPO)
-    assert hfload.load(REPO, token="letmein").encode("Hi")
+    assert hfload.load(REPO, token="letmein").encode("Hi") == HI
 
 
 @pytest.mark.parametrize(
@@ -126,6 +118,7 @@ def test_gated(hub):
         (REPO, {"revision": "v9"}, {}, "no revision 'v9'"),
         (REPO, {"local_files_only": True}, {}, "not in the cache.*offline"),
         (REPO, {}, {"status": 429}, "rate limit.*30 seconds"),
+        (REPO, {}, {"status": 429, "error_headers": {"RateLimit": '"api";r=0;t=55'}}, "rate limit.*55 seconds"),
         (REPO, {}, {"download_status": 429}, "rate limit"),
         (REPO, {}, {"status": 500}, "HTTP 500"),
     ],
@@ -147,19 +140,31 @@ def test_offline_variable_and_unreachable_hub(hub, monkeypatch):
         hfload.load(REPO)
 
 
-@pytest.mark.parametrize("path", ["./no/such/dir", "/no/such", "a/b/c", "tokenizer.model", FIXTURES / "tokenizer-jsn"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "./no/such/dir",
+        "/no/such",
+        "a/b/c",
+        "tokenizer.model",
+        "model.gguf",
+        "out/config.json",
+        FIXTURES / "tokenizer-jsn",
+    ],
+)
 def test_mistyped_path_asks_no_hub(hub, path):
     with pytest.raises(hfload.SourceError, match="no such file or directory"):
         hfload.load(path)
     assert hub.requests == []
 
 
-def test_adapter_takes_its_base_models_vocabulary(hub, tmp_path):
-    (tmp_path / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": REPO}))
+@pytest.mark.parametrize("key", ["base_model_name_or_path", "model"], ids=["peft", "mlx-lm"])
+def test_adapter_takes_its_base_models_vocabulary(hub, tmp_path, key):
+    (tmp_path / "adapter_config.json").write_text(json.dumps({key: REPO}))
     (tmp_path / "chat_template.jinja").write_text("own {{ messages[0].content }}{{ eos_token }}")
     tok = hfload.load(tmp_path)
     assert tok.render([U("Hi")]) == "own Hi<|end|>"
-    assert "base model" in tok.notes[0]
+    assert [note.kind for note in tok.config.notes] == ["base_model"]
 
 
 def test_real_models(real_hub):
@@ -208,4 +213,122 @@ def test_a_backend_takes_the_file_whose_name_fits_it(hub):
 def test_a_bad_argument_is_not_blamed_on_the_network(hub, source, options, message):
     with pytest.raises(hfload.HfloadError, match=message):
         hfload.load(source, **options)
+    assert hub.requests == []
+
+
+@pytest.mark.skipif(not hasattr(huggingface_hub, "resolve_revision"), reason="this huggingface_hub is too old for it")
+def test_a_resolved_revision_is_its_commit(hub, tmp_path):
+    revision = huggingface_hub.HfApi(endpoint=hub.url).resolve_revision(REPO, cache_dir=tmp_path / "other cache")
+    newer = hub.publish(REPO, FILES)
+    other = hub.publish("acme/other", FILES)
+    assert hfload.load(REPO, revision=revision).config.commit == hub.commit
+    assert hfload.load(REPO).config.commit == newer
+    assert hfload.load("acme/other", revision=revision).config.commit == other
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_forced_download_replaces_only_what_is_damaged(hub, tmp_path, name):
+    hfload.load(REPO)
+    blob = (tmp_path / "cache/models--acme--tiny/snapshots" / hub.commit / name).resolve()
+    blob.chmod(0o644)
+    blob.write_bytes(FILES[name][:40])
+    with pytest.raises(hfload.FileError, match=name):
+        hfload.load(REPO)
+    hub.sent.clear()
+    assert hfload.AutoTokenizer.from_pretrained(REPO, force_download=True).encode("Hi") == HI
+    assert hub.downloaded() == {name}
+    assert hfload.load(REPO, local_files_only=True).encode("Hi") == HI
+
+
+def test_a_refresh_that_cannot_ask_uses_the_cache_and_warns(hub):
+    hfload.load(REPO)
+    with pytest.warns(hfload.HfloadWarning, match="without checking for a newer one.*offline"):
+        assert hfload.load(REPO, refresh=True, local_files_only=True).encode("Hi") == HI
+
+
+@pytest.mark.parametrize(("request_number", "status"), [(1, 502), (2, 503), (3, 504), (4, 503)])
+def test_one_gateway_error_is_retried(hub, request_number, status):
+    """The requests are the listing, a first look at a file, and the downloader's HEAD and GET."""
+    hub.fail_once = {request_number: status}
+    assert hfload.load(REPO).encode("Hi") == HI
+    assert hub.fail_once == {}
+
+
+def test_retries_end(hub, monkeypatch):
+    monkeypatch.setattr("hfload.sources.client.RETRY_SECONDS", (0, 0, 0))
+    hub.status = 503
+    with pytest.raises(hfload.SourceError, match="HTTP 503"):
+        hfload.load(REPO)
+    assert len(hub.requests) == 4
+
+
+def test_the_hubs_timeout_variable_is_followed(hub, monkeypatch):
+    hub.listing_delay = 1.5
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
+    with pytest.raises(hfload.SourceError, match=r"in time.*HF_HUB_ETAG_TIMEOUT"):
+        hfload.load(REPO)
+    monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", str(10**12))
+    assert hfload.load(REPO).encode("Hi") == HI
+
+
+def test_a_listing_without_files_falls_back_to_the_tree(hub):
+    hub.lists_siblings = False
+    assert hfload.load(REPO).encode("Hi") == HI
+    assert hub.downloaded() == set(FILES)
+
+
+def test_downloading_nothing_leaves_a_sound_cache(hub, tmp_path):
+    commit = hub.publish(REPO, {"tokenizer.json": FILES["tokenizer.json"]})
+    assert hfload.read_config(REPO).commit == commit
+    scan = huggingface_hub.scan_cache_dir(tmp_path / "cache")
+    assert scan.warnings == []
+    assert [repo.repo_id for repo in scan.repos] == [REPO]
+
+
+def test_a_full_disk_is_named(hub, monkeypatch):
+    def write_to_a_full_disk(*arguments, **options):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(huggingface_hub.file_download, "http_get", write_to_a_full_disk)
+    with pytest.raises(hfload.SourceError, match="disk is full"):
+        hfload.load(REPO)
+
+
+def test_a_cache_that_lacks_only_a_minor_file_loads_offline_without_a_warning(hub, tmp_path):
+    """The first release did not fetch preprocessor_config.json."""
+    commit = hub.publish(REPO, FILES | {"preprocessor_config.json": b"{}"})
+    hfload.load(REPO)
+    (tmp_path / "cache/models--acme--tiny/snapshots" / commit / "preprocessor_config.json").unlink()
+    tok = hfload.load(REPO, local_files_only=True)
+    assert tok.encode("Hi") == HI
+    assert [note.kind for note in tok.config.notes] == ["cache_unverified"]
+
+
+def test_pasted_addresses(hub):
+    in_subfolder = hub.publish(REPO, {f"sub/{name}": data for name, data in FILES.items()}, "refs/pr/1")
+    assert hfload.load("https://huggingface.co/acme/tiny").config.commit == hub.commit
+    assert hfload.load(f"{hub.url}/acme/tiny/tree/refs%2Fpr%2F1/sub").config.commit == in_subfolder
+    assert hfload.load("hf://acme/tiny@refs/pr/1/sub/config.json").config.commit == in_subfolder
+    assert hfload.load("acme/tiny@refs/pr/1", subfolder="sub").config.commit == in_subfolder
+
+
+def test_a_vocabularys_address_chooses_that_file(hub):
+    tok = hfload.load("https://huggingface.co/acme/tiny/blob/main/tokenizer.model")
+    assert isinstance(tok.base, hfload.SentencePieceTokenizer)
+    assert "tokenizer.json" not in hub.downloaded()
+    with pytest.raises(hfload.SourceError, match=r"has no file 'vocab\.txt'"):
+        hfload.load("https://huggingface.co/acme/tiny/blob/main/vocab.txt")
+
+
+def test_a_repositorys_folder_in_the_cache_loads_with_no_request(hub, tmp_path):
+    older = hub.publish(REPO, FILES | {"chat_template.jinja": b"old {{ messages[0].content }}"}, "v1")
+    hfload.load(REPO, revision=older)
+    folder = tmp_path / "cache/models--acme--tiny"
+    assert hfload.load(folder).config.commit == older  # the only snapshot, though no branch names it
+    hfload.load(REPO)
+    hub.requests.clear()
+    assert hfload.load(folder).config.commit == hub.commit
+    assert hfload.load(folder, revision=older).render([U("Hi")]) == "old Hi"
+    with pytest.raises(hfload.SourceError, match=f"no snapshot of 'v9'.*{older}"):
+        hfload.load(folder, revision="v9")
     assert hub.requests == []
