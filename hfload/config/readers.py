@@ -100,9 +100,7 @@ def read_tokenizer_config(path: Path) -> PartialConfig:
     for key in _SWITCHES:
         fields[key] = values.get(key, bool)
     for key in ("padding_side", "truncation_side"):
-        fields[key] = values.get(key, str)
-        if fields[key] and fields[key] not in ("left", "right"):
-            raise values.wrong(key, fields[key], '"left" or "right"')
+        fields[key] = _side(values, key)
     if names := values.get("model_input_names", list):
         fields["model_input_names"] = tuple(values.text("model_input_names", name) for name in names)
     if "added_tokens_decoder" in values.data:
@@ -118,9 +116,22 @@ def read_tokenizer_config(path: Path) -> PartialConfig:
     )
 
 
+def _side(values: Values, key: str) -> Maybe[str]:
+    written: Maybe[str] = values.get(key, str)
+    if not isinstance(written, str):
+        return written
+    side = written.strip().lower()
+    if side not in ("left", "right", ""):
+        raise values.wrong(key, written, '"left" or "right"')
+    return side
+
+
 def _model_max_length(values: Values) -> Maybe[int]:
     """Old files, such as dslim/bert-base-NER's, call it `max_len`."""
-    length = values.get("model_max_length" if "model_max_length" in values.data else "max_len", int, float)
+    key = "model_max_length" if "model_max_length" in values.data else "max_len"
+    length = _as_number(values.data.get(key))
+    if length is not None and type(length) not in (int, float):
+        raise values.wrong(key, length, "a whole number")
     if not length:
         return ABSENT
     return int(length) if 0 < length < UNSET_LENGTH else None
@@ -128,9 +139,15 @@ def _model_max_length(values: Values) -> Maybe[int]:
 
 def _declared_token(values: Values, key: str, token: object) -> AddedToken:
     """An entry of `added_tokens_decoder`, whose keys are ids as text."""
-    is_number = key.isdecimal() and len(key) <= len(str(MAX_ID))
-    id = values.id("a key of added_tokens_decoder", int(key) if is_number else key)
+    id = values.id("a key of added_tokens_decoder", _as_number(key))
     return values.token(f"added_tokens_decoder.{key}", token, id)
+
+
+def _as_number(value: Any) -> Any:
+    """A whole number that is written as text, such as "4096". Anything else is returned as it is."""
+    if isinstance(value, str) and value.isdecimal() and len(value) <= len(str(MAX_ID)):
+        return int(value)
+    return value
 
 
 def read_added_tokens(path: Path) -> PartialConfig:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from hfload.errors import FileError
+from hfload.errors import FileError, show
 
 MAX_CONFIG_BYTES = 64 << 20
 MAX_VOCABULARY_BYTES = 512 << 20
@@ -17,6 +17,11 @@ REFETCH = "download or copy it again"
 
 _TELLING_BYTES = 512  # enough to recognise what stands in for a file
 _LONGEST_LITERAL = len("false")  # JSON that is cut off inside a literal is reported at that literal's start
+_NOT_JSON = {
+    ("//", "/*", "#"): "remove the comment, since JSON has none",
+    ("```",): "remove the Markdown fence",
+    ("<<<<<<<",): "resolve the Git conflict",
+}
 
 
 @contextmanager
@@ -93,8 +98,7 @@ def parse_json(text: str, where: object) -> Any:
     try:
         value = json.loads(text)
     except json.JSONDecodeError as error:
-        cut_off = error.pos >= len(text.rstrip()) - _LONGEST_LITERAL or error.msg.startswith("Unterminated")
-        remedy = f"the file looks cut off; {REFETCH}" if cut_off else "correct it there"
+        remedy = _json_remedy(text, error)
         raise FileError(
             f"{where}: line {error.lineno}, column {error.colno}: invalid JSON ({error.msg}); {remedy}"
         ) from None
@@ -105,6 +109,21 @@ def parse_json(text: str, where: object) -> Any:
     if _is_too_deep(value):
         raise too_deep
     return value
+
+
+def _json_remedy(text: str, error: json.JSONDecodeError) -> str:
+    """Tell a download that was cut off from the slips that editing by hand leaves."""
+    before = text[: error.pos].rstrip()
+    rest = text[error.pos :].rstrip()
+    if (before.endswith(",") and rest.startswith(("}", "]"))) or "trailing comma" in error.msg:  # Python 3.13 says so
+        return "remove the comma before the closing bracket"
+    for starts, remedy in _NOT_JSON.items():
+        if rest.startswith(starts):
+            return remedy
+    ends_inside_a_value = len(rest) <= _LONGEST_LITERAL and not rest.endswith(("}", "]"))
+    if ends_inside_a_value or error.msg.startswith("Unterminated"):
+        return f"the file looks cut off; {REFETCH}"
+    return f"correct it at {show(rest.splitlines()[0])}"
 
 
 def _is_too_deep(value: object) -> bool:

@@ -135,6 +135,12 @@ def test_max_len_is_the_old_name_of_model_max_length(tmp_path, settings, length)
     assert hfload.read_config(write(tmp_path, {TOKENIZER: settings})).model_max_length == length
 
 
+def test_values_as_people_type_them(tmp_path):
+    config = hfload.read_config(write(tmp_path, {TOKENIZER: {"padding_side": " Left", "model_max_length": "4096"}}))
+    assert config.padding_side == "left"
+    assert config.model_max_length == 4096
+
+
 def test_genai_config(tmp_path):
     model = {"bos_token_id": 1, "eos_token_id": [7, 9], "vocab_size": 5000, "context_length": 4096, "type": "qwen2"}
     files = {"config.json": None, TOKENIZER: None, "genai_config.json": {"model": model, "search": {"max_length": 9}}}

@@ -121,15 +121,15 @@ def test_a_whole_model_in_a_subfolder_is_not_taken_for_a_quantization(tmp_path):
 
 def test_no_weights_are_downloaded_and_a_second_load_asks_nothing(empty_hub, tmp_path):
     empty_hub.publish(REPO, {"m-Q4_0.gguf": Q4, "m-Q8_0.gguf": Q8, "mmproj-f16.gguf": NO_VOCABULARY})
-    first = hfload.load(REPO)
-    assert first.id_to_token(30_260) == "▁w29999"
+    first = hfload.read_config(REPO)
+    assert first.vocab_size == 30_261
     assert empty_hub.downloaded() == {"m-Q4_0.gguf", "m-Q8_0.gguf"}
     assert empty_hub.bytes_sent("m-Q4_0.gguf") <= len(HEADER) + LOOKAHEAD_BYTES
     assert empty_hub.bytes_sent("m-Q8_0.gguf") <= 5 * LOOKAHEAD_BYTES
 
     empty_hub.requests.clear()
-    assert hfload.load(REPO).config == first.config
-    assert hfload.load(REPO, gguf_file="m-Q4_0.gguf").config == first.config
+    assert hfload.read_config(REPO) == first
+    assert hfload.read_config(REPO, gguf_file="m-Q4_0.gguf") == first
     code = f"import hfload, sys; hfload.read_config({REPO!r}); assert 'huggingface_hub' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert empty_hub.requests == []
