@@ -10,7 +10,7 @@ from hfload.sources.cache import RepoCache
 from hfload.sources.files import ModelFiles
 from hfload.sources.gguf import is_gguf, read_header
 from hfload.sources.gguf_choice import GgufChoice, choose_gguf, first_part, gguf_candidates, is_gguf_name, named_gguf
-from hfload.sources.names import TEMPLATE_FOLDER, leads_to_a_vocabulary, settings_files, vocabulary_files
+from hfload.sources.names import COMPANIONS, TEMPLATE_FOLDER, leads_to_a_vocabulary, settings_files, vocabulary_files
 from hfload.sources.options import HubOptions
 
 
@@ -46,7 +46,8 @@ def _cached_commit(path: Path, options: HubOptions) -> str | None:
 
 
 def _lone_file(path: Path, gguf_file: str | None) -> ModelFiles:
-    files = ModelFiles(str(path), path.parent, (), (path.name,))
+    companions = [name for name in COMPANIONS.get(path.name, ()) if os.path.lexists(path.parent / name)]
+    files = ModelFiles(str(path), path.parent, tuple(settings_files(companions)), (path.name,))
     if gguf_file and gguf_file != path.name:
         raise ArgumentError(f"gguf_file={gguf_file!r} chooses a file in a folder, but {path} is a file; leave it out")
     if not is_gguf_name(path.name) and not is_gguf(path):

@@ -27,6 +27,7 @@ _NAMED_TEMPLATE = re.compile(rf"{TEMPLATE_FOLDER}/[^/\\]+\.jinja")
 _MODELS = (r"tokenizer\.model", r".*(tokenizer|piece|spm|tiktoken|vocab|bpe).*\.model", r"tokenizer\.model\.v\d+\w*")
 _RANKS = (r".+\.tiktoken", r"tekken.*\.json")
 _WORD_LISTS = (r"vocab\.json", r"vocab\.txt")
+_OPENVINO = r"openvino_tokenizer\.bin"  # the last resort, for any backend
 _VOCABULARIES = (r"tokenizer\.json", *_MODELS, *_RANKS, *_WORD_LISTS)
 _ANY_MODEL = r".+\.model"  # not enough on the hub, where it could be weights
 _BY_BACKEND = {
@@ -34,7 +35,11 @@ _BY_BACKEND = {
     "sentencepiece": _MODELS,
     "tiktoken": (*_RANKS, *_MODELS),  # a *.model may hold ranks too
 }
-_COMPANIONS = {"vocab.json": ("merges.txt",)}  # what a vocabulary cannot be opened without
+# The files that are a part of a vocabulary, and go wherever it goes.
+COMPANIONS = {
+    "vocab.json": ("merges.txt",),
+    "openvino_tokenizer.bin": ("openvino_tokenizer.xml", "openvino_detokenizer.xml", "openvino_detokenizer.bin"),
+}
 
 
 class Needs(NamedTuple):
@@ -61,7 +66,7 @@ class Needs(NamedTuple):
         wanted = settings_files(names)
         for vocabulary in self.vocabularies(names):
             wanted.append(vocabulary)
-            wanted += [name for name in _COMPANIONS.get(vocabulary, ()) if name in names]
+            wanted += [name for name in COMPANIONS.get(vocabulary, ()) if name in names and name not in wanted]
         return wanted
 
 
@@ -80,7 +85,7 @@ def vocabulary_files(names: Iterable[str], backend: str | None = None, *, local:
     at_top = [name for name in names if "/" not in name and "\\" not in name]
     at_top.sort(key=lambda name: (len(name), name), reverse=True)
     found: list[str] = []
-    for pattern in patterns:
+    for pattern in (*patterns, _OPENVINO):
         found += [name for name in at_top if re.fullmatch(pattern, name) and name not in found]
     return found
 

@@ -10,6 +10,7 @@ import pytest
 from support import FIXTURES, SMOLLM2, U, native_ids
 
 import hfload
+from hfload.sources import HubOptions, locate
 
 REPO = "acme/tiny"
 FILES = {path.name: path.read_bytes() for path in (FIXTURES / "tokenizer-json").iterdir()}
@@ -302,6 +303,16 @@ def test_a_cache_that_lacks_only_a_minor_file_loads_offline_without_a_warning(hu
     tok = hfload.load(REPO, local_files_only=True)
     assert tok.encode("Hi") == HI
     assert [note.kind for note in tok.config.notes] == ["cache_unverified"]
+
+
+def test_openvinos_binary_vocabulary_is_the_last_resort(hub):
+    names = {f"openvino_{part}.{extension}" for part in ("tokenizer", "detokenizer") for extension in ("xml", "bin")}
+    export = dict.fromkeys([*names, "openvino_model.bin"], b"unread")
+    hub.publish(REPO, export)
+    assert locate(REPO, HubOptions()).vocabularies == ("openvino_tokenizer.bin",)
+    assert hub.downloaded() == names
+    hub.publish(REPO, export | {"vocab.txt": b"unread"})
+    assert locate(REPO, HubOptions(refresh=True)).vocabularies == ("vocab.txt",)
 
 
 def test_pasted_addresses(hub):
