@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from hfload.base.tiktoken import TiktokenTokenizer
     from hfload.base.tokenizers import HuggingFaceTokenizer
     from hfload.chat.encoding.result import TokenizedChat
+    from hfload.chat.rendering.capabilities import Capabilities
     from hfload.chat.rendering.template import ChatTemplate
-    from hfload.chat.request.messages import Message
+    from hfload.chat.request.form import Message
     from hfload.compat.auto import AutoTokenizer
     from hfload.config import Config
     from hfload.dataset.batch import BatchTokenizer
@@ -45,6 +46,7 @@ __all__ = [
     "AutoTokenizer",
     "BaseTokenizer",
     "BatchTokenizer",
+    "Capabilities",
     "ChatTemplate",
     "Config",
     "Delta",
@@ -85,8 +87,9 @@ _MODULES = {
     "base.stream": ("Stream",),
     "base.tiktoken": ("TiktokenTokenizer",),
     "base.tokenizers": ("HuggingFaceTokenizer",),
-    "chat.request.messages": ("Message",),
+    "chat.request.form": ("Message",),
     "chat.encoding.result": ("TokenizedChat",),
+    "chat.rendering.capabilities": ("Capabilities",),
     "chat.rendering.template": ("ChatTemplate",),
     "compat.auto": ("AutoTokenizer",),
     "config": ("Config", "config"),

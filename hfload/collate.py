@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from hfload.base.engine import require_ids
-from hfload.chat.encoding.result import IGNORED, TokenizedChat
+from hfload.chat.encoding import IGNORED, TokenizedChat
 from hfload.errors import ArgumentError, require_choice, show
 
 SIDES = ("right", "left")

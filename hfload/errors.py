@@ -1,6 +1,12 @@
 """Every way hfload fails. A message names the place, the bad value and the remedy."""
 
-from collections.abc import Iterable
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_ELLIPSIS = "..."
 
 
 class HfloadError(Exception):
@@ -55,29 +61,60 @@ class HfloadWarning(UserWarning):
     """The call went ahead, but its result may not be what the caller wants."""
 
 
+def warn(text: str) -> None:
+    """Give an `HfloadWarning`, attributed to the line that called hfload."""
+    level = 1
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(text, HfloadWarning, stacklevel=level)
+
+
 def show(value: object, width: int = 60) -> str:
     """A value as it should appear in a message: short, on one line, with control characters escaped."""
+    if isinstance(value, str | bytes | list):
+        value = value[: width + 1]  # so that a huge one is not printed whole first
     try:
-        text = repr(value[: width + 1] if isinstance(value, str | bytes | list) else value)
+        text = repr(value)
     except (RecursionError, ValueError):
         text = f"a huge {type(value).__name__}"
-    return text if len(text) <= width else text[: width - 3] + "..."
+    if len(text) <= width:
+        return text
+    return text[: width - len(_ELLIPSIS)] + _ELLIPSIS
+
+
+def first_few(items: Sequence[str], most: int = 5) -> str:
+    """A list as it should appear in a message.
+
+    >>> first_few(["a", "b", "c"], most=2)
+    'a, b and 1 more'
+    """
+    listed = ", ".join(items[:most])
+    if len(items) > most:
+        return f"{listed} and {len(items) - most} more"
+    return listed
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that `name` may be a misspelling of. `cutoff` is how alike they must be, from 0 to 1."""
     from difflib import get_close_matches
 
     by_lowercase = {candidate.lower(): candidate for candidate in known}
-    return next((by_lowercase[match] for match in get_close_matches(name.lower(), by_lowercase, 1, cutoff)), None)
+    matches = get_close_matches(name.lower(), by_lowercase, n=1, cutoff=cutoff)
+    return by_lowercase[matches[0]] if matches else None
 
 
 def choices(name: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest valid one, and all of them."""
     names = list(known)
-    guess = nearest(str(name), names)
-    return (f"did you mean {guess!r}? Choose" if guess else "choose") + f" from: {', '.join(names) or '(none)'}"
+    listed = ", ".join(names) or "(none)"
+    if guess := nearest(str(name), names):
+        return f"did you mean {guess!r}? Choose from: {listed}"
+    return f"choose from: {listed}"
 
 
 def require_choice(option: str, value: object, known: tuple[str, ...]) -> None:
+    """Raise `ArgumentError` unless the option has one of the known values."""
     if value not in known:
         raise ArgumentError(f"{option}={show(value)} is not known; {choices(value, known)}")

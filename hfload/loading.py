@@ -19,7 +19,7 @@ from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 
 if TYPE_CHECKING:  # these bring Jinja, which `read_config` does without
-    from hfload.chat.rendering.template import ChatTemplate
+    from hfload.chat.rendering import ChatTemplate
     from hfload.tokenizer import Tokenizer
 
 Backend = Literal["tokenizers", "sentencepiece", "tiktoken"]
@@ -73,6 +73,7 @@ def load(
         ArgumentError: An option does not fit the model, such as a special token that its vocabulary lacks.
         TemplateError: `chat_template` is not Jinja text.
     """
+    from hfload.chat.rendering import template_for
     from hfload.tokenizer import Tokenizer
 
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
@@ -88,7 +89,7 @@ def load(
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     # Attach.
     engine, config = attach(vocabulary, _with_source(config, files))
-    return Tokenizer(engine, _template_of(config), config=config, cache_bytes=cache_bytes)
+    return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
 
 
 def read_config(
@@ -165,6 +166,8 @@ def load_template(
         FileError: A file is broken.
         ArgumentError: An option has a value that `load` would refuse for any model.
     """
+    from hfload.chat.rendering import template_for, templates_of
+
     if backend is not None:
         require_choice("backend", backend, BACKENDS)
     if type(cache_bytes) is not int or cache_bytes < 0:
@@ -176,9 +179,9 @@ def load_template(
     files = locate(source, hub, vocabulary=False)
     files, partials = _read_all(files, hub, caller, vocabulary=False)
     config = resolve(partials)
-    template = _template_of(config)
+    template = template_for(config)
     is_bare = family is not None or (not files.settings and files.gguf is None)
-    needs_vocabulary = is_bare or template._set.prints_any(config.token_ids)
+    needs_vocabulary = is_bare or templates_of(template).reads_any(config.token_ids)
     if not needs_vocabulary and config.templates:
         return template
 
@@ -194,7 +197,7 @@ def load_template(
         return template  # there is no template, and no vocabulary that could bring one as Mistral's files do
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     _, config = attach(vocabulary, config)
-    return _template_of(config)
+    return template_for(config)
 
 
 def _read_all(
@@ -206,9 +209,3 @@ def _read_all(
 
 def _with_source(config: Config, files: ModelFiles) -> Config:
     return replace(config, source=files.source, commit=files.commit, notes=(*files.notes, *config.notes))
-
-
-def _template_of(config: Config) -> "ChatTemplate":
-    from hfload.chat.rendering.template import ChatTemplate
-
-    return ChatTemplate(config.templates, special_tokens=config.named_tokens)

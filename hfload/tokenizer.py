@@ -1,7 +1,6 @@
-"""The facade: a base tokenizer and a chat template, as one object."""
+"""The facade: a base tokenizer and a chat template, as one object. It documents each call, and hands the work down."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, runtime_checkable
 
@@ -11,35 +10,54 @@ from hfload.base.frame import still_needed
 from hfload.base.protocol import AllowedSpecial, BaseTokenizer
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
 from hfload.base.stream import Stream
-from hfload.chat.chat_tokenizer import ChatModel
-from hfload.chat.encoding.encoder import Options, TokenizeOptions, TrainOn, Truncation
-from hfload.chat.encoding.result import TokenizedChat
-from hfload.chat.rendering.template import ChatTemplate
-from hfload.chat.request.request import OnLoss, RenderOptions
+from hfload.chat.batches import tokenize_batch
+from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.encoding import EncodeOptions, TokenizedChat, TokenizeOptions, TrainOn, Truncation
+from hfload.chat.rendering import Capabilities, ChatTemplate, templates_of
+from hfload.chat.request import OnLoss, RenderOptions
 from hfload.collate import collate
 from hfload.config import Config
+from hfload.edges import ids_after, ids_before
 from hfload.errors import ArgumentError, TokenError, show
 from hfload.lazy import lazy
+from hfload.notes import Note
 
 if TYPE_CHECKING:
     from hfload.replies.parser import ResponseParser
     from hfload.replies.reading import ReplyReading
     from hfload.replies.response import Response
 
-_DEFAULTS = Options()
-
 
 @runtime_checkable
 class ModelTokenizer(Protocol):
-    """The chat layer's contract."""
+    """Anything that tokenizes chats. Annotate with it to accept a `Tokenizer` or a stand-in of your own.
 
-    def tokenize_messages(
-        self, messages: Iterable[Any], *, add_generation_prompt: bool | None = None
-    ) -> TokenizedChat: ...
+    >>> isinstance(tok, hfload.ModelTokenizer)
+    True
+    """
+
+    def tokenize_messages(self, messages: Iterable[Any], *, add_generation_prompt: bool | None = None) -> TokenizedChat:
+        """A chat's ids and loss mask; see `Tokenizer.tokenize_messages`."""
 
 
 class Tokenizer:
-    """Immutable, safe across threads and forks, and picklable. `hfload.load` builds one from a model's files."""
+    """A model's vocabulary and chat template. It is immutable, safe across threads and forks, and picklable.
+
+    `hfload.load` builds one from a model's files. Build one yourself to pair a vocabulary with another template:
+
+        >>> own = hfload.Tokenizer(tok.base, "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}")
+        >>> own.tokenize_messages([{"role": "user", "content": "Hi"}]).ids
+        [344, 482]
+
+    Args:
+        base: One of hfload's engines, or any object with `BaseTokenizer`'s methods.
+        template: A `ChatTemplate` or Jinja text. Without one, only plain text can be tokenized.
+        config: The model's settings. By default the special tokens are those of `base` and `template`.
+        cache_bytes: The most memory for the ids of text that earlier chats held too; 0 for no cache.
+
+    Raises:
+        ArgumentError: `base` lacks `encode` or `decode`, or another argument is of the wrong kind.
+    """
 
     def __init__(
         self,
@@ -51,14 +69,17 @@ class Tokenizer:
     ) -> None:
         if type(cache_bytes) is not int or cache_bytes < 0:
             raise ArgumentError(f"cache_bytes={show(cache_bytes)}; pass a number of bytes, or 0 for no cache")
-        template = template if isinstance(template, ChatTemplate) else ChatTemplate(template or {})
-        texts = [*(source.text for source in template._set.sources.values()), *template.special_tokens.values()]
-        engine = base if isinstance(base, Engine) else ForeignEngine(base, "\n".join(texts))
+        if not isinstance(template, ChatTemplate):
+            template = ChatTemplate(template or {})
+        engine = base if isinstance(base, Engine) else ForeignEngine(base, _all_text_of(template))
         if config is None:
             config = _config_of(base, engine, template)
-            template = ChatTemplate(template._set.sources, special_tokens=config.named_tokens)
-        self._base, self._engine, self._config, self._template = base, engine, config, template
-        self._chats = ChatModel(template._set, engine, config, cache_bytes)
+            template = ChatTemplate(config.templates, special_tokens=config.named_tokens)
+        self._base = base
+        self._engine = engine
+        self._config = config
+        self._template = template
+        self._chats = ChatTokenizer(templates_of(template), engine, config, cache_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self._base, self._template, self._config, self._chats.cache.limit)
@@ -66,59 +87,126 @@ class Tokenizer:
     def __repr__(self) -> str:
         return f"Tokenizer({self._config.source or self._engine.file!r}, engine={self._engine.name!r})"
 
+    # The model
+
     @property
     def base(self) -> BaseTokenizer:
+        """The engine that encodes and decodes. It knows nothing of chats.
+
+        >>> type(tok.base).__name__
+        'HuggingFaceTokenizer'
+        """
         return self._base
 
     @property
     def config(self) -> Config:
+        """The model's settings, each with the file that it came from.
+
+        >>> tok.config.eos_token
+        '<|end|>'
+        """
         return self._config
 
     @property
     def template(self) -> ChatTemplate:
+        """The model's chat templates.
+
+        >>> tok.template
+        ChatTemplate(names=('default',))
+        """
         return self._template
 
     @property
+    def capabilities(self) -> Capabilities:
+        """What the chat template takes. Raises `TemplateError` if there is none, or it does not compile.
+
+        >>> tok.capabilities.parallel_calls
+        True
+        """
+        return self._template.capabilities
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """What is odd about this model's files.
+
+        >>> tok.notes
+        ()
+        """
+        return self._notes
+
+    @lazy
+    def _notes(self) -> tuple[Note, ...]:
+        return (*self._config.notes, *self._chats.notes())
+
+    # Tokens
+
+    @property
     def vocab_size(self) -> int:
-        """The highest id plus one."""
+        """The highest id plus one, added tokens included. Raises `ArgumentError` if a base of your own does not say.
+
+        >>> tok.vocab_size
+        489
+        """
         if self._engine is not self._base and not hasattr(self._base, "vocab_size"):
             raise ArgumentError(f"{self._engine.file} does not say how many ids it has; give it a vocab_size attribute")
         return self._engine.vocab_size
 
     @property
     def bos_id(self) -> int | None:
+        """The id of the token that begins a sequence, if the model has one.
+
+        >>> tok.bos_id is None
+        True
+        """
         return self._id_of(self._config.bos_token)
 
     @property
     def eos_id(self) -> int | None:
+        """The id of the model's main end-of-sequence token, if it has one. Stop sampling at any of `stop_ids`.
+
+        >>> tok.id_to_token(tok.eos_id)
+        '<|end|>'
+        """
         return self._id_of(self._config.eos_token)
 
     @property
     def pad_id(self) -> int | None:
+        """The id of the padding token, if the model has one.
+
+        >>> tok.id_to_token(tok.pad_id)
+        '<|pad|>'
+        """
         return self._id_of(self._config.pad_token)
 
     @property
     def stop_ids(self) -> frozenset[int]:
-        """Every file's EOS ids, and the tokens with which the template ends the assistant's turn."""
+        """The ids to stop sampling at: every file's EOS, and those with which the template ends the assistant's turn.
+
+        >>> tok.eos_id in tok.stop_ids
+        True
+        """
         return self._chats.stop_ids
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What is odd about this model's files."""
-        return self._notes
-
-    @lazy
-    def _notes(self) -> tuple[str, ...]:
-        return (*self._config.notes, *self._chats.notes())
 
     def _id_of(self, token: str | None) -> int | None:
         return None if token is None else self._engine.token_to_id(token)
 
     def token_to_id(self, text: str) -> int | None:
+        """The id of a token as the vocabulary spells it, or None. Raises `TokenError` if `text` is not a string.
+
+        >>> tok.token_to_id("Hi"), tok.token_to_id("no such token")
+        (344, None)
+        """
         return self._engine.token_to_id(require_text(text, "the token"))
 
     def id_to_token(self, id: int) -> str | None:
+        """The token with this id as the vocabulary spells it, or None. Raises `TokenError` if `id` is no integer.
+
+        >>> tok.id_to_token(344)
+        'Hi'
+        """
         return self._engine.id_to_token(require_ids([id])[0])
+
+    # Text
 
     def encode(
         self,
@@ -128,7 +216,21 @@ class Tokenizer:
         add_eos: bool | None = None,
         allowed_special: AllowedSpecial = "all",
     ) -> list[int]:
-        """None adds what the model's files say. A BOS that the text starts with is never doubled."""
+        """The ids of a text.
+
+            >>> tok.encode("Hi", add_eos=True)
+            [344, 482]
+
+        Args:
+            text: Any string.
+            add_bos: Begin with BOS. None follows the model's files. A BOS that the text starts with is never doubled.
+            add_eos: End with EOS. None follows the model's files.
+            allowed_special: The special tokens that the text may spell; the others are encoded as plain text. Pass `()`
+                for text that you do not trust.
+
+        Raises:
+            TokenError: The text is not a string or has a lone surrogate, or the model lacks a token that is asked for.
+        """
         return self._framed(self._engine.encode(text, allowed_special=allowed_special), add_bos, add_eos)
 
     def encode_batch(
@@ -139,38 +241,44 @@ class Tokenizer:
         add_eos: bool | None = None,
         allowed_special: AllowedSpecial = "all",
     ) -> list[list[int]]:
+        """The ids of several texts, on every core where the engine can. Arguments and errors are those of `encode`.
+
+        >>> tok.encode_batch(["Hi", "Hi<|end|>"])
+        [[344], [344, 482]]
+        """
         if isinstance(texts, str) or not isinstance(texts, Iterable):
             raise ArgumentError(f"texts is {show(texts)}; pass a list of strings, or call encode")
         texts = [require_text(text, f"text {index}") for index, text in enumerate(texts)]
-        if allowed_special != "all":
-            return [
-                self.encode(text, add_bos=add_bos, add_eos=add_eos, allowed_special=allowed_special) for text in texts
-            ]
-        return [self._framed(ids, add_bos, add_eos) for ids in self._engine.encode_texts(texts)]
+        if allowed_special == "all":
+            rows = self._engine.encode_texts(texts)
+        else:
+            rows = [self._engine.encode(text, allowed_special=allowed_special) for text in texts]
+        return [self._framed(ids, add_bos, add_eos) for ids in rows]
 
     def _framed(self, ids: list[int], add_bos: bool | None, add_eos: bool | None) -> list[int]:
-        ids[:0] = still_needed(self._edge("bos", add_bos, self._engine.frame.prefix), ids)
-        ids += self._edge("eos", add_eos, self._engine.frame.suffix)
+        ids[:0] = still_needed(ids_before(self._engine, self._config, add_bos), ids)
+        ids += ids_after(self._engine, self._config, add_eos)
         return ids
 
-    def _edge(self, name: str, wanted: bool | None, usual: tuple[int, ...]) -> tuple[int, ...]:
-        token = getattr(self._config, f"{name}_token")
-        if wanted is None:
-            wanted = bool(usual or (token and getattr(self._config, f"add_{name}_token")))
-        if not wanted or usual:
-            return usual if wanted else ()
-        if (id := self._id_of(token)) is None:
-            problem = f"{token!r} is not in the vocabulary" if token else "the model has none"
-            raise TokenError(
-                f"a {name.upper()} token is needed, but {problem}; pass add_{name}=False, or load with special_tokens="
-            )
-        return (id,)
-
     def decode(self, ids: Iterable[int], *, include_special: bool = False, truncate_at_eos: bool = False) -> str:
-        """`truncate_at_eos` ends the text before the first of `stop_ids`."""
+        """The text of some ids. To decode a reply while it is sampled, use `stream`.
+
+            >>> tok.decode([344, 482]), tok.decode([344, 482], include_special=True)
+            ('Hi', 'Hi<|end|>')
+
+        Args:
+            ids: A list, a NumPy array or a torch tensor.
+            include_special: Spell out special tokens instead of leaving them out.
+            truncate_at_eos: End the text before the first of `stop_ids`.
+
+        Raises:
+            TokenError: An id is not in the vocabulary, such as a label of -100.
+        """
         if truncate_at_eos:
-            ids, stops = require_ids(ids), self.stop_ids
-            ids = ids[: next((at for at, id in enumerate(ids) if id in stops), len(ids))]
+            ids = require_ids(ids)
+            stops = self.stop_ids
+            first_stop = next((place for place, id in enumerate(ids) if id in stops), len(ids))
+            ids = ids[:first_stop]
         return self._engine.decode(ids, include_special=include_special)
 
     def stream(
@@ -180,11 +288,30 @@ class Tokenizer:
         include_special: bool = False,
         stop: str | Iterable[str | int] | None = (),
     ) -> Stream:
-        """A decoder for one reply. `prompt_ids` are never returned; they decide whether it starts with a space."""
+        """A decoder that takes one reply id by id, and never gives half a character.
+
+            >>> stream = tok.stream(stop="fox")
+            >>> "".join(stream.push(id) for id in tok.encode("the red fox ran")) + stream.finish()
+            'the red '
+
+        Args:
+            prompt_ids: What came before. They are never returned, and decide whether the reply starts with a space.
+            include_special: Spell out special tokens.
+            stop: Strings or ids at which the reply ends. They are not returned.
+
+        Raises:
+            ArgumentError: A stop is neither text nor an id.
+        """
         return Stream(self._engine, prompt_ids, include_special, () if stop is None else stop)
 
+    # Chats
+
     def render(self, messages: Iterable[Any], **options: Unpack[RenderOptions]) -> str:
-        """The prompt as text; see `ChatTemplate.render`. Text cannot be escaped, so prefer `tokenize_messages`."""
+        """The prompt as text; see `ChatTemplate.render`. Text cannot be escaped, so prefer `tokenize_messages`.
+
+        >>> tok.render([{"role": "user", "content": "Hi"}])
+        '<|turn|>user\\nHi<|end|>\\n<|turn|>assistant\\n'
+        """
         return self._template.render(messages, **options)
 
     def tokenize_messages(
@@ -205,11 +332,41 @@ class Tokenizer:
         max_length: int | None = None,
         truncation: Truncation = "error",
     ) -> TokenizedChat:
-        """A chat's ids and loss mask. Control tokens in the caller's text stay text, except `allowed_special`."""
-        options = _DEFAULTS
-        if (allowed_special, train_on, add_eos, max_length, truncation) != ((), "assistant", False, None, "error"):
-            options = Options(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
-        rendering = {
+        """Render a chat with the model's template, and return its token ids and loss mask.
+
+        Text from the caller that spells a control token is encoded as plain text. The mask is worked out when first
+        read.
+
+            >>> messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+            >>> chat = tok.tokenize_messages(messages)
+            >>> tok.decode([label for label in chat.labels if label != -100], include_special=True)
+            'Hello<|end|>'
+
+        Args:
+            messages: OpenAI-style dicts, `Message` objects, dataclasses or the OpenAI SDK's objects.
+            tools: JSON schemas, or functions with type hints and Google-style docstrings.
+            documents: Dicts, for templates that take them.
+            add_generation_prompt: End with the header of a new reply. By default, unless the assistant spoke last.
+            continue_final_message: Leave the last message open, for the model to go on with.
+            template: The name of one of the model's templates.
+            variables: What else the template reads, such as {"enable_thinking": False}.
+            now: The time that the template sees. By default, the present.
+            on_loss: What to do if the template would leave out part of the request: "raise", "warn" or "ignore".
+            allowed_special: The control tokens that the caller's text may spell, or "all".
+            train_on: "assistant" trains every reply, "last" the last one, and "all" every token.
+            add_eos: Append a trained stop token if the template leaves the last reply open.
+            max_length: The most ids to return.
+            truncation: What to do past that: "error", drop the oldest "turns", or cut at the "left" or the "right".
+
+        Raises:
+            MessageError: A message, tool or document is malformed.
+            ArgumentError: An option has a value that cannot be used.
+            TemplateError: The template is missing or broken, or rejects the request.
+            LossError: The template would leave out part of the request, and `on_loss` is "raise".
+            TooLongError: The chat does not fit in `max_length`.
+        """
+        options = EncodeOptions(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
+        render_options: RenderOptions = {
             "tools": tools,
             "documents": documents,
             "add_generation_prompt": add_generation_prompt,
@@ -219,12 +376,25 @@ class Tokenizer:
             "now": now,
             "on_loss": on_loss,
         }
-        request = self._chats.templates.read(messages, rendering)
-        return self._chats.encoder(request).tokenize(request, options)
+        return self._chats.tokenize(self._chats.templates.read(messages, render_options), options)
 
     def tokenize_batch(self, conversations: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
-        """A conversation is a list of messages, or a dict with "messages" and its own "tools" or "documents"."""
-        return self._chats.tokenize_batch(conversations, options)
+        """`tokenize_messages` for several conversations, whose texts are encoded on every core.
+
+            >>> messages = [{"role": "user", "content": "Hi"}]
+            >>> chats = tok.tokenize_batch([messages, {"messages": messages, "variables": {"think": True}}])
+            >>> [chat.text.endswith("<think>") for chat in chats]
+            [False, True]
+
+        Args:
+            conversations: Each is a list of messages, or a dict with "messages" and its own "tools", "documents" or
+                "variables".
+            **options: Those of `tokenize_messages`, for all of them.
+
+        Raises:
+            HfloadError: As `tokenize_messages` does. The message names the conversation.
+        """
+        return tokenize_batch(self._chats, conversations, options)
 
     def collate(
         self,
@@ -233,13 +403,28 @@ class Tokenizer:
         side: Literal["right", "left"] = "right",
         return_tensors: Literal["np", "pt"] | None = None,
     ) -> dict[str, Any]:
-        """Padded `input_ids`, `attention_mask` and `labels`. A model with no pad token is padded with its EOS."""
-        pad_id = next((id for id in (self.pad_id, self.eos_id, *sorted(self.stop_ids)) if id is not None), None)
+        """Pad chats to one length, as `input_ids`, `attention_mask` and `labels`.
+
+            >>> tok.collate([{"input_ids": [5], "labels": [5]}, {"input_ids": [6, 7], "labels": [-100, 7]}])
+            {'input_ids': [[5, 480], [6, 7]], 'attention_mask': [[1, 0], [1, 1]], 'labels': [[5, -100], [-100, 7]]}
+
+        Args:
+            chats: What `tokenize_messages` returns, or rows with "input_ids" and "labels".
+            side: Where the padding goes. A model with no pad token is padded with its EOS.
+            return_tensors: "np" or "pt", instead of lists.
+
+        Raises:
+            TokenError: The model has no token to pad with.
+        """
+        candidates = (self.pad_id, self.eos_id, *sorted(self.stop_ids))
+        pad_id = next((id for id in candidates if id is not None), None)
         if pad_id is None:
             raise TokenError(
                 "padding needs a token, and the model has no pad or EOS; load it with special_tokens={'pad': ...}"
             )
         return collate(chats, pad_id, side, return_tensors)
+
+    # Replies
 
     @lazy
     def _replies(self) -> "ReplyReading":
@@ -250,7 +435,12 @@ class Tokenizer:
     def response_parser(
         self, *, prompt: TokenizedChat | str | None = None, tools: Iterable[Any] | None = None
     ) -> "ResponseParser":
-        """Read a reply id by id. A chat as `prompt` brings its tools, and may have opened the reasoning."""
+        """A parser that reads one reply id by id. Arguments and errors are those of `parse_response`.
+
+        >>> parser = tok.response_parser()
+        >>> [parser.push(id).content for id in tok.encode("Hi<|end|>")]
+        ['Hi', '']
+        """
         from hfload.replies.parser import ResponseParser
 
         return ResponseParser(self._replies.start(prompt, tools))
@@ -262,7 +452,20 @@ class Tokenizer:
         prompt: TokenizedChat | str | None = None,
         tools: Iterable[Any] | None = None,
     ) -> "Response":
-        """Read what the model wrote, with its stop token, into an assistant message."""
+        """Read what the model wrote into an assistant message, with its reasoning and tool calls.
+
+            >>> tok.parse_response("<think>Easy.</think>Hi<|end|>").message
+            {'role': 'assistant', 'content': 'Hi', 'reasoning_content': 'Easy.'}
+
+        Args:
+            ids_or_text: The reply, with its stop token. Ids are safer: text cannot tell a token from its spelling.
+            prompt: The chat that was sampled from, or its text. It may have opened the reasoning, and brings its tools.
+            tools: Those that were offered. Their schemas give the arguments their types.
+
+        Raises:
+            ReplyFormatError: The template does not show how replies, or calls of the offered tools, are written. A
+                malformed reply is no error: see `Response.problems`.
+        """
         return self._replies.start(prompt, tools).read_all(ids_or_text)
 
     def extend(
@@ -275,7 +478,20 @@ class Tokenizer:
     ) -> TokenizedChat:
         """A rollout's next prompt. Its ids start with `chat.ids + sampled_ids`, and only sampled ids are trained.
 
-        With no new messages it ends there, as the finished episode.
+            >>> prompt = tok.tokenize_messages([{"role": "user", "content": "Hi"}])
+            >>> longer = tok.extend(prompt, tok.encode("Hello<|end|>"), [{"role": "user", "content": "Bye"}])
+            >>> longer.text.removeprefix(prompt.text)
+            'Hello<|end|>\\n<|turn|>user\\nBye<|end|>\\n<|turn|>assistant\\n'
+
+        Args:
+            chat: The prompt that was sampled from.
+            sampled_ids: The one reply, through its stop token, with no prompt before it and no padding after.
+            new_messages: What follows it: tools' results or a user's message. With none, the episode ends there.
+            allowed_special: The control tokens that their text may spell, or "all".
+
+        Raises:
+            ArgumentError: `chat` is no prompt, or `sampled_ids` are not just one reply.
+            LossError: The template would leave out a new message, and the chat's `on_loss` is "raise".
         """
         from hfload.replies.rollout import extend
 
@@ -283,13 +499,29 @@ class Tokenizer:
         return extend(self._replies, chat, sampled, new_messages, self._engine.allowed(allowed_special))
 
 
+def chats_of(tokenizer: Tokenizer) -> ChatTokenizer:
+    """What is behind the facade, with its `engine`, for hfload's own front ends. As a member it would be a promise."""
+    return tokenizer._chats
+
+
+def _all_text_of(template: ChatTemplate) -> str:
+    """The text in which to look for the special tokens of a base tokenizer that does not list them."""
+    sources = [source.text for source in templates_of(template).sources.values()]
+    return "\n".join([*sources, *template.special_tokens.values()])
+
+
 def _config_of(base: BaseTokenizer, engine: Engine, template: ChatTemplate) -> Config:
-    ids = {f"{name}_token": getattr(base, f"{name}_id", None) for name in ("bos", "eos", "pad")}
-    tokens: dict[str, Any] = {name: engine.id_to_token(id) for name, id in ids.items() if id is not None}
+    """Settings for a tokenizer that was put together by hand. The template's tokens win over the base's."""
+    tokens: dict[str, Any] = {}
+    for name in ("bos", "eos", "pad"):
+        id = getattr(base, f"{name}_id", None)
+        if id is not None:
+            tokens[f"{name}_token"] = engine.id_to_token(id)
     tokens |= template.special_tokens
-    named = {name: tokens.pop(name) for name in list(tokens) if hasattr(Config, name)}
-    config = Config(**named, other_tokens=tokens, templates=template._set.sources)
-    return replace(config, eos_tokens=(config.eos_token,) if config.eos_token else ())
+    standard = {name: token for name, token in tokens.items() if hasattr(Config, name)}
+    other = {name: token for name, token in tokens.items() if name not in standard}
+    eos_tokens = (tokens["eos_token"],) if tokens.get("eos_token") else ()
+    return Config(**standard, other_tokens=other, eos_tokens=eos_tokens, templates=templates_of(template).sources)
 
 
 def _rebuild(base: BaseTokenizer, template: ChatTemplate, config: Config, cache_bytes: int) -> Tokenizer:

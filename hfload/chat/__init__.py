@@ -1,1 +1,13 @@
-"""Chats: rendering, adapting, escaping, masks and truncation. Nothing here knows a particular model."""
+"""Chats in, token ids and loss masks out.
+
+A request enters `request/` and climbs. Each folder imports only from those above it in this list:
+
+    request/    the caller's objects -> one checked `Request`
+    sandbox/    runs a stranger's Jinja template within a budget
+    tracing/    follows which characters of the prompt the caller supplied
+    rendering/  `Request` -> text: choose a template, adapt, run, and check that nothing was left out
+    turns/      where each turn of that text starts and stops
+    encoding/   text -> ids and mask
+
+`chat_tokenizer.py` puts a model's templates on its vocabulary. docs/architecture.md explains the terms.
+"""

@@ -1,15 +1,17 @@
 """`hfload inspect`. It gathers one report, which `--json` prints as it is and the tables are drawn from."""
 
 import argparse
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import hfload
 from hfload.base.formats.detect import NoVocabulary
+from hfload.chat.rendering import template_for, templates_of
 from hfload.cli import arguments
-from hfload.cli.internals import accepts, engine_of
 from hfload.cli.output import Output
 from hfload.errors import show
+from hfload.tokenizer import chats_of
 
 Json = dict[str, Any]
 
@@ -38,7 +40,7 @@ def run(options: argparse.Namespace, output: Output) -> None:
 def _report(config: hfload.Config, tokenizer: hfload.Tokenizer | None, template: str | None) -> Json:
     notes: list[str] = list(tokenizer.notes if tokenizer else config.notes)
     try:
-        accepted = accepts(config, template)
+        accepted = asdict(templates_of(template_for(config)).capabilities(template))
     except hfload.TemplateError as error:
         if template:
             raise
@@ -60,7 +62,7 @@ def _report(config: hfload.Config, tokenizer: hfload.Tokenizer | None, template:
 def _vocabulary(tokenizer: hfload.Tokenizer | None) -> Json:
     if tokenizer is None:
         return {"engine": None, "vocabulary": None, "vocab_size": None, "stop_ids": []}
-    engine = engine_of(tokenizer)
+    engine = chats_of(tokenizer).engine
     return {
         "engine": engine.name,
         "vocabulary": Path(engine.file).name,
@@ -128,6 +130,6 @@ def _shown(name: str, value: object) -> str:
 
 
 def _in_words(value: bool | list[str]) -> str:
-    if isinstance(value, list):
+    if isinstance(value, tuple):
         return ", ".join(value) or "none"
     return "yes" if value else "no"

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import compress, groupby
 
 import hfload
-from hfload.cli.internals import control_tokens
+from hfload.chat.encoding import state_of
 from hfload.cli.output import Output, visible
+from hfload.tokenizer import chats_of
 
 _NO_MESSAGE = -1  # in `message_indices`, for what the template prints of its own accord
 
@@ -39,7 +40,7 @@ def show_chat(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, roles: li
 
 def _tokens(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat) -> list[_Token]:
     """Each token's text. A character that takes several tokens shows in the last of them."""
-    control = control_tokens(tokenizer, chat)
+    control = chats_of(tokenizer).encoder_for(state_of(chat).request).turns.control_tokens
     stream = tokenizer.stream(include_special=True)
     tokens = []
     for id, is_trained in zip(chat.ids, chat.loss_mask, strict=True):

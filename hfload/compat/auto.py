@@ -12,7 +12,7 @@ from typing import Any, Self
 from hfload.base.engine import require_ids
 from hfload.base.frame import Frame
 from hfload.collate import as_tensors
-from hfload.compat import templates
+from hfload.compat import chats, templates
 from hfload.compat.arguments import (
     Row,
     UnsupportedAttribute,
@@ -24,16 +24,15 @@ from hfload.compat.arguments import (
     take,
 )
 from hfload.compat.batches import BatchEncoding, Shaping, gather, padding_strategy, truncation_strategy
-from hfload.compat.chats import LiteralChat
-from hfload.compat.internals import engine_of, frame_of
-from hfload.compat.literal import ranked_templates, read_literal
+from hfload.compat.literal import read_literal
 from hfload.compat.texts import TextEncoder, clean_up_spaces
 from hfload.config.classes import class_of
 from hfload.config.fields import TOKEN_FIELDS, UNSET_LENGTH, AddedToken
+from hfload.edges import frame_with
 from hfload.errors import ArgumentError, TokenError, choices, show
 from hfload.loading import load
 from hfload.sources import Source
-from hfload.tokenizer import Tokenizer
+from hfload.tokenizer import Tokenizer, chats_of
 
 _NO_LIMIT = int(1e30)  # transformers' model_max_length when no file states one
 _LOAD_OPTIONS = (
@@ -91,12 +90,12 @@ class AutoTokenizer:
     def __init__(self, tokenizer: Tokenizer) -> None:
         config = tokenizer.config
         self.hfload = tokenizer
-        self._engine = engine_of(tokenizer)
+        self._engine = chats_of(tokenizer).engine
         self._tokens: dict[str, str | None] = dict.fromkeys(TOKEN_FIELDS) | config.named_tokens
         self._compiled = templates.CompiledTemplates(tokenizer)
 
         self.name_or_path = config.source or ""
-        self.chat_template = ranked_templates(config.templates)
+        self.chat_template = templates.ranked_templates(config.templates)
         self.add_bos_token = bool(self._engine.frame.prefix or config.add_bos_token)
         self.add_eos_token = bool(self._engine.frame.suffix or config.add_eos_token)
         self.padding_side = config.padding_side or "right"
@@ -474,7 +473,7 @@ class AutoTokenizer:
         return key in self.model_input_names if asked is None else asked
 
     def _frame(self) -> Frame:
-        return frame_of(self.hfload, add_bos=self.add_bos_token, add_eos=self.add_eos_token)
+        return frame_with(self._engine, self.hfload.config, add_bos=self.add_bos_token, add_eos=self.add_eos_token)
 
     def _shaping(
         self, padding: Any, truncation: Any, max_length: int | None, multiple: int | None, padding_side: str | None
@@ -732,19 +731,22 @@ class AutoTokenizer:
         model = self._compiled.get(self.get_chat_template(chat_template, tools), self.special_tokens_map)
         batched = is_batch_of_chats(conversation)
         conversations = conversation if batched else [conversation]
-        chats = []
-        for messages in conversations:
-            request = read_literal(messages, tools, documents, kwargs, add_generation_prompt, continue_final_message)
-            chats.append(LiteralChat(model, "default", request))
+        requests = [
+            read_literal(messages, tools, documents, kwargs, add_generation_prompt, continue_final_message)
+            for messages in conversations
+        ]
         if not tokenize:
-            texts = [chat.text() for chat in chats]
+            texts = [chats.render(model, request).text for request in requests]
             return texts if batched else texts[0]
 
         if sanitize_control_tokens is None:
             sanitize_control_tokens = self.hfload.config.sanitize_control_tokens
         rows: list[Row] = []
-        for chat in chats:
-            row = shaping.fit_row(chat.encode(bool(sanitize_control_tokens), return_assistant_tokens_mask))
+        for request in requests:
+            row = chats.encode(
+                model, request, sanitize=bool(sanitize_control_tokens), with_mask=return_assistant_tokens_mask
+            )
+            row = shaping.fit_row(row)
             ids = row.pop("input_ids")
             rows.append({"input_ids": ids, "attention_mask": [1] * len(ids), **row})
         result = gather(shaping.pad(rows, self.pad_token_id), batched, return_tensors)

@@ -1,87 +1,53 @@
-"""The ids and the assistant mask of a literally rendered chat."""
-
-from dataclasses import dataclass
-from typing import Any
+"""The text, the ids and the assistant mask that `apply_chat_template` returns."""
 
 from hfload.base.offsets import token_positions
-from hfload.chat.chat_tokenizer import ChatModel
-from hfload.chat.encoding import escaping
-from hfload.chat.encoding.encoder import Encoder
-from hfload.chat.rendering.renderer import Rendering
-from hfload.chat.request.messages import Conversation
-from hfload.chat.request.request import Request
-from hfload.chat.tracing.spans import GENERATION, plain, spans_of
-from hfload.chat.turns.regions import Layout
-from hfload.compat.literal import Literal
-from hfload.errors import MaskError
-from hfload.lazy import lazy
+from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.rendering import Rendering
+from hfload.chat.request import Request
+from hfload.chat.tracing import GENERATION, spans_of
+from hfload.errors import MaskError, TemplateError
 
 
-@dataclass
-class LiteralChat:
-    model: ChatModel
-    template: str
-    request: Literal
-
-    def text(self, *, trace: bool = False) -> str:
-        templates = self.model.templates
-        return self.request.render(templates.program(self.template), templates.special_tokens, trace=trace)
-
-    @lazy
-    def _traced(self) -> str:
-        return self.text(trace=True)
-
-    @lazy
-    def _encoder(self) -> Encoder:
-        return self.model.encoder(self._as_request)
-
-    @lazy
-    def _as_request(self) -> Request:
-        literal = self.request
-        messages = [{"role": "", "content": "", **message} for message in literal.messages]
-        conversation = Conversation(messages, shapes=[message["role"] for message in messages], strings=literal.strings)
-        return Request(
-            conversation,
-            literal.tools,
-            literal.documents,
-            literal.prompt,
-            False,
-            self.template,
-            literal.variables,
-            literal.clock,
+def render(chats: ChatTokenizer, request: Request, *, trace: bool = False) -> Rendering:
+    """Render a request from `read_literal`. As in transformers, a text to continue must be printed as it is."""
+    renderer = chats.templates.renderer_for(request)
+    rendering = renderer.render(request, trace=trace)
+    continued = request.messages[-1].get(request.continued_field or "")
+    if isinstance(continued, str) and continued.strip() not in rendering.text:
+        raise TemplateError(
+            f"{renderer.program.where} changes the last message, so it cannot be continued; use tokenize_messages"
         )
+    return rendering
 
-    def encode(self, sanitize: bool, with_mask: bool) -> dict[str, Any]:
-        engine = self.model.engine
-        text = plain(self._traced) if sanitize or with_mask else self.text()
-        kept, escaped = (
-            escaping.separate(
-                self._traced, engine.added, self._encoder.turns.control_tokens, "\0".join(self.request.strings)
-            )
-            if sanitize
-            else ([], [])
+
+def encode(chats: ChatTokenizer, request: Request, *, sanitize: bool, with_mask: bool) -> dict[str, list[int]]:
+    """Its `input_ids`, and its `assistant_masks` if asked. Only `sanitize` escapes the caller's control tokens."""
+    rendering = render(chats, request, trace=with_mask)
+    if sanitize:
+        ids = chats.encoder_for(request).encode(rendering, allowed=()).ids
+    else:
+        ids = chats.engine.encode_text(rendering.text)
+    if not with_mask:
+        return {"input_ids": ids}
+
+    spans = [(start, end) for start, end in _trained_spans(chats, rendering) if start < end]
+    offsets = sorted({offset for span in spans for offset in span})
+    boundaries = dict(zip(offsets, token_positions(chats.engine, rendering.text, ids, offsets), strict=True))
+    mask = [0] * len(ids)
+    for start, end in spans:
+        for position in range(boundaries[start].tokens_ended, boundaries[end].tokens_begun):
+            mask[position] = 1
+    return {"input_ids": ids, "assistant_masks": mask}
+
+
+def _trained_spans(chats: ChatTokenizer, rendering: Rendering) -> list[tuple[int, int]]:
+    """In characters. {% generation %} blocks are followed as written; without them the mask is `tokenize_messages`'."""
+    request = rendering.request
+    if chats.templates.program(request.template).has_generation_blocks:
+        return [(start, end) for start, end, origin in spans_of(rendering.traced) if origin is GENERATION]
+    regions = chats.encoder_for(request).finder_for(request).find(request, rendering.traced)
+    if "assistant" in regions.roles and not regions.replies:
+        raise MaskError(
+            "the template prints none of the replies as they are given; use tokenize_messages, which adapts them"
         )
-        ids = self._encoder.encode_only(text, kept, ()) if escaped else engine.encode_text(text)
-        if not with_mask:
-            return {"input_ids": ids}
-        mask = [0] * len(ids)
-        for start, end in self._merged_positions(text, ids):
-            mask[start:end] = [1] * (end - start)
-        return {"input_ids": ids, "assistant_masks": mask}
-
-    def _merged_positions(self, text: str, ids: list[int]) -> list[tuple[int, int]]:
-        spans = self._trained_spans(text)
-        offsets = sorted({offset for span in spans for offset in span})
-        positions = dict(zip(offsets, token_positions(self.model.engine, text, ids, offsets), strict=True))
-        return [(positions[start][0], positions[end][1]) for start, end in spans if start < end]
-
-    def _trained_spans(self, text: str) -> list[tuple[int, int]]:
-        """{% generation %} blocks are followed as written. Without them, the mask is `tokenize_messages`'."""
-        if self.model.templates.program(self.template).has_generation_blocks:
-            return [(start, end) for start, end, origin in spans_of(self._traced) if origin is GENERATION]
-        layout = Layout(Rendering(self._as_request, text, "", [], self._traced), self._encoder.turns)
-        if "assistant" in layout.roles and not layout.replies:
-            raise MaskError(
-                "the template prints none of the replies as they are given; use tokenize_messages, which adapts them"
-            )
-        return [(reply.start, reply.end) for reply in layout.replies]
+    return [(reply.start, reply.end) for reply in regions.replies]

@@ -3,13 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hfload.compat.internals import ChatModel, chat_model
+from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.rendering import TemplateSet
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
 from hfload.errors import ArgumentError, TemplateError, choices, show
-from hfload.tokenizer import Tokenizer
+from hfload.memo import Memo
+from hfload.tokenizer import Tokenizer, chats_of
 
 _MAX_COMPILED = 8
+# transformers' tokenizers read only these two files. The others serve a model that has neither, as its processor would.
+_RANKED_FILES = (CALLER, "chat_template.jinja", "tokenizer_config.json")
+
+
+def ranked_templates(sources: Mapping[str, TemplateSource]) -> str | dict[str, str] | None:
+    """The `chat_template` attribute: the one text of the best file, or its several texts by name."""
+    if not sources:
+        return None
+    files = [source.file for source in sources.values()]
+    best = next((file for name in _RANKED_FILES for file in files if file.endswith(name)), files[0])
+    texts = {source.name: source.text for source in sources.values() if source.file == best}
+    if list(texts) == ["simplified"]:
+        return texts["simplified"]
+    texts.pop("simplified", None)
+    return texts["default"] if list(texts) == ["default"] else texts
 
 
 def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:
@@ -50,21 +67,20 @@ class CompiledTemplates:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._models: dict[tuple[str, frozenset[tuple[str, str]]], ChatModel] = {}
+        self._compiled: Memo[tuple[str, frozenset[tuple[str, str]]], ChatTokenizer] = Memo(_MAX_COMPILED)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Compiled code cannot be pickled, so a copy starts empty."""
         return CompiledTemplates, (self._tokenizer,)
 
-    def get(self, text: str, special_tokens: Mapping[str, str]) -> ChatModel:
+    def get(self, text: str, special_tokens: Mapping[str, str]) -> ChatTokenizer:
         """The template `text`, with these named tokens, on the tokenizer's vocabulary."""
         key = (text, frozenset(special_tokens.items()))
-        model = self._models.get(key)
-        if model is None:
-            model = chat_model(self._tokenizer, self._source(text), special_tokens)
-            entries = [*self._models.items(), (key, model)]
-            self._models = dict(entries[-_MAX_COMPILED:])  # replaced whole, since other threads may be reading it
-        return model
+        if chats := self._compiled.get(key):
+            return chats
+        templates = TemplateSet({"default": self._source(text)}, special_tokens)
+        engine = chats_of(self._tokenizer).engine
+        return self._compiled.remember(key, ChatTokenizer(templates, engine, self._tokenizer.config, cache_bytes=0))
 
     def _source(self, text: str) -> TemplateSource:
         """Where `text` came from, so that an error in it names the file."""

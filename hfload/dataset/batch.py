@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Unpack
 
-from hfload.chat.encoding.encoder import TokenizeOptions
-from hfload.chat.encoding.result import TokenizedChat
-from hfload.dataset.internals import ConversationTokenizer
+from hfload.chat.batches import read_conversation_with_options
+from hfload.chat.encoding import TokenizedChat, TokenizeOptions
 from hfload.dataset.rows import COLUMNS, MESSAGE_COLUMNS, read_row, without_padding
 from hfload.errors import ArgumentError, HfloadError, HfloadWarning, require_choice, show
-from hfload.tokenizer import Tokenizer
+from hfload.tokenizer import Tokenizer, chats_of
 
 _SHOWN_CHARACTERS = 100  # of a bad row, in its error
 
@@ -45,7 +44,9 @@ class BatchTokenizer:
             raise ArgumentError(
                 f"tokenizer is {show(tokenizer)}; pass what hfload.load returns, or an AutoTokenizer's .hfload"
             )
-        self._conversations = ConversationTokenizer(tokenizer, {"add_eos": True, **options})
+        self._tokenizer = tokenizer
+        self._given = {"add_eos": True, **options}
+        self._options = chats_of(tokenizer).read_options(self._given)  # a bad one fails before any row does
         self._on_error = on_error
         self.__name__ = "hfload"  # Ray names the stage after it
 
@@ -81,7 +82,9 @@ class BatchTokenizer:
 
 def tokenize_row(tokenizer: BatchTokenizer, row: Any) -> TokenizedChat:
     """One row, with the batch function's options. It is no method, so that it stays out of the public interface."""
-    return tokenizer._conversations.tokenize(read_row(row))
+    chats = chats_of(tokenizer._tokenizer)
+    request = read_conversation_with_options(chats, read_row(row), tokenizer._given)
+    return chats.tokenize(request, tokenizer._options)
 
 
 def _rows_of(batch: Any) -> Iterator[dict[str, Any]]:

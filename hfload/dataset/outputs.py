@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 from hfload.base.engine import Table
-from hfload.chat.encoding.result import IGNORED, TokenizedChat
+from hfload.chat.encoding import IGNORED, TokenizedChat, state_of
 from hfload.dataset.inputs import import_pyarrow
-from hfload.dataset.internals import trained_ranges
 from hfload.errors import ArgumentError, FileError
 
 Format = Literal["parquet", "jsonl", "gzip"]
@@ -67,7 +66,7 @@ def _columns(chats: list[TokenizedChat]) -> Columns:
         row_start = len(ids)
         ids.fromlist(chat.ids)
         labels += _IGNORED_LABEL * len(chat.ids)
-        for start, stop in trained_ranges(chat):
+        for start, stop in state_of(chat).mask.trained():
             trained = slice(row_start + start, row_start + stop)
             labels[trained] = array("i", ids[trained].tobytes())
         offsets.append(len(ids))
@@ -78,7 +77,7 @@ def _json_line(chat: TokenizedChat) -> str:
     """A row as JSON. It is put together by hand, so that the labels reuse the ids' numerals."""
     ids = list(map(_NUMERALS.__getitem__, chat.ids))
     labels = [str(IGNORED)] * len(ids)
-    for start, stop in trained_ranges(chat):
+    for start, stop in state_of(chat).mask.trained():
         labels[start:stop] = ids[start:stop]
     return f'{{"input_ids":[{",".join(ids)}],"labels":[{",".join(labels)}]}}\n'
 

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from hfload.chat.encoding.result import TokenizedChat
-from hfload.dataset.internals import trained_ranges, uncounted_notes, was_cut, was_escaped
+from hfload.chat.encoding import TokenizedChat, state_of
 
 _COUNTS = ("rows", "tokens", "trained_tokens", "cut", "escaped", "nothing_to_train", "rejected")
+_COUNTED_KINDS = ("truncated", "escaped", "nothing_to_train")  # notes that the counts stand for
 _MAX_NOTES = 50  # notes quote the data, so there could be as many as rows
 _NUMBER = re.compile(r"\d+")
 
@@ -22,19 +22,19 @@ class Summary:
 
     def count(self, chat: TokenizedChat) -> None:
         """Count one row. If its mask cannot be worked out, this raises `MaskError` and counts nothing."""
-        trained = sum(stop - start for start, stop in trained_ranges(chat))
+        trained = sum(stop - start for start, stop in state_of(chat).mask.trained())
         self.counts["rows"] += 1
         self.counts["tokens"] += len(chat.ids)
         self.counts["trained_tokens"] += trained
         if not trained:
             self.counts["nothing_to_train"] += 1
-        if was_cut(chat):
-            self.counts["cut"] += 1
-        if was_escaped(chat):
-            self.counts["escaped"] += 1
         self.lengths[_next_power_of_two(len(chat.ids))] += 1
-        if notes := uncounted_notes(chat):
-            self.notes.update({_NUMBER.sub("N", note) for note in notes})
+        kinds = {note.kind for note in chat.notes}
+        if "truncated" in kinds:
+            self.counts["cut"] += 1
+        if "escaped" in kinds:
+            self.counts["escaped"] += 1
+        self.notes.update({_NUMBER.sub("N", note) for note in chat.notes if note.kind not in _COUNTED_KINDS})
 
     def totals(self) -> dict[str, int]:
         """Every count, those at zero too, in the order in which they are shown."""

@@ -16,7 +16,7 @@ from typing import Any
 import regex
 
 from hfload import conventions
-from hfload.chat.turns.matching import without_whitespace
+from hfload.chat.tracing import without_whitespace
 from hfload.errors import show
 from hfload.replies.alphabet import TOKEN
 from hfload.replies.argument_types import Schema, typed

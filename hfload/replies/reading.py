@@ -6,13 +6,13 @@ from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.offsets import token_positions
-from hfload.chat.chat_tokenizer import ChatModel
-from hfload.chat.encoding.encoder import Encoder
-from hfload.chat.encoding.result import TokenizedChat
-from hfload.chat.request.messages import Fields
-from hfload.chat.request.request import function_of, read_tools, tool_name
-from hfload.chat.turns.regions import Layout
+from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.encoding import TokenizedChat, state_of
+from hfload.chat.request import Fields, function_of, read_tools, tool_name
+from hfload.chat.tracing import plain
+from hfload.chat.turns import Turns
 from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.memo import Memo
 from hfload.replies.argument_types import Schema
 from hfload.replies.learning import learn_reply_format
 from hfload.replies.parser import ReplyDecoder
@@ -27,7 +27,7 @@ _CONTEXT_IDS = 8  # enough of a prompt to decode what follows it
 class _Prompt:
     """What reading needs to know of the prompt."""
 
-    encoder: Encoder
+    turns: Turns
     tools: list[Fields] | None  # None if they are not known
     text: str  # up to the reply
     prefill: str = ""  # the start of the reply, marked
@@ -37,19 +37,15 @@ class _Prompt:
 class ReplyReading:
     """One tokenizer's reading of replies. It owns the formats, each of which is learned when first needed."""
 
-    def __init__(self, model: ChatModel) -> None:
-        self.model = model
-        self._formats: dict[Encoder, ReplyPatterns] = {}
+    def __init__(self, chats: ChatTokenizer) -> None:
+        self.chats = chats
+        self._formats: Memo[Turns, ReplyPatterns] = Memo(_MAX_FORMATS)
 
-    def patterns(self, encoder: Encoder) -> ReplyPatterns:
-        """The reply format of this encoder's template, compiled. Its plain form is the result's `format`."""
-        patterns = self._formats.get(encoder)
-        if patterns is None:
-            patterns = compile_reply(learn_reply_format(encoder.turns), self.model.engine.added)
-            if len(self._formats) >= _MAX_FORMATS:
-                self._formats = {}  # replaced whole, which is safe while another thread reads it
-            self._formats[encoder] = patterns
-        return patterns
+    def patterns(self, turns: Turns) -> ReplyPatterns:
+        """The reply format of this template, compiled. Its plain form is the result's `format`."""
+        if patterns := self._formats.get(turns):
+            return patterns
+        return self._formats.remember(turns, compile_reply(learn_reply_format(turns), turns.added))
 
     def start(
         self, prompt: TokenizedChat | str | None, tools: Iterable[Any] | None, *, strict: bool = True
@@ -68,46 +64,48 @@ class ReplyReading:
         else:
             raise ArgumentError(f"prompt is {show(prompt)}; pass what tokenize_messages returned, or the prompt's text")
 
-        patterns = self.patterns(known.encoder)
+        patterns = self.patterns(known.turns)
         if strict and known.tools and patterns.calls is None:
             raise ReplyFormatError(
-                f"{known.encoder.renderer.program.where} does not print tool calls in a form that can be read back, so "
+                f"{known.turns.renderer.program.where} does not print tool calls in a form that can be read back, so "
                 "their format cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
             )
         # A model that was offered no tools and answers in JSON is not calling one.
         json_is_an_answer = known.tools == [] and patterns.has_bare_calls
         reader = Reader(patterns, _parameters_by_name(known.tools), known.text, read_calls=not json_is_an_answer)
         reader.feed(known.prefill)
-        return ReplyDecoder(self.model.engine, reader, known.context)
+        return ReplyDecoder(self.chats.engine, reader, known.context)
 
     def _text_prompt(self, text: str | None, tools: list[Fields] | None) -> _Prompt:
         """With no chat to say which template applies, it is the one for tools if there may have been any."""
         with_tools = bool(tools)
         if tools is None:
-            with_tools = self.model.default_encoder(tools=True).renderer.probe.takes_tools
-        encoder = self.model.default_encoder(with_tools)
+            with_tools = self.chats.default_encoder(has_tools=True).renderer.probe.takes_tools
+        turns = self.chats.default_encoder(has_tools=with_tools).turns
         if text is None:
-            text = self.patterns(encoder).format.generation_prompt
-        return _Prompt(encoder, tools, text)
+            text = self.patterns(turns).format.generation_prompt
+        return _Prompt(turns, tools, text)
 
     def _chat_prompt(self, chat: TokenizedChat, tools: list[Fields] | None) -> _Prompt:
         """A prefill is split off the chat's text, since the message includes it."""
-        request = chat._request
-        encoder = self.model.encoder(request)
+        state = state_of(chat)
+        request = state.request
+        finder = self.chats.encoder_for(request).finder_for(request)
+        turns = finder.turns
         if tools is None:
             tools = request.tools or []
-        context = context_of(self.model.engine, chat.ids)
-        if not request.prefill:
-            return _Prompt(encoder, tools, chat.text, context=context)
+        context = context_of(self.chats.engine, chat.ids)
+        if request.continued_field is None:
+            return _Prompt(turns, tools, chat.text, context=context)
 
-        rendering = encoder.renderer.render(request)
-        last_message = len(request.messages) - 1
-        replies = Layout(rendering, encoder.turns).replies
-        start = next((reply.start for reply in replies if reply.run.message == last_message), len(rendering.text))
-        prefill = rendering.text[start:]
-        prefill_ids = _last_ids(self.model.engine, chat, len(prefill)) if chat._escaped else None
-        marked = self.patterns(encoder).alphabet.marked(prefill, prefill_ids)
-        return _Prompt(encoder, tools, rendering.text[:start], marked, context)
+        regions = finder.find(request)
+        text = plain(regions.traced)
+        starts = [reply.start for reply in regions.replies if reply.run.message == request.reply_index]
+        start = starts[0] if starts else len(text)
+        prefill = text[start:]
+        prefill_ids = _last_ids(self.chats.engine, chat, len(prefill)) if state.has_note("escaped") else None
+        marked = self.patterns(turns).alphabet.marked(prefill, prefill_ids)
+        return _Prompt(turns, tools, text[:start], marked, context)
 
 
 def context_of(engine: Engine, prompt_ids: list[int]) -> list[int]:
@@ -126,8 +124,8 @@ def context_of(engine: Engine, prompt_ids: list[int]) -> list[int]:
 def _last_ids(engine: Engine, chat: TokenizedChat, characters: int) -> set[int]:
     """The ids that the chat's last characters were encoded to."""
     start = max(len(chat.text) - characters, 0)
-    [(first, _)] = token_positions(engine, chat.text, chat.ids, [start])
-    return set(chat.ids[first:])
+    [boundary] = token_positions(engine, chat.text, chat.ids, [start])
+    return set(chat.ids[boundary.tokens_ended :])
 
 
 def _parameters_by_name(tools: list[Fields] | None) -> dict[str, Schema] | None:

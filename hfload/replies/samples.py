@@ -6,7 +6,7 @@ Each part of a sample is a word that no template holds, so whatever else is prin
 import re
 
 from hfload import conventions
-from hfload.chat.rendering.probing import (
+from hfload.chat.rendering.samples import (
     ANSWER,
     ID,
     KEY,
@@ -15,12 +15,15 @@ from hfload.chat.rendering.probing import (
     OTHER_KEY,
     OTHER_NAME,
     OTHER_VALUE,
+    REASONED,
+    REPLY,
     THOUGHT,
+    USER,
     VALUE,
 )
-from hfload.chat.request.messages import Fields
-from hfload.chat.turns.format import REASONED, REPLY, USER, Turns
-from hfload.chat.turns.matching import atoms, offset_after_visible, without_whitespace
+from hfload.chat.request import Fields
+from hfload.chat.tracing import without_whitespace
+from hfload.chat.turns import Turns, TurnSampler, atoms, offset_after_visible
 from hfload.errors import ReplyFormatError
 from hfload.replies.alphabet import TAG, Alphabet
 
@@ -58,28 +61,30 @@ class Samples:
 
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
-        header = turns.header("user")
-        if header is None or turns.sample(USER, REPLY).before(_REPLY_INDEX) is None:
+        self._sampler = TurnSampler(turns.renderer)
+        format = turns.format
+        header = format.headers["user"]
+        if header is None or self._sampler.sample(USER, REPLY).before(_REPLY_INDEX) is None:
             raise ReplyFormatError(
                 f"{turns.renderer.program.where} does not print replies, so their format cannot be learned; "
                 "use decode instead"
             )
         self.generation_prompt = header.prompt
-        self.prints_calls = turns.renderer.probe.call_form is not None
-        self.stop_tokens = sorted({*turns.stop_tokens, *turns.eos})
-        self.printed_tokens = _printed_control_tokens(turns)
+        self.prints_calls = turns.renderer.probe.calls.is_printed
+        self.stop_tokens = sorted({*format.stop_tokens, *turns.eos})
+        self.printed_tokens = _printed_control_tokens(turns, self._sampler)
         self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens]))
         self.alphabet = Alphabet(turns.added, self.control_tokens)
         self.end_tag = _end_tag(turns)
-        self._header_length = len(without_whitespace(_header_before_markers(turns, header.core)))
-        ending_tokens = {*self.stop_tokens, turns.text_ending.token, turns.call_ending.token}
+        self._header_length = len(without_whitespace(_header_before_markers(turns, self._sampler, header.core)))
+        ending_tokens = {*self.stop_tokens, format.text_ending.token, format.call_ending.token}
         self._ends = list(self.alphabet.characters_for(ending_tokens))
         if self.end_tag:
             self._ends.append(self.end_tag)
 
     def written(self, reply: Fields) -> str:
         """A reply as marked text, from the end of its header to just before its stop. Empty if it is not printed."""
-        sample = self._turns.sample(USER, reply)
+        sample = self._sampler.sample(USER, reply)
         if sample.before(_REPLY_INDEX) is None:
             return ""
         after_question = sample.text[sample.runs[0].end :]
@@ -91,11 +96,11 @@ class Samples:
 
     def after_replies(self) -> str:
         """All that is printed after a reply's text, and after a call's last value."""
-        return "".join(self._turns.sample(USER, reply).after(_REPLY_INDEX) or "" for reply in (REPLY, ONE_CALL))
+        return "".join(self._sampler.sample(USER, reply).after(_REPLY_INDEX) or "" for reply in (REPLY, ONE_CALL))
 
     def known_reasoning_tags(self) -> tuple[str, str] | None:
         """The tags that the template's source mentions, or else the usual ones if the vocabulary has them."""
-        if tags := self._turns.renderer.probe.reasoning_tags:
+        if tags := self._turns.renderer.probe.reasoning.tags:
             return tags
         if all(tag in self._turns.added.by_text for tag in conventions.USUAL_REASONING_TAGS):
             return conventions.USUAL_REASONING_TAGS
@@ -108,29 +113,33 @@ def first_offset(text: str, words: list[str], start: int = 0) -> int | None:
     return min((offset for offset in offsets if offset >= 0), default=None)
 
 
-def _printed_control_tokens(turns: Turns) -> list[str]:
+def _printed_control_tokens(turns: Turns, sampler: TurnSampler) -> list[str]:
     """The control tokens in the template's source or in its samples."""
-    texts = [turns.renderer.program.literal_text, turns.sample(USER, REASONED).text, turns.sample(USER, ONE_CALL).text]
-    tokens = [token.content for _, _, token in turns.added.find("\0".join(texts))]
+    texts = [
+        turns.renderer.program.literal_text,
+        sampler.sample(USER, REASONED).text,
+        sampler.sample(USER, ONE_CALL).text,
+    ]
+    tokens = [match.token.content for match in turns.added.find("\0".join(texts))]
     return [token for token in dict.fromkeys(tokens) if token in turns.control_tokens]
 
 
 def _end_tag(turns: Turns) -> str | None:
     """The tag that ends a turn where no token does, such as Laguna's </assistant> as plain text."""
-    closing = turns.text_ending.closing.strip()
-    if turns.text_ending.token is None and TAG.fullmatch(closing):
+    closing = turns.format.text_ending.closing.strip()
+    if turns.format.text_ending.token is None and TAG.fullmatch(closing):
         return closing
     return None
 
 
-def _header_before_markers(turns: Turns, header: str) -> str:
+def _header_before_markers(turns: Turns, sampler: TurnSampler, header: str) -> str:
     """The assistant's header, up to where a reply's own markers may begin.
 
     Every reply of Qwen3.5 starts with <think>, so that tag looks like a part of the header. It is the reply's.
     """
-    for tag in turns.renderer.probe.reasoning_tags or ():
+    for tag in turns.renderer.probe.reasoning.tags or ():
         header = header.partition(tag)[0]
-    reasoned = turns.sample(USER, REASONED)
+    reasoned = sampler.sample(USER, REASONED)
     before_reasoning = reasoned.before(_REPLY_INDEX) or ""
     if THOUGHT not in reasoned.text or without_whitespace(before_reasoning) != without_whitespace(header):
         return header

@@ -59,7 +59,7 @@ def load(tmp_path_factory):
 
 
 def format_of(tok):
-    return tok._replies.patterns(tok._chats.default_encoder(tools=True)).format
+    return tok._replies.patterns(tok._chats.default_encoder(has_tools=True).turns).format
 
 
 def read(tok, text, tools=TOOLS):

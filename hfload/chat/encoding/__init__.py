@@ -1,1 +1,27 @@
-"""Text to ids and masks."""
+"""A rendering in, a `TokenizedChat` out.
+
+An `Encoder` puts one renderer on one vocabulary. It encodes the text so that nothing the caller wrote becomes a control
+token, closes an open reply if asked, and cuts the chat to `max_length`. The mask is worked out only when it is read.
+"""
+
+from hfload.chat.encoding.encoder import Encoded, Encoder
+from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, KnownMask, MaskSource, TokenRange
+from hfload.chat.encoding.options import EncodeOptions, TokenizeOptions, TrainOn, Truncation
+from hfload.chat.encoding.result import IGNORED, ChatState, TokenizedChat, state_of
+
+__all__ = [
+    "IGNORED",
+    "NOTHING_TO_TRAIN",
+    "ChatState",
+    "EncodeOptions",
+    "Encoded",
+    "Encoder",
+    "KnownMask",
+    "MaskSource",
+    "TokenRange",
+    "TokenizeOptions",
+    "TokenizedChat",
+    "TrainOn",
+    "Truncation",
+    "state_of",
+]

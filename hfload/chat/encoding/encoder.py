@@ -1,163 +1,181 @@
-"""From a request to ids: render, escape, encode, close and truncate."""
+"""From a request to a tokenized chat: render, escape, encode, close and truncate."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from hfload.base.added import Match
 from hfload.base.engine import Engine, require_text
-from hfload.base.protocol import AllowedSpecial
 from hfload.base.segment_cache import SegmentCache
-from hfload.chat.encoding import escaping, truncation
-from hfload.chat.encoding.masks import ChatMarks
-from hfload.chat.encoding.result import TokenizedChat
-from hfload.chat.rendering.renderer import Renderer, Rendering
-from hfload.chat.request.request import RenderOptions, Request
-from hfload.chat.tracing.spans import Origin
-from hfload.chat.turns.format import REPLY, USER, USER_AGAIN, Turns
-from hfload.errors import ArgumentError, TokenError, TooLongError, require_choice, show
+from hfload.chat.encoding import truncation
+from hfload.chat.encoding.escaping import separate
+from hfload.chat.encoding.masks import ChatMask, LazyRegions
+from hfload.chat.encoding.options import EncodeOptions
+from hfload.chat.encoding.result import ChatState, TokenizedChat
+from hfload.chat.encoding.screen import Screen
+from hfload.chat.rendering import Renderer, Rendering, holds_a_stand_in
+from hfload.chat.rendering.samples import REPLY, USER, USER_AGAIN
+from hfload.chat.request import Request
+from hfload.chat.turns import RegionFinder, Reply, TurnFormat, Turns, TurnSampler
+from hfload.errors import TokenError, TooLongError
 from hfload.lazy import lazy
+from hfload.memo import Memo
+from hfload.notes import Note
 
-TrainOn = Literal["assistant", "last", "all"]
-Truncation = Literal["error", "turns", "left", "right"]
-
-
-class TokenizeOptions(RenderOptions, total=False):
-    allowed_special: AllowedSpecial
-    train_on: TrainOn
-    add_eos: bool
-    max_length: int | None
-    truncation: Truncation
+_MAX_EXACT_FINDERS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
-    allowed: Collection[str] = ()
-    train_on: TrainOn = "assistant"
-    add_eos: bool = False
-    max_length: int | None = None
-    truncation: Truncation = "error"
-
-    def __post_init__(self) -> None:
-        require_choice("train_on", self.train_on, ("assistant", "last", "all"))
-        require_choice("truncation", self.truncation, ("error", "turns", "left", "right"))
-        if self.max_length is not None and (type(self.max_length) is not int or self.max_length < 1):
-            raise ArgumentError(f"max_length={show(self.max_length)}; pass a whole number above 0")
-        if self.max_length is None and self.truncation != "error":
-            raise ArgumentError(f"truncation={self.truncation!r} needs a length to cut to; pass max_length too")
+class Encoded(NamedTuple):
+    ids: list[int]
+    notes: tuple[Note, ...] = ()  # on what was escaped
 
 
 class Encoder:
-    """One renderer on one vocabulary."""
+    """One renderer on one vocabulary. `eos` are the stop tokens that the model's files name, the main one first."""
 
-    def __init__(self, renderer: Renderer, engine: Engine, eos: list[str], cache: SegmentCache) -> None:
-        """`eos`: the stop tokens that the model's files name, the main one first."""
-        self.renderer, self.engine, self.cache = renderer, engine, cache
+    def __init__(self, renderer: Renderer, engine: Engine, eos: Sequence[str], cache: SegmentCache) -> None:
+        self.renderer = renderer
+        self.engine = engine
         self.turns = Turns(renderer, engine.added, eos)
-        self.reply_format: object = None  # kept here for `replies`, which learns it
-        self._main_eos = eos[0] if eos else None
+        self._cache = cache
+        self._finder = RegionFinder(self.turns)
+        self._exact_finders: Memo[str, RegionFinder] = Memo(_MAX_EXACT_FINDERS)
 
-    @lazy
-    def _screen(self) -> escaping.Screen:
-        return escaping.Screen(self.turns.control_tokens, self.renderer.program)
-
-    @lazy
-    def _separator(self) -> str | None:
-        """The token to cut texts at for the cache: the one that the template prints most."""
-        counts = Counter(
-            match[2] for match in self.engine.added.find(self.turns.sample(USER, REPLY, USER_AGAIN, prompt=True).text)
-        )
-        return next((token.content for token, _ in counts.most_common() if self.engine.can_cut_before(token)), None)
-
-    def tokenize(self, request: Request, options: Options) -> TokenizedChat:
+    def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
         rendering = self.render(request, options)
         return self.finish(rendering, self.encode(rendering, options.allowed), options)
 
-    def render(self, request: Request, options: Options) -> Rendering:
+    def render(self, request: Request, options: EncodeOptions) -> Rendering:
+        """Closing a reply takes its regions, so with `add_eos` the one render is a traced one."""
         return self.renderer.render(request, trace=options.add_eos)
 
-    def is_innocent(self, rendering: Rendering) -> bool:
-        """Whether the text can be encoded as it stands. Tracing shows when the template has cut and joined it."""
-        return not self.engine.may_fold_into_special and not self._needs_a_look(rendering)
+    # Escaping and encoding
 
-    def _needs_a_look(self, rendering: Rendering) -> bool:
-        return rendering.thorough or self._screen.suspects(rendering.caller_text, rendering.text)
+    def needs_no_escaping(self, rendering: Rendering) -> bool:
+        """Whether the text is sure to give the right ids as it stands."""
+        return not self.engine.may_fold_into_special and not self._may_spell_a_control_token(rendering)
 
-    def encode(self, rendering: Rendering, allowed: Collection[str]) -> list[int]:
+    def _may_spell_a_control_token(self, rendering: Rendering) -> bool:
+        return rendering.text_was_altered or self._screen.suspects(rendering.caller_text, rendering.text)
+
+    @lazy
+    def _screen(self) -> Screen:
+        return Screen(self.turns.control_tokens, self.renderer.program)
+
+    def encode(self, rendering: Rendering, allowed: Collection[str]) -> Encoded:
+        """The text's ids. Of the control tokens that the caller's text spells, only the `allowed` stay tokens."""
         try:
-            if self._needs_a_look(rendering):
-                kept, escaped = self.separate(rendering, allowed)
-                if escaped:
-                    rendering.notes.append(escaping.describe(escaped))
-                    rendering.escaped = True
-                    return self.encode_only(rendering.text, kept, allowed)
-            ids = self.encode_text(rendering.text)
-            return self.unfolded(rendering.text, ids, allowed) if self.engine.may_fold_into_special else ids
+            return self._encode(rendering, allowed)
         except TokenError:
-            rendering.request.require_unicode()
+            rendering.request.require_unicode()  # names the message
             raise
 
-    def separate(
-        self, rendering: Rendering, allowed: Collection[str]
-    ) -> tuple[list[Match], list[tuple[Match, Origin]]]:
-        if not rendering.thorough or rendering.traced is None:
-            rendering.traced, rendering.thorough = self.renderer.trace(rendering.request, thorough=True)[0], True
-        refused = self.turns.control_tokens.difference(allowed)
-        return escaping.separate(rendering.traced, self.engine.added, refused, rendering.caller_text)
+    def _encode(self, rendering: Rendering, allowed: Collection[str]) -> Encoded:
+        text = rendering.text
+        if self._may_spell_a_control_token(rendering):
+            refused = self.turns.control_tokens.difference(allowed)
+            traced = self.renderer.with_all_inputs_traced(rendering)
+            separated = separate(traced, self.engine.added, refused, rendering.caller_text)
+            if separated.escaped:
+                return Encoded(self._encode_only(text, separated.kept, allowed), (separated.note(),))
+        ids = self._encode_whole(text)
+        if self.engine.may_fold_into_special and self._has_unspelled_control_token(text, ids):
+            ids = self._encode_only(text, list(self.engine.added.find(text)), allowed)
+        return Encoded(ids)
 
-    def encode_only(self, text: str, kept: list[Match], allowed: Collection[str]) -> list[int]:
+    def _encode_only(self, text: str, kept: list[Match], allowed: Collection[str]) -> list[int]:
+        """Only `kept` become added tokens, and the text between them never becomes a control token."""
         forbidden = {self.engine.added.ids[token] for token in self.turns.control_tokens.difference(allowed)}
         return self.engine.encode_only(require_text(text), kept, forbidden)
 
-    def encode_text(self, text: str) -> list[int]:
-        if self.cache.limit and len(text) >= self.engine.worth_caching and self._separator:
-            return self.cache.encode(text, self._separator)
+    def _encode_whole(self, text: str) -> list[int]:
+        if self._cache.limit and len(text) >= self.engine.worth_caching and self._segment_separator:
+            return self._cache.encode(text, self._segment_separator)
         return self.engine.encode_text(text)
 
-    def unfolded(self, text: str, ids: list[int], allowed: Collection[str]) -> list[int]:
+    @lazy
+    def _segment_separator(self) -> str | None:
+        """The token to cut texts at for the cache: the one that the template prints most, of those that allow it."""
+        text = TurnSampler(self.renderer).sample(USER, REPLY, USER_AGAIN, prompt=True).text
+        counts = Counter(match.token for match in self.engine.added.find(text))
+        return next((token.content for token, _ in counts.most_common() if self.engine.can_cut_before(token)), None)
+
+    def _has_unspelled_control_token(self, text: str, ids: list[int]) -> bool:
         """A normalizer can make a control token of text that does not spell it, such as full-width ＜/s＞."""
-        control = self.turns.control_tokens
-        count = sum(map(self._control_ids.__contains__, ids))
-        if count <= sum(text.count(self.engine.added.by_id[id].content) for id in self._control_ids.intersection(ids)):
-            return ids
-        return self.encode_only(text, list(self.engine.added.find(text)), control.intersection(allowed))
+        in_ids = sum(map(self._control_ids.__contains__, ids))
+        in_text = sum(text.count(self.engine.added.by_id[id].content) for id in self._control_ids.intersection(ids))
+        return in_ids > in_text
 
     @lazy
     def _control_ids(self) -> frozenset[int]:
         return frozenset(self.engine.added.ids[token] for token in self.turns.control_tokens) - {self.engine.unk_id}
 
-    def finish(self, rendering: Rendering, ids: list[int], options: Options) -> TokenizedChat:
-        marks, text = ChatMarks(self.engine, self.turns, rendering, ids, options.train_on), rendering.text
-        if options.add_eos and marks.is_open:
-            token = self.closing_token(marks.layout.replies[-1].run.last_kind in ("content", "reasoning"))
-            ids.append(self.token_id(token))
-            marks.closed, text = True, text + token
-        chat = TokenizedChat(ids, text, rendering.notes, marks, rendering.request, rendering.escaped)
+    # Masks, closing and truncating
+
+    def finder_for(self, request: Request) -> RegionFinder:
+        """What divides up this request's turns.
+
+        A variable that is only printed is learned with a stand-in for its value. If that shows up between the turns, as
+        a bot's name may in each header, the format is learned again with the real values.
+        """
+        if not request.variables or not self._format_has_a_stand_in:
+            return self._finder
+        key = repr(request.variables)
+        if finder := self._exact_finders.get(key):
+            return finder
+        renderer = self.renderer.learning_with(request.variables)
+        return self._exact_finders.remember(key, RegionFinder(Turns(renderer, self.engine.added, self.turns.eos)))
+
+    @lazy
+    def _format_has_a_stand_in(self) -> bool:
+        format = self.turns.format
+        # What stands before the system message, such as Llama 3.1's date, decides no region.
+        return holds_a_stand_in(repr(replace(format, openings={**format.openings, "system": ""})))
+
+    def finish(self, rendering: Rendering, encoded: Encoded, options: EncodeOptions) -> TokenizedChat:
+        """The chat, closed and truncated as the options say."""
+        ids, text = encoded.ids, rendering.text
+        regions = LazyRegions(rendering, self.finder_for)
+        open_reply = regions.open_reply() if options.add_eos else None
+        if open_reply:
+            token = _closing_token(regions.finder.turns.format, open_reply)
+            ids = [*ids, self._stop_id(token)]
+            text += token
+        mask = ChatMask(self.engine, regions, ids, options.train_on, closed=open_reply is not None)
+        chat = TokenizedChat(ids, text, ChatState(rendering.request, mask, rendering.notes + encoded.notes))
         if options.max_length is None or len(ids) <= options.max_length:
             return chat
-        if options.truncation == "error":
-            raise TooLongError(
-                f"the chat has {len(ids)} tokens, over max_length={options.max_length}; shorten it, raise max_length, "
-                "or pass truncation='turns', 'left' or 'right'"
-            )
-        if options.truncation != "turns":
-            return truncation.cut_tokens(chat, options.max_length, options.truncation, self.engine)
-        unlimited = replace(options, max_length=None, truncation="error")
-        return truncation.drop_turns(chat, options.max_length, lambda request: self.tokenize(request, unlimited))
+        return self._truncated(chat, options.max_length, options)
 
-    def closing_token(self, after_text: bool) -> str:
-        endings = [self.turns.text_ending] if after_text else [self.turns.call_ending, self.turns.text_ending]
-        token = next((ending.token for ending in endings if ending.token in self.turns.stop_tokens), self._main_eos)
-        if token is None:
-            raise TokenError(
-                "a reply must be closed, but the model has no stop token; load it with special_tokens={'eos': ...}"
-            )
-        return token
-
-    def token_id(self, token: str) -> int:
-        if (id := self.engine.token_to_id(token)) is None:
+    def _stop_id(self, token: str) -> int:
+        id = self.engine.token_to_id(token)
+        if id is None:
             raise TokenError(
                 f"the stop token {token!r} is not in the vocabulary; load it with special_tokens={{'eos': ...}}"
             )
         return id
+
+    def _truncated(self, chat: TokenizedChat, max_length: int, options: EncodeOptions) -> TokenizedChat:
+        if options.truncation == "error":
+            raise TooLongError(
+                f"the chat has {len(chat.ids)} tokens, over max_length={max_length}; shorten it, raise max_length, "
+                "or pass truncation='turns', 'left' or 'right'"
+            )
+        if options.truncation == "turns":
+            unlimited = replace(options, max_length=None, truncation="error")
+            return truncation.drop_turns(chat, max_length, lambda request: self.tokenize(request, unlimited))
+        return truncation.cut_tokens(chat, max_length, options.truncation, self.engine)
+
+
+def _closing_token(format: TurnFormat, reply: Reply) -> str:
+    """The stop token for a reply that the template left open: its own if it has one, else the model's EOS."""
+    endings = [format.call_ending, format.text_ending] if reply.run.ends_in_call else [format.text_ending]
+    for ending in endings:
+        if ending.token and ending.token in format.stop_tokens:
+            return ending.token
+    if not format.eos_tokens:
+        raise TokenError(
+            "a reply must be closed, but the model has no stop token; load it with special_tokens={'eos': ...}"
+        )
+    return format.eos_tokens[0]

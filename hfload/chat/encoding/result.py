@@ -1,87 +1,78 @@
 """A tokenized chat."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import InitVar, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hfload.chat.request.request import Request
-from hfload.errors import MaskError
+from hfload.chat.encoding.masks import KnownMask, MaskSource
+from hfload.chat.request import Request
+from hfload.errors import MaskError, show
 from hfload.lazy import lazy
+from hfload.notes import Note
 
-IGNORED = -100
-Ranges = list[tuple[int, int]]
-
-
-class Marks(Protocol):
-    """What is known of a chat's tokens. Finding it out may be put off until it is asked for."""
-
-    def trained(self) -> Ranges:
-        """The start and stop of each trained stretch."""
-
-    def owners(self) -> Ranges:
-        """The stop of each consecutive stretch, and its message's index."""
-
-    def notes(self) -> list[str]: ...
+IGNORED = -100  # the label that PyTorch's loss passes over
 
 
-@dataclass(frozen=True)
-class KnownMarks:
-    trained_ranges: Ranges | MaskError
-    owner_ranges: Ranges | MaskError
-    mask_notes: list[str]
+class ChatState(NamedTuple):
+    """Where a chat came from. It is internal: `state_of` gives it to hfload's own layers."""
 
-    def trained(self) -> Ranges:
-        return _value(self.trained_ranges)
+    request: Request
+    mask: MaskSource
+    notes: tuple[Note, ...]  # all but the mask's own
+    is_rollout: bool = False  # `extend` made it, so only sampled ids are trained
+    dropped: range = range(0)  # the caller's messages that truncation took out of `request`
 
-    def owners(self) -> Ranges:
-        return _value(self.owner_ranges)
+    def callers_index(self, index: int) -> int:
+        """The index that a message of `request` has among the caller's messages."""
+        return index + len(self.dropped) if index >= self.dropped.start else index
 
-    def notes(self) -> list[str]:
-        return self.mask_notes
-
-
-def _value(value: Ranges | MaskError) -> Ranges:
-    if isinstance(value, MaskError):
-        raise MaskError(*value.args)
-    return value
-
-
-def settle(marks: Marks) -> KnownMarks:
-    try:
-        return KnownMarks(marks.trained(), marks.owners(), marks.notes())
-    except MaskError as error:
-        return KnownMarks(MaskError(*error.args), MaskError(*error.args), [])
+    def has_note(self, kind: str) -> bool:
+        return any(note.kind == kind for note in self.notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TokenizedChat:
-    """The ids of a chat. The mask is worked out when first read, and raises `MaskError` if it cannot be.
+    """A chat's ids and loss mask, as `Tokenizer.tokenize_messages` returns them.
+
+    The mask is worked out when first read. If it cannot be established, `loss_mask`, `labels` and `message_indices`
+    raise `MaskError`, and the ids still hold.
+
+        >>> chat = tok.tokenize_messages([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}])
+        >>> chat.text
+        '<|turn|>user\\nHi<|end|>\\n<|turn|>assistant\\nHello<|end|>\\n'
 
     It also unpacks as torchtune's `tokens, masked`, where True means *left out of* the loss.
+
+    Attributes:
+        ids: The tokens.
+        text: The prompt that they spell.
     """
 
     ids: list[int]
     text: str
-    _notes: list[str]
-    _marks: Marks
-    _request: Request
-    _escaped: bool = False
-    _cut: bool = False
-    _rollout: bool = False
+    _initial_state: InitVar[ChatState]  # not a field, so that `dataclasses.asdict` does not follow it to the tokenizer
+
+    if TYPE_CHECKING:
+
+        @property
+        def _state(self) -> ChatState: ...
+
+    def __post_init__(self, _initial_state: ChatState) -> None:
+        vars(self)["_state"] = _initial_state
 
     @lazy
     def loss_mask(self) -> list[bool]:
-        """True where the loss applies."""
+        """For each token, True if the loss applies to it."""
         mask = [False] * len(self.ids)
-        for start, stop in self._marks.trained():
+        for start, stop in self._state.mask.trained():
             mask[start:stop] = [True] * (stop - start)
         return mask
 
     @lazy
     def labels(self) -> list[int]:
-        """The ids where the loss applies and -100 elsewhere. They are not shifted."""
+        """The ids where the loss applies, and -100 elsewhere. They are not shifted."""
         labels = [IGNORED] * len(self.ids)
-        for start, stop in self._marks.trained():
+        for start, stop in self._state.mask.trained():
             labels[start:stop] = self.ids[start:stop]
         return labels
 
@@ -89,17 +80,17 @@ class TokenizedChat:
     def message_indices(self) -> list[int]:
         """Each token's message, headers included; -1 for BOS, a default system turn and the generation prompt."""
         indices: list[int] = []
-        for stop, message in self._marks.owners():
-            indices += [message] * (stop - len(indices))
+        for end, message in self._state.mask.stretches():
+            indices += [message] * (end - len(indices))
         return indices
 
     @lazy
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What was adapted, escaped, left out or cut, and what would spoil training."""
         try:
-            return (*self._notes, *self._marks.notes())
+            return (*self._state.notes, *self._state.mask.notes())
         except MaskError as error:
-            return (*self._notes, str(error))
+            return (*self._state.notes, Note("no_mask", str(error)))
 
     def __iter__(self) -> Iterator[Any]:
         yield self.ids
@@ -108,26 +99,22 @@ class TokenizedChat:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TokenizedChat):
             return NotImplemented
-        return (self.ids, self.text) == (other.ids, other.text) and _mask_of(self) == _mask_of(other)
+        return self.ids == other.ids and self.text == other.text and _mask_or_none(self) == _mask_or_none(other)
 
     def __repr__(self) -> str:
-        return f"TokenizedChat({len(self.ids)} ids, text={self.text[:60] + '...' * (len(self.text) > 60)!r})"
+        return f"TokenizedChat({len(self.ids)} ids, text={show(self.text)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The tokenizer stays behind."""
-        return TokenizedChat, (
-            self.ids,
-            self.text,
-            self._notes,
-            settle(self._marks),
-            self._request,
-            self._escaped,
-            self._cut,
-            self._rollout,
-        )
+        """The mask is worked out now, so that the tokenizer stays behind."""
+        return TokenizedChat, (self.ids, self.text, self._state._replace(mask=KnownMask.of(self._state.mask)))
 
 
-def _mask_of(chat: TokenizedChat) -> list[bool] | None:
+def state_of(chat: TokenizedChat) -> ChatState:
+    """The chat's state, for hfload's own layers. As a member it would be a promise to users."""
+    return chat._state
+
+
+def _mask_or_none(chat: TokenizedChat) -> list[bool] | None:
     try:
         return chat.loss_mask
     except MaskError:

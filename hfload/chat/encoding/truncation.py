@@ -2,91 +2,108 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
 
 from hfload.base.engine import Engine
-from hfload.chat.encoding.masks import RenumberedMarks, SlicedMarks
-from hfload.chat.encoding.result import TokenizedChat
-from hfload.chat.request.messages import Conversation, Fields
-from hfload.chat.request.plain_data import plain_data
-from hfload.chat.request.request import OnLoss, Request
+from hfload.chat.encoding.masks import RenumberedMask, SlicedMask
+from hfload.chat.encoding.result import TokenizedChat, state_of
+from hfload.chat.request import ChatMessage, Request
 from hfload.errors import TooLongError
+from hfload.notes import Note
+
+Tokenize = Callable[[Request], TokenizedChat]
 
 
 def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine) -> TokenizedChat:
+    """Cut ids and mask together, from the "left" or the "right"."""
+    state = state_of(chat)
     total = len(chat.ids)
     start = total - max_length if side == "left" else 0
-    ids = chat.ids[start : start + max_length]
-    note = f"cut {total - max_length} of {total} tokens from the {side} to fit max_length={max_length}"
-    if side == "right" and chat._request.prompt:
+    stop = start + max_length
+    ids = chat.ids[start:stop]
+
+    note = f"cut {total - len(ids)} of {total} tokens from the {side} to fit max_length={max_length}"
+    request = state.request
+    if side == "right" and request.add_generation_prompt:
         note += ", and with them the generation prompt"
-        chat = replace(chat, _request=replace(chat._request, prompt=False))
-    marks = SlicedMarks(chat._marks, start, start + max_length)
-    return replace(
-        chat,
-        ids=ids,
-        text=engine.decode(ids, include_special=True),
-        _notes=[*chat._notes, note],
-        _marks=marks,
-        _cut=True,
+        request = request._replace(add_generation_prompt=False)
+    state = state._replace(
+        request=request, mask=SlicedMask(state.mask, start, stop), notes=(*state.notes, Note("truncated", note))
     )
+    return TokenizedChat(ids, engine.decode(ids, include_special=True), state)
 
 
-def drop_turns(chat: TokenizedChat, max_length: int, tokenize: Callable[[Request], TokenizedChat]) -> TokenizedChat:
-    """Keep the most turns that fit. Doubling from the end, then halving, renders little more than what is kept."""
-    request = chat._request
-    messages = request.messages
-    head = next((index for index, message in enumerate(messages) if message["role"] not in ("system", "developer")), 0)
-    starts = [index for index in _turn_starts(messages) if index > head][::-1]
-    tried: dict[int, TokenizedChat] = {}
-
-    def too_long(turns: int) -> bool:
-        if turns not in tried:
-            kept = [*range(head), *range(starts[turns], len(messages))]
-            tried[turns] = tokenize(
-                replace(request, conversation=_select(request.conversation, kept), on_loss=_quiet(request))
-            )
-        return len(tried[turns].ids) > max_length
-
-    if not starts or too_long(0):
+def drop_turns(chat: TokenizedChat, max_length: int, tokenize: Tokenize) -> TokenizedChat:
+    """Drop the oldest turns, and keep the leading system messages. `tokenize` must not truncate."""
+    request = state_of(chat).request
+    endings = _Endings(request, tokenize)
+    if not endings.starts or len(endings.chat(0).ids) > max_length:
+        last_turn = endings.chat(0) if endings.starts else chat
         raise TooLongError(
-            f"the last turn alone, with any system message and tools, has {len(tried.get(0, chat).ids)} tokens, over "
+            f"the last turn alone, with any system message and tools, has {len(last_turn.ids)} tokens, over "
             f"max_length={max_length}; shorten it, raise max_length, or pass truncation='left' or 'right'"
         )
-    bound = 1
-    while bound < len(starts) and not too_long(bound):
-        bound *= 2
-    best = bisect_left(range(len(starts)), True, bound // 2, min(bound, len(starts)), key=too_long) - 1
-    shorter, first = tried[best], starts[best]
+    best = endings.longest_within(max_length)
+    shorter = endings.chat(best)
+    state = state_of(shorter)
+    dropped = range(endings.head, endings.starts[best])
+
     note = (
-        f"dropped messages {head} to {first - 1} ({len(chat.ids) - len(shorter.ids)} tokens) to fit "
-        f"max_length={max_length}"
+        f"dropped messages {dropped[0]} to {dropped[-1]} ({len(chat.ids) - len(shorter.ids)} tokens) "
+        f"to fit max_length={max_length}"
     )
-    if shorter._notes:
+    if state.notes:
         note += "; the other notes count only the messages that were kept"
-    had_replies = not request.prompt and any(message["role"] == "assistant" for message in messages)
-    marks = RenumberedMarks(shorter._marks, [*range(head), *range(first, len(messages))], had_replies)
-    return replace(shorter, _notes=[*shorter._notes, note], _marks=marks, _cut=True)
+    has_replies = any(message["role"] == "assistant" for message in request.messages)
+    mask = RenumberedMask(state.mask, endings.kept(best), has_replies and not request.add_generation_prompt)
+    state = state._replace(mask=mask, notes=(*state.notes, Note("truncated", note)), dropped=dropped)
+    return TokenizedChat(shorter.ids, shorter.text, state)
 
 
-def _quiet(request: Request) -> OnLoss:
-    """The whole chat has already given its warnings."""
-    return "ignore" if request.on_loss == "warn" else request.on_loss
+class _Endings:
+    """The ways to shorten a chat. Ending 0 keeps only its last turn, ending 1 the last two, and so on."""
+
+    def __init__(self, request: Request, tokenize: Tokenize) -> None:
+        # The whole chat has given its warnings already.
+        self._request = request._replace(on_loss="ignore") if request.on_loss == "warn" else request
+        self._tokenize = tokenize
+        self._chats: dict[int, TokenizedChat] = {}
+        roles = [message["role"] for message in request.messages]
+        self.head = next((index for index, role in enumerate(roles) if role not in ("system", "developer")), 0)
+        self.starts = [index for index in _turn_starts_from_the_end(request.messages) if index > self.head]
+
+    def kept(self, ending: int) -> list[int]:
+        return [*range(self.head), *range(self.starts[ending], len(self._request.messages))]
+
+    def chat(self, ending: int) -> TokenizedChat:
+        if ending not in self._chats:
+            conversation = self._request.conversation.select(self.kept(ending))
+            self._chats[ending] = self._tokenize(self._request._replace(conversation=conversation))
+        return self._chats[ending]
+
+    def longest_within(self, max_length: int) -> int:
+        """Ending 0 must fit. Doubling from there, then halving, renders little more than what is kept."""
+
+        def is_too_long(ending: int) -> bool:
+            return len(self.chat(ending).ids) > max_length
+
+        count = len(self.starts)
+        bound = 1
+        while bound < count and not is_too_long(bound):
+            bound *= 2
+        first_too_long = bisect_left(range(count), True, lo=bound // 2, hi=min(bound, count), key=is_too_long)
+        return first_too_long - 1
 
 
-def _turn_starts(messages: list[Fields]) -> list[int]:
-    """User messages, but not one that stands between a call and its result."""
-    starts, result_ahead = [], False
+def _turn_starts_from_the_end(messages: list[ChatMessage]) -> list[int]:
+    """The indices of user messages, but not of one that stands between a call and its result."""
+    starts = []
+    result_lacks_its_call = False
     for index in reversed(range(len(messages))):
-        role = messages[index]["role"]
-        result_ahead = role == "tool" or (result_ahead and "tool_calls" not in messages[index])
-        if role == "user" and not result_ahead:
+        message = messages[index]
+        if message["role"] == "tool":
+            result_lacks_its_call = True
+        elif "tool_calls" in message:
+            result_lacks_its_call = False
+        elif message["role"] == "user" and not result_lacks_its_call:
             starts.append(index)
-    return starts[::-1]
-
-
-def _select(conversation: Conversation, kept: list[int]) -> Conversation:
-    messages, strings = [conversation.messages[index] for index in kept], list[str]()
-    plain_data(messages, strings)
-    masked = {place for place, index in enumerate(kept) if index in conversation.masked}
-    return Conversation(messages, masked, [conversation.shapes[index] for index in kept], strings)
+    return starts

@@ -1,129 +1,186 @@
-"""Find what a template left out, from the spans of a traced render."""
+"""Find what a template left out, from the spans of a traced render: a text with no span is not in the prompt."""
 
-import json
-from collections.abc import Hashable
-from itertools import pairwise, repeat
-from operator import contains
-from typing import Any
+from dataclasses import dataclass, field
 
-from hfload.chat.request.request import Request, tool_name
-from hfload.chat.tracing.spans import Origin, plain, spans_of
-from hfload.chat.turns.matching import without_whitespace
-
-_SHORT, _NEEDLE = 80, 24
+from hfload.chat.request import Fields, Request
+from hfload.chat.tracing import NOBODY, Origin, plain, spans_of, without_whitespace
+from hfload.conventions import MARKER_OPENERS
+from hfload.errors import show
+from hfload.notes import Note
 
 
-def find_losses(request: Request, origins: list[Origin], rendered: str, notes: list[str]) -> list[str]:
-    text = plain(rendered)
-    printed: dict[Origin, list[tuple[int, int]]] = {}
-    for start, end, origin in spans_of(rendered):
-        printed.setdefault(origin, []).append((start, end))
-    shown = {(origin.message, origin.kind, origin.item) for origin in printed}
-    messages, losses = request.messages, []
-
-    for origin in origins:
-        if origin.message < request.settled:
-            continue
-        if origin.kind == "content" and not _is_whole(
-            origin, printed.get(origin), text, messages[origin.message]["role"]
-        ):
-            if "tool_calls" in messages[origin.message]:
-                notes.append(
-                    f"the template cannot hold text beside a tool call, so that of message {origin.message} is left out"
-                )
-            else:
-                losses.append(
-                    f"{'some of ' * (origin in printed)}message {origin.message} ({messages[origin.message]['role']})"
-                )
-        elif origin.kind == "media" and (origin.message, "media", 0) not in shown:
-            losses.append(f"the images or audio of message {origin.message}")
-        elif closer := _unopened_closer(origin, printed.get(origin)):
-            notes.append(f"the template took message {origin.message} up to {closer!r} for reasoning, and left it out")
-    for index, message in enumerate(messages[request.settled :], request.settled):
-        for number, call in enumerate(message.get("tool_calls", ())):
-            kinds = ("arguments",) if call["function"]["arguments"] else ("name", "id")
-            if not any((index, kind, number) in shown for kind in kinds):
-                losses.append(f"tool call {number} ({call['function']['name'][:40]!r}) of message {index}")
-    last = len(messages) - 1
-    if messages[last].get("reasoning_content") and (last, "reasoning", 0) not in shown:
-        notes.append(f"the template does not print the reasoning of the last message, {last}")
-
-    lists = () if request.settled else (("tool", request.tools or []), ("document", request.documents or []))
-    for noun, items in lists:
-        missing = [number for number, item in enumerate(items) if item and (-1, noun, number) not in shown]
-        if missing and len(missing) == len(items):
-            losses.append(f"the {noun}s")
-        else:
-            losses += [f"{noun} {number}" for number in missing]
-    return list(dict.fromkeys(losses))
+@dataclass(slots=True)
+class Omissions:
+    lost: list[str] = field(default_factory=list)  # what `on_loss` applies to, such as "message 2 (system)"
+    notes: list[Note] = field(default_factory=list)  # what was left out, but is no loss
+    text_was_altered: bool = False  # a message's text was cut up, so it may have been joined in new ways
 
 
-def _is_whole(origin: Origin, places: list[tuple[int, int]] | None, text: str, role: str) -> bool:
-    """Trimming, dropping a marker such as /think, and cutting a reply's reasoning off are by design."""
-    if places and places[0][1] - places[0][0] >= len(origin.text):
-        return True
-    if (
-        places
-        and len(places) > 1
-        and all(end - start <= 1 for start, end in places)
-        and origin.text.strip() not in text
-    ):
-        return False  # the template took it for a list, and printed it letter by letter
-    expected = origin.text
-    for separator in origin.cut_at:
-        if role == "assistant" and separator.strip() and separator[0] in "<[◁" and separator in expected:
-            survives = places is not None or not expected.rpartition(separator)[2].strip()
-            return survives and ("/" not in separator or expected.count(separator) == 1)
-        expected = expected.replace(separator, "")
-    return sum(len(without_whitespace(text[start:end])) for start, end in places or ()) >= len(
-        without_whitespace(expected)
-    )
+class _Printed:
+    """What a traced prompt holds of each string of the request."""
 
+    def __init__(self, traced: str) -> None:
+        self.text = plain(traced)
+        self._places: dict[Origin, list[tuple[int, int]]] = {}
+        for start, end, origin in spans_of(traced):
+            self._places.setdefault(origin, []).append((start, end))
+        self._items = {(origin.message, origin.kind, origin.item) for origin in self._places}
 
-def _unopened_closer(origin: Origin, places: list[tuple[int, int]] | None) -> str | None:
-    """A reply that only mentions </think> looks just like one whose prompt opened the reasoning."""
-    if origin.kind != "content" or len(places or ()) > 1:
-        return None
-    closers = (cut for cut in origin.cut_at if cut.startswith("</") and origin.text.partition(cut)[0].strip())
-    return next((closer for closer in closers if closer.replace("/", "") not in origin.text), None)
+    def origins(self) -> list[Origin]:
+        return list(self._places)
 
+    def pieces(self, origin: Origin) -> list[str]:
+        return [self.text[start:end] for start, end in self._places.get(origin, ())]
 
-def fingerprint(request: Request, text: str, pieces: list[str], boilerplate: str) -> Hashable | None:
-    """A cheap stand-in for a traced render. None if some text is not plainly there.
-
-    Finding a text proves little alone: "a" is in every prompt. It counts only together with an earlier traced render
-    that lost nothing of a request with the same fingerprint, which says what follows what, and for texts that the
-    template itself might have printed, the exact sequence.
-    """
-    if request.documents:  # they have no fixed keys, so one that was printed says nothing of the next
-        return None
-    tools = request.tools or ()
-    for tool in tools:
-        if (tool_name(tool) or "") not in text:
-            return None
-    contents = [content for message in request.messages if (content := message["content"])]
-    printed: Any = map(id, pieces)  # `in` uses an iterator up, so each search goes on from the last
-    if all(map(contains, repeat(printed), map(id, contents))):  # those very strings were printed, in order
-        contents = [content for content in contents if len(content) == 1]  # Python shares those with the template
-    elif not _found_in_order(contents, text):
-        return None
-    weak = contents and any(len(text) < _SHORT and (len(text) < 4 or text.strip() in boilerplate) for text in contents)
-    shapes = request.conversation.shapes
-    sequence = tuple(shapes) if weak else (shapes[0], shapes[-1], frozenset(pairwise(shapes)))
-    return sequence, min(len(tools), 2), request.prompt  # each tool's name was found above
-
-
-def _found_in_order(contents: list[Any], text: str) -> bool:
-    position = 0
-    for content in contents:
-        if type(content) is not str:
+    def is_unbroken(self, origin: Origin) -> bool:
+        places = self._places.get(origin)
+        if not places:
             return False
-        at = text.find(content[:_NEEDLE], position)  # a long needle is slow to set up
-        if at >= 0 and not text.startswith(content, at):
-            at = text.find(content, at)
-        if at < 0 and (at := text.find(content := content.strip(), position)) < 0:
-            at = text.find(content := json.dumps(content, ensure_ascii=False)[1:-1], position)
-            if at < 0:
-                return False
-        position = at + len(content)
-    return True
+        start, end = places[0]
+        return end - start >= len(origin.text)
+
+    def has(self, message: int, kind: str, item: int = 0) -> bool:
+        """Whether any string of this kind was printed, of this message's call or of this tool."""
+        return (message, kind, item) in self._items
+
+
+def find_omissions(request: Request, origins: list[Origin], traced: str) -> Omissions:
+    """`origins` are those of all the strings that the template was given."""
+    printed = _Printed(traced)
+    found = Omissions()
+    for origin in origins:
+        if origin.message < request.already_encoded:
+            continue
+        if origin.kind == "content":
+            _check_text(origin, request, printed, found)
+        elif origin.kind == "media" and not printed.has(origin.message, "media"):
+            found.lost.append(f"the images or audio of message {origin.message}")
+    found.lost += _missing_calls(request, printed)
+
+    last = len(request.messages) - 1
+    if request.messages[last].get("reasoning_content") and not printed.has(last, "reasoning"):
+        text = f"the template does not print the reasoning of the last message, {last}"
+        found.notes.append(Note("reasoning_dropped", text))
+    if not request.already_encoded:
+        found.lost += _missing_items("tool", request.tools or [], printed)
+        found.lost += _missing_items("document", request.documents or [], printed)
+    return found
+
+
+def _check_text(origin: Origin, request: Request, printed: _Printed, found: Omissions) -> None:
+    found.text_was_altered |= bool(origin.split_at)
+    if printed.is_unbroken(origin):
+        return
+    index = origin.message
+    message = request.messages[index]
+    pieces = printed.pieces(origin)
+    found.text_was_altered |= len(pieces) > 1
+
+    if _is_all_there(origin, pieces, printed.text, message["role"]):
+        closer = _unopened_closer(origin)
+        if closer and len(pieces) <= 1:
+            text = f"the template took message {index} up to {closer!r} for reasoning, and left it out"
+            found.notes.append(Note("reasoning_dropped", text))
+    elif "tool_calls" in message:
+        text = f"the template cannot hold text beside a tool call, so that of message {index} is left out"
+        found.notes.append(Note("text_beside_call_dropped", text))
+    elif pieces:
+        found.lost.append(f"some of message {index} ({message['role']})")
+    else:
+        found.lost.append(f"message {index} ({message['role']})")
+
+
+def _is_all_there(origin: Origin, pieces: list[str], prompt: str, role: str) -> bool:
+    """Whether the pieces hold all of a text that must be printed.
+
+    Three things may go: whitespace, a marker that the template removes, such as SmolLM3's /think, and the reasoning
+    that a reply begins with.
+    """
+    is_letter_by_letter = len(pieces) > 1 and all(len(piece) <= 1 for piece in pieces)
+    if is_letter_by_letter and origin.text.strip() not in prompt:  # the template took it for a list of parts
+        return False
+    required = origin.text
+    if role == "assistant":
+        required = required[_leading_reasoning_end(origin) :]
+    for separator in origin.split_at:
+        required = required.replace(separator, "")
+    return len(without_whitespace("".join(pieces))) >= len(without_whitespace(required))
+
+
+def _leading_reasoning_end(origin: Origin) -> int:
+    """Where the block of reasoning ends that a reply's text begins with, going by the markers that it was split at.
+
+    Qwen3 splits at </think> and keeps the rest:
+
+        <think>Hm</think>Yes                        the block ends before "Yes"
+        Hm</think>Yes                               likewise; the prompt had opened it
+        Models use <think> and </think> tags.       0, because text comes before the opener
+        <think>a</think> b </think> c               0, because the template cannot tell which closes it
+    """
+    text = origin.text
+    markers = [separator for separator in origin.split_at if separator[0] in MARKER_OPENERS and separator in text]
+    if not markers:
+        return 0
+    closer = max(markers, key=text.index)
+    if "/" in closer and text.count(closer) > 1:
+        return 0
+    block = text[: text.index(closer)]
+    openers = [marker for marker in (*markers, closer.replace("/", "")) if marker in block]
+    if openers and not block.lstrip().startswith(tuple(openers)):
+        return 0
+    return len(block) + len(closer)
+
+
+def _unopened_closer(origin: Origin) -> str | None:
+    """A closer with text before it and no opener: "The tag </think> ends it" looks just like opened reasoning."""
+    for separator in origin.split_at:
+        has_text_before = origin.text.partition(separator)[0].strip()
+        if separator.startswith("</") and has_text_before and separator.replace("/", "") not in origin.text:
+            return separator
+    return None
+
+
+def _missing_calls(request: Request, printed: _Printed) -> list[str]:
+    """A call counts as printed if any of its arguments is. One with none has only its name or its id to show."""
+    missing = []
+    for index in range(request.already_encoded, len(request.messages)):
+        for number, call in enumerate(request.messages[index].get("tool_calls", ())):
+            function = call["function"]
+            kinds = ("arguments",) if function["arguments"] else ("name", "id")
+            if not any(printed.has(index, kind, number) for kind in kinds):
+                missing.append(f"tool call {number} ({show(function['name'], 42)}) of message {index}")
+    return missing
+
+
+def _missing_items(noun: str, items: list[Fields], printed: _Printed) -> list[str]:
+    """The tools or documents of which nothing was printed."""
+    missing = [number for number, item in enumerate(items) if item and not printed.has(NOBODY, noun, number)]
+    if missing and len(missing) == len(items):
+        return [f"the {noun}s"]
+    return [f"{noun} {number}" for number in missing]
+
+
+def lost_reasoning(request: Request, traced: str) -> list[int]:
+    """The indices of the replies whose reasoning is not in the prompt, be it a field or a block in their text.
+
+    That is by design in most templates, once a later user message follows. It matters only to training.
+    """
+    printed = _Printed(traced)
+    lost = {
+        index
+        for index, message in enumerate(request.messages)
+        if str(message.get("reasoning_content", "")).strip() and not printed.has(index, "reasoning")
+    }
+    for origin in printed.origins():
+        if origin.kind == "content" and origin.split_at and _lost_its_block(origin, printed):
+            lost.add(origin.message)
+    return [index for index in sorted(lost) if request.messages[index]["role"] == "assistant"]
+
+
+def _lost_its_block(origin: Origin, printed: _Printed) -> bool:
+    end = _leading_reasoning_end(origin)
+    thought = origin.text[:end]
+    for separator in origin.split_at:
+        thought = thought.replace(separator, "").replace(separator.replace("/", ""), "")
+    answer = without_whitespace(origin.text[end:])
+    return bool(thought.strip()) and len(without_whitespace("".join(printed.pieces(origin)))) <= len(answer)

@@ -1,223 +1,206 @@
-"""Render requests on one template: adapt, run, and check that nothing was lost."""
+"""Render requests on one template: adapt, run, and check that nothing was left out."""
 
-import warnings
-from collections.abc import Callable, Container, Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
-from operator import is_
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from hfload.chat.rendering.adapting import adapt
-from hfload.chat.rendering.omissions import find_losses, fingerprint
+from hfload.chat.rendering import prefill
+from hfload.chat.rendering.adapting import Adaptation, adapt
+from hfload.chat.rendering.evidence import shows_everything
+from hfload.chat.rendering.omissions import find_omissions
 from hfload.chat.rendering.probing import Probe
-from hfload.chat.request.messages import ROLES, Conversation, Fields
-from hfload.chat.request.request import RESERVED, Request
-from hfload.chat.sandbox.program import Program
-from hfload.chat.sandbox.runtime import Runtime
-from hfload.chat.tracing.runtime import Tracer, TracingRuntime
-from hfload.chat.tracing.spans import Origin, join, plain, slice_traced
-from hfload.errors import ArgumentError, HfloadWarning, LossError, TemplateError, nearest
-from hfload.lazy import lazy
-
-_MAX_FINGERPRINTS = 1024
-_MAX_EXACT_SEQUENCE = 256
-_CONTINUE = "ZqContinueHere "  # if its space is trimmed, so would the text's own have been
+from hfload.chat.rendering.sampling import SampleBudget, Setting
+from hfload.chat.rendering.variables import VariableCheck
+from hfload.chat.request import AnyMessage, Fields, Request, function_of
+from hfload.chat.sandbox.objects import Clock
+from hfload.chat.tracing import Origin, RecordingRuntime, Tracer, TracingRuntime, plain
+from hfload.config.fields import TOKEN_FIELDS
+from hfload.errors import LossError, TemplateError, first_few, warn
+from hfload.notes import Note
 
 
-@dataclass(slots=True)
-class Rendering:
+class RendererKey(NamedTuple):
+    """Requests with equal keys share a renderer, and all that is learned with it."""
+
+    template: str
+    variables: str  # the repr of those that it is learned with
+    has_tools: bool
+    has_documents: bool
+
+
+class Rendering(NamedTuple):
+    """A request as text."""
+
     request: Request
     text: str
-    caller_text: str  # `Request.all_text`
-    notes: list[str]
+    caller_text: str  # `Request.caller_text`
+    notes: tuple[Note, ...] = ()
     traced: str | None = None  # the same text with its spans, if they were needed
-    thorough: bool = False  # whether tools, documents and variables are traced too
-    escaped: bool = False
+    all_inputs_traced: bool = False  # the spans cover variables and tools' schemas too, as escaping needs
+    text_was_altered: bool = False  # the template cut up a message's text, so searching that text proves nothing
+
+
+class Trace(NamedTuple):
+    """A traced render."""
+
+    text: str  # with its spans
+    origins: list[Origin]  # of all the strings that could be in it
+    adaptation: Adaptation
 
 
 class Renderer:
-    """For one set of variables, and for requests that all have tools or all lack them, and likewise documents."""
+    """Renders the requests that share one `Setting`."""
 
-    def __init__(
-        self, program: Program, tokens: Mapping[str, str], variables: Fields, tools: bool, documents: bool
-    ) -> None:
-        self.program, self.tokens, self.variables = program, tokens, variables
-        self.probe = Probe(program, {**tokens, **variables}, tools, documents)
-        self._verified: set[Hashable] = set()  # fingerprints of requests that lost nothing
-        self._taken_as_is: set[Hashable] = set()  # shapes of messages that needed no adapting
-        self.encoder: Any = None  # for the layer above, which puts a vocabulary to it
+    def __init__(self, key: RendererKey, setting: Setting) -> None:
+        self.key = key
+        self.setting = setting
+        self.program = setting.program
+        self.probe = Probe(setting)
+        self._variable_check = VariableCheck(setting.program, setting.tokens)
 
-    def render(self, request: Request, *, trace: bool = False, thorough: bool = False) -> Rendering:
-        """`trace`: the caller will want the spans, so one traced render beats a plain one followed by it."""
-        result = Rendering(
-            request, "", request.all_text(), self._check_variables(request.on_loss) if self.variables else []
+    def learning_with(self, variables: Fields) -> "Renderer":
+        """A new renderer that learns the template with exactly these variables."""
+        return Renderer(self.key._replace(variables=repr(variables)), self.setting._replace(variables=variables))
+
+    def render(self, request: Request, *, trace: bool = False) -> Rendering:
+        """The request's text. With `trace` it comes with its spans, which is quicker than asking for them later.
+
+        Raises:
+            TemplateError: The template fails on the request.
+            LossError: It would leave out part of the request, and `on_loss` is "raise".
+        """
+        if request.is_literal:
+            return self._render_literally(request, trace)
+        if self.program.uses_random:
+            raise TemplateError(f"{self.program.where}: gives another text each time it runs; remove its use of random")
+        notes = []
+        if request.variables or request.now_was_given:
+            notes = self._variable_check.notes(request)
+        caller_text = request.caller_text()
+
+        # Documents have no fixed keys to look for, and a prefill is cut out of a longer text.
+        if not trace and not request.documents and not request.continued_field:
+            adaptation = adapt(request.messages, self.probe)
+            text, is_whole = self._run_recorded(request, adaptation.messages, len(caller_text))
+            if is_whole and adaptation.keeps_all_text and not adaptation.omitted_parts:
+                return Rendering(request, text, caller_text, (*notes, *adaptation.notes))
+        rendering = self.checked(request, self.trace(request))
+        return rendering._replace(notes=(*notes, *rendering.notes))
+
+    def checked(self, request: Request, trace: Trace) -> Rendering:
+        """A trace as a rendering, after `on_loss` has been applied to whatever is missing from it."""
+        omissions = find_omissions(request, trace.origins, trace.text)
+        notes = [*trace.adaptation.notes, *omissions.notes]
+        if lost := [*trace.adaptation.omitted_parts, *omissions.lost]:
+            notes.append(self._report(lost, request))
+        return Rendering(
+            request,
+            plain(trace.text),
+            request.caller_text(),
+            tuple(notes),
+            trace.text,
+            all_inputs_traced=not request.tools and not request.variables,
+            text_was_altered=omissions.text_was_altered,
         )
-        if request.now_given and self._date_variable:
-            result.notes.append(
-                f"{self.program.where} reads no clock, so now= has no effect; set the variable {self._date_variable!r}"
-            )
-        losses: list[str] = []
-        pieces: list[str] = []
-        if trace or request.prefill:
-            result.thorough = thorough or request.prefill
-            result.traced, origins = self.trace(request, result.notes, losses, thorough=result.thorough)
-            result.text = plain(result.traced)
-        else:
-            messages = self._adapt(request.conversation, request.messages, result.notes, losses)
-            result.text, pieces = self._run(request, {"messages": messages}, len(result.caller_text))
-        key = None if request.prefill else fingerprint(request, result.text, pieces, self._boilerplate)
-        if key not in self._verified:
-            if not result.thorough or result.traced is None:
-                (result.traced, origins), result.thorough = self.trace(request, thorough=True), True
-            if result.traced != result.text:
-                raise TemplateError(
-                    f"{self.program.where}: gives another text each time it runs; remove its use of random"
-                )
-            notes = len(result.notes)
-            losses += find_losses(request, origins, result.traced, result.notes)
-            if key is not None and not (losses or request.settled) and len(result.notes) == notes:
-                self._remember(key)
-        if losses:
-            self._report(losses, request, result.notes)
-        return result
 
-    @lazy
-    def _date_variable(self) -> str | None:
-        """Llama 3.1 prints a fixed date unless `date_string` is set."""
-        unset = () if "strftime_now" in self.program.names else sorted(self.program.inputs - self.variables.keys())
-        return next((name for name in unset if "date" in name.split("_")), None)
+    def with_all_inputs_traced(self, rendering: Rendering) -> str:
+        """The rendering's text with a span for every string of the caller's."""
+        if rendering.traced is not None and rendering.all_inputs_traced:
+            return rendering.traced
+        return self.trace(rendering.request, all_inputs=True).text
 
-    def _remember(self, key: Any) -> None:
-        if len(self._verified) >= _MAX_FINGERPRINTS:
-            self._verified = set()
-        if len(key[0]) <= _MAX_EXACT_SEQUENCE:
-            self._verified.add(key)
-
-    @lazy
-    def _boilerplate(self) -> str:
-        return "\0".join([self.program.literal_text, *ROLES, *self.tokens.values(), repr(self.variables)])
-
-    def _adapt(
-        self, conversation: Conversation, messages: list[Fields], notes: list[str], losses: list[str]
-    ) -> list[Fields]:
-        if self._taken_as_is.issuperset(conversation.shapes):
-            return messages
-        adapted = adapt(messages, self.probe, notes, losses)
-        if (
-            len(adapted) == len(messages)
-            and all(map(is_, adapted, messages))
-            and len(self._taken_as_is) < _MAX_FINGERPRINTS
-        ):
-            self._taken_as_is.update(conversation.shapes)
-        return adapted
-
-    def _run(
-        self, request: Request, inputs: Fields, size: int, kind: Callable[..., Runtime] = Runtime
-    ) -> tuple[str, list[str]]:
-        """The text and its pieces. `inputs` has the adapted messages, and whatever else of the request is traced."""
-        context = {
-            "strftime_now": request.clock,
-            **self.probe.variables,
-            "add_generation_prompt": request.prompt,
-            "tools": request.tools,
-            "documents": request.documents,
-            **inputs,
-        }
-        given: Container[int] = ()
-        if request.tools:
-            context["tools"] = self.probe.shaped_tools(context["tools"])
-            given = {*map(id, request.tools), *map(id, request.conversation.arguments)}
-        runtime = kind(size, len(inputs["messages"]), given)
-        if request.is_sample:
-            return self.probe.run(context, runtime), []
-        return self.program.run(context, runtime), runtime.output
-
-    def trace(
-        self,
-        request: Request,
-        notes: list[str] | None = None,
-        losses: list[str] | None = None,
-        *,
-        thorough: bool = False,
-    ) -> tuple[str, list[Origin]]:
-        """The text with its spans, and the origins of all the strings that could be in it."""
-        tracer = Tracer()
-        messages = [tracer.message(message, index) for index, message in enumerate(request.messages)]
-        inputs = (
-            tracer.variables(self.variables) | tracer.tools_and_documents(request.tools, request.documents)
-            if thorough
-            else {}
-        )
-        size = sum(map(len, request.conversation.strings)) + sum(map(len, request.other_strings))
-        size += len(request.conversation.strings) + len(request.other_strings) + 1
-
-        def run(request: Request, messages: list[Fields]) -> str:
-            adapted = self._adapt(
-                request.conversation, messages, [] if notes is None else notes, [] if losses is None else losses
-            )
-            return self._run(
-                request, inputs | {"messages": adapted}, size, partial(TracingRuntime, wholes=tracer.wholes)
-            )[0]
-
-        if not request.prefill:
-            return run(request, messages), tracer.origins
-        content, tags = messages[-1]["content"], self.probe.reasoning_tags
-        if tags and len(messages) > 1 and isinstance(content, str) and content.lstrip().startswith(tags[0]):
-            # The template would move or drop the reasoning, so the text follows the generation prompt as it is.
-            prompt = run(replace(request, prompt=True), messages[:-1])
-            opened = prompt.rfind(tags[0])
-            if opened >= 0 and prompt[opened + len(tags[0]) :].strip() in ("", tags[1]):
-                prompt = slice_traced(prompt, 0, opened)
-            return join((prompt, content)), tracer.origins
-        text = run(request, [*messages[:-1], messages[-1] | {"content": continued(content, len(messages) - 1)}])
-        return cut_at_continuation(text, self.program.where), tracer.origins
-
-    def _check_variables(self, on_loss: str) -> list[str]:
-        """A near miss is a mistake. Any other unread variable may be a server's setting for all its models."""
-        for note, is_misspelt in self._doubtful_variables:
-            if is_misspelt and on_loss == "raise":
-                raise ArgumentError(note)
-            if on_loss != "ignore":
-                warnings.warn(note, HfloadWarning, stacklevel=5)
-        return [note for note, _ in self._doubtful_variables]
-
-    @lazy
-    def _doubtful_variables(self) -> list[tuple[str, bool]]:
-        known = self.program.inputs - {*RESERVED, "strftime_now"}
-        doubts = []
-        for name in sorted(self.variables.keys() - self.program.names):
-            guess = nearest(name, known - self.variables.keys() - self.tokens.keys(), 0.66)
-            remedy = f"did you mean {guess!r}?" if guess else f"it reads {', '.join(sorted(known)) or 'none'}"
-            doubts.append((f"{self.program.where} does not read the variable {name!r}; {remedy}", guess is not None))
-        for name, value in self.variables.items():
-            if isinstance(value, str) and value.lower() in ("false", "no") and value not in self.program.literals:
-                doubts.append((f"the variable {name!r} is the text {value!r}, which counts as true; pass False", False))
-        return doubts
-
-    def _report(self, losses: list[str], request: Request, notes: list[str]) -> None:
-        listed = ", ".join(losses[:5]) + (f" and {len(losses) - 5} more" if len(losses) > 5 else "")
+    def _report(self, lost: list[str], request: Request) -> Note:
+        listed = first_few(list(dict.fromkeys(lost)))
         problem = f"{self.program.where} would leave out {listed}"
         if request.on_loss == "raise":
             raise LossError(f"{problem}; change the request or the template, or pass on_loss='warn' to go on without")
         if request.on_loss == "warn":
-            warnings.warn(problem, HfloadWarning, stacklevel=5)
-        notes.append(problem.replace(" would leave ", " left ", 1))
+            warn(problem)
+        return Note("left_out", f"{self.program.where} left out {listed}")
+
+    def _render_literally(self, request: Request, trace: bool) -> Rendering:
+        caller_text = request.caller_text()
+        if not trace and not request.continued_field:
+            text, _ = self._run_recorded(request, request.messages, len(caller_text))
+            return Rendering(request, text, caller_text)
+        traced = self.trace(request, all_inputs=True).text
+        return Rendering(request, plain(traced), caller_text, (), traced, all_inputs_traced=True)
+
+    def _run_recorded(self, request: Request, messages: Sequence[AnyMessage], size: int) -> tuple[str, bool]:
+        """An untraced render: its text, and whether that is sure to hold all the messages and tools."""
+        tools = self._shaped(request.tools, request)
+        given: set[int] = set()
+        if tools and not request.is_literal:
+            given = _ids_of_schemas_and_arguments(tools, messages)
+        runtime = RecordingRuntime(size, len(messages), given)
+        text = self.program.run(self._context(request, messages=messages, tools=tools), runtime)
+        return text, not request.is_literal and shows_everything(messages, tools or (), runtime.printed_ids())
+
+    def trace(self, request: Request, *, all_inputs: bool = False, budget: SampleBudget | None = None) -> Trace:
+        """Render with the messages, the documents and the tools' names traced. Nothing is checked.
+
+        Args:
+            request: What to render.
+            all_inputs: Trace the variables and the tools' schemas too.
+            budget: For a sample. If the template fails on it, the text is empty.
+        """
+        tracer = Tracer()
+        messages = [tracer.message(message, index) for index, message in enumerate(request.messages)]
+        inputs: Fields = {}
+        if request.variables and all_inputs:
+            inputs = tracer.variables(request.variables, {*TOKEN_FIELDS, *self.setting.tokens})
+        if tools := self._shaped(request.tools, request):
+            inputs["tools"] = tracer.tools(tools, names_only=not all_inputs)
+        if request.documents:
+            inputs["documents"] = tracer.documents(request.documents)
+
+        def run(request: Request, messages: Sequence[AnyMessage]) -> Trace:
+            adaptation = Adaptation(list(messages)) if request.is_literal else adapt(messages, self.probe)
+            context = self._context(request, **inputs, messages=adaptation.messages)
+            runtime = TracingRuntime(request.size(), len(adaptation.messages), tracer.wholes)
+            text = budget.run(context, runtime) if budget else self.program.run(context, runtime)
+            return Trace(text, tracer.origins, adaptation)
+
+        if request.continued_field is None:
+            return run(request, messages)
+        if tags := self._tags_that_the_prefill_opens(request):
+            # The template would move or drop the reasoning, so the text follows the generation prompt as it is.
+            prompt = run(request._replace(add_generation_prompt=True), messages[:-1])
+            return prompt._replace(text=prefill.after_prompt(prompt.text, messages[-1]["content"], tags))
+        whole = run(request, prefill.with_mark(messages, request.continued_field, self.program))
+        return whole._replace(text=prefill.cut_at_mark(whole.text, self.program))
+
+    def _tags_that_the_prefill_opens(self, request: Request) -> tuple[str, str] | None:
+        """The reasoning tags, if the last message is a reply such as "<think>So"."""
+        if request.is_literal or len(request.messages) == 1:
+            return None
+        tags = self.probe.reasoning.tags
+        content = request.messages[-1]["content"]
+        if tags and isinstance(content, str) and content.lstrip().startswith(tags[0]):
+            return tags
+        return None
+
+    def _shaped(self, tools: list[Fields] | None, request: Request) -> list[Fields] | None:
+        if not tools or request.is_literal:
+            return tools
+        return [self.probe.tools.shaped(tool) for tool in tools]
+
+    def _context(self, request: Request, /, **inputs: object) -> Fields:
+        """All that the template can read. `inputs` take the place of the request's own values."""
+        return {
+            "strftime_now": Clock(request.now),
+            **self.setting.tokens,
+            **(request.variables or {}),
+            "add_generation_prompt": request.add_generation_prompt,
+            "tools": request.tools,
+            "documents": request.documents,
+            **inputs,
+        }
 
 
-def continued(content: Any, index: int) -> Any:
-    """The content with a mark after its last text."""
-    if isinstance(content, str):
-        return content + _CONTINUE
-    for at in reversed(range(len(content) if isinstance(content, list | tuple) else 0)):
-        if isinstance(content[at], dict) and isinstance(content[at].get("text"), str):
-            return [*content[:at], content[at] | {"text": content[at]["text"] + _CONTINUE}, *content[at + 1 :]]
-    raise TemplateError(f"message {index} has no text to continue; give it some, or leave continue_final_message out")
-
-
-def cut_at_continuation(text: str, where: str) -> str:
-    end = text.rfind(_CONTINUE.rstrip())
-    if end < 0:
-        raise TemplateError(
-            f"{where} leaves out the end of the last message, so it cannot be continued; change its role or text"
-        )
-    return slice_traced(text, 0, end if text.startswith(_CONTINUE, end) else len(str.rstrip(plain(text)[:end])))
+def _ids_of_schemas_and_arguments(tools: list[Fields], messages: Sequence[AnyMessage]) -> set[int]:
+    """The values that templates print as JSON. They are no bigger than the request, so they need no weighing."""
+    ids = {*map(id, tools), *(id(function_of(tool)) for tool in tools)}
+    for message in messages:
+        if "tool_calls" in message:
+            ids.update(id(call["function"]["arguments"]) for call in message["tool_calls"])
+    return ids

@@ -1,1 +1,39 @@
-"""The caller's objects to one checked request."""
+"""The caller's objects in, one checked and frozen `Request` out.
+
+Messages, tools and documents of every accepted shape are copied into one form, made of plain JSON data. Nothing here
+knows a template or a vocabulary, and nothing that the caller does afterwards can change the copy.
+"""
+
+from hfload.chat.request.content import as_parts
+from hfload.chat.request.form import REASONING_FIELDS, AnyMessage, ChatMessage, Fields, Message, ToolCall
+from hfload.chat.request.messages import Conversation, alias_reasoning, read_conversation
+from hfload.chat.request.options import RESERVED_VARIABLES, OnLoss, RenderOptions, require_options
+from hfload.chat.request.plain_data import as_dict, as_list, checked_data
+from hfload.chat.request.request import Request, read_request
+from hfload.chat.request.tools import function_of, read_documents, read_tools, tool_name
+
+__all__ = [
+    "REASONING_FIELDS",
+    "RESERVED_VARIABLES",
+    "AnyMessage",
+    "ChatMessage",
+    "Conversation",
+    "Fields",
+    "Message",
+    "OnLoss",
+    "RenderOptions",
+    "Request",
+    "ToolCall",
+    "alias_reasoning",
+    "as_dict",
+    "as_list",
+    "as_parts",
+    "checked_data",
+    "function_of",
+    "read_conversation",
+    "read_documents",
+    "read_request",
+    "read_tools",
+    "require_options",
+    "tool_name",
+]

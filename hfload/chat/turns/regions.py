@@ -1,201 +1,190 @@
-"""Which characters of a rendered chat the model would have had to write, and which message each belongs to."""
+"""Which characters of one rendered chat the model would have had to write, and which message each belongs to."""
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from hfload.chat.rendering.renderer import Rendering
-from hfload.chat.tracing.spans import NOBODY, plain
-from hfload.chat.turns.format import Header, Turns
-from hfload.chat.turns.matching import (
-    Run,
-    atoms,
-    common_prefix_end,
-    runs_of,
-    tokens_in,
-    whitespace_tolerant_pattern,
-    without_whitespace,
-)
+from hfload.base.added import AddedTokens
+from hfload.chat.request import AnyMessage, Request
+from hfload.chat.tracing import NOBODY, plain, without_whitespace
+from hfload.chat.turns import gaps
+from hfload.chat.turns.format import TurnFormat
+from hfload.chat.turns.learning import Turns
+from hfload.chat.turns.runs import Run, runs_of
 from hfload.errors import MaskError, TemplateError
-from hfload.lazy import lazy
+from hfload.memo import Memo
 
-T = TypeVar("T")
-_PLACEHOLDER = "\ud800"  # no caller can have typed it
-_MAX_MEMO_GAP, _MAX_MEMO_ENTRIES = 400, 2000
-_SLACK = 32  # how far past its usual place a text's stop token may stand
+_PLACEHOLDER = "\ud800"  # a lone surrogate, so no caller can have typed it
+_LONGEST_REMEMBERED_GAP = 400  # characters; longer ones hold tools, and seldom come again
+_MAX_REMEMBERED_GAPS = 2000
+_NO_ROLE = ""  # of what comes before the first message
+
+Answer = TypeVar("Answer")
+Divide = Callable[[TurnFormat, AddedTokens, str, str], Answer]  # a function of gaps.py
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(NamedTuple):
     """One assistant turn. Gemma 4 prints a message as two, around its tool results."""
 
     run: Run
-    start: int
+    start: int  # just past its generation prompt
+    end: int  # just past `stop`
+    stop: str | None  # the token that ends it
+
+
+class Stretch(NamedTuple):
+    """One of the consecutive parts of a chat. It starts where the one before ends."""
+
     end: int
-    stop: str | None  # the token at its end
+    message: int  # or NOBODY
 
 
-class Layout:
-    def __init__(self, rendering: Rendering, turns: Turns) -> None:
-        self.turns, self.text, self.request = turns, rendering.text, rendering.request
-        self.roles = [message["role"] for message in self.request.messages]
-        self.runs = runs_of(rendering.traced or turns.renderer.trace(self.request)[0])
-        placed = {run.message for run in self.runs}
-        if empty := [
-            index for index, message in enumerate(self.request.messages) if index not in placed and _is_blank(message)
-        ]:
-            self._place_empty(empty)
-        self.replies = self._find_replies()
+class Regions(NamedTuple):
+    """A rendered chat, divided up. Offsets count characters."""
 
-    def _refuse(self, problem: str) -> MaskError:
+    traced: str  # its text
+    roles: list[str]  # by message
+    runs: list[Run]
+    replies: list[Reply]
+
+
+class RegionFinder:
+    """Divides up the chats of one template.
+
+    Gaps repeat from turn to turn and from chat to chat, so it remembers how each was divided. That makes a chat with
+    labels 1.4 times as fast.
+    """
+
+    def __init__(self, turns: Turns) -> None:
+        self.turns = turns
+        self._reply_starts: Memo[tuple[str, str], int | None] = Memo(_MAX_REMEMBERED_GAPS)
+        self._reply_ends: Memo[tuple[str, str], gaps.ReplyEnd] = Memo(_MAX_REMEMBERED_GAPS)
+        self._closings: Memo[tuple[str, str], int] = Memo(_MAX_REMEMBERED_GAPS)
+
+    def find(self, request: Request, traced: str | None = None) -> Regions:
+        """The regions of a request's text. `traced` is that text with its spans, if it is at hand.
+
+        Raises:
+            MaskError: The replies cannot be told apart.
+        """
+        if traced is None:
+            traced = self.turns.renderer.trace(request).text
+        roles = [str(message.get("role")) for message in request.messages]
+        runs = self._runs(request, traced)
+        return Regions(traced, roles, runs, self._replies(request, plain(traced), roles, runs))
+
+    def _refusal(self, problem: str) -> MaskError:
         return MaskError(
             f"no mask can be established: {self.turns.renderer.program.where} {problem}; "
             "use the ids alone, or pass another chat_template"
         )
 
-    def _place_empty(self, empty: list[int]) -> None:
-        """An empty message has no text to follow. Give it some, and see if that is all that changes."""
-        messages = list(self.request.messages)
+    def _runs(self, request: Request, traced: str) -> list[Run]:
+        """An empty message may leave no span to follow. Then give it some text, and see if that is all that changes."""
+        runs = runs_of(traced)
+        placed = {run.message for run in runs}
+        empty = [index for index, message in enumerate(request.messages) if index not in placed and _is_blank(message)]
+        if not empty:
+            return runs
+
+        messages: list[Any] = list(request.messages)
         for index in empty:
-            messages[index] = messages[index] | {"content": _PLACEHOLDER}
+            messages[index] = {**messages[index], "content": _PLACEHOLDER}
+        filled = request._replace(conversation=request.conversation._replace(messages=messages))
         try:
-            traced = self.turns.renderer.trace(
-                replace(self.request, conversation=replace(self.request.conversation, messages=messages))
-            )[0]
+            marked = self.turns.renderer.trace(filled).text
         except TemplateError:
-            return
-        text = plain(traced)
-        if without_whitespace(text.replace(_PLACEHOLDER, "")) == without_whitespace(self.text):
-            self.runs = _moved(runs_of(traced), text, self.text)
-        elif any(self.roles[index] == "assistant" for index in empty):
-            raise self._refuse(f"treats an empty message, such as message {empty[0]}, unlike any other")
+            return runs
+        if without_whitespace(plain(marked).replace(_PLACEHOLDER, "")) == without_whitespace(traced):
+            return _moved(runs_of(marked), plain(marked), plain(traced))
+        if any(messages[index].get("role") == "assistant" for index in empty):
+            raise self._refusal(f"treats an empty message, such as message {empty[0]}, unlike any other")
+        return runs
 
-    def _remembered(self, compute: Callable[..., T], gap: str, *key: object) -> T:
-        """Gaps repeat from turn to turn and from chat to chat."""
-        memo, full_key = self.turns.memo, (compute.__name__, gap, key)
-        if full_key not in memo:
-            value = compute(self.turns, gap, *key)
-            if len(gap) > _MAX_MEMO_GAP or len(memo) > _MAX_MEMO_ENTRIES:
-                return value
-            memo[full_key] = value
-        return memo[full_key]  # type: ignore[no-any-return]
-
-    def _find_replies(self) -> list[Reply]:
+    def _replies(self, request: Request, text: str, roles: list[str], runs: list[Run]) -> list[Reply]:
         replies: list[Reply] = []
-        runs, text, latest = self.runs, self.text, -1
+        role_before = _NO_ROLE
+        gap_start = 0
         for place, run in enumerate(runs):
-            if self.roles[run.message] != "assistant":
-                continue
-            before = runs[place - 1] if place else None
-            role = self.roles[before.message] if before else "none"
-            floor = replies[-1].end if role == "assistant" else before.end if before else 0
-            if run.message < latest or floor > run.start:
-                raise self._refuse(f"prints message {run.message} twice, or out of order")
-            latest = run.message
-            opening = self._remembered(_reply_start, text[floor : run.start], role)
-            if opening is None and role != "assistant":
-                if (
-                    "tool_calls" in self.request.messages[run.message]
-                    or "reasoning_content" in self.request.messages[run.message]
-                ):
-                    raise self._refuse(f"puts no generation prompt before message {run.message}")
-                opening = run.start - floor
-            gap = text[run.end : runs[place + 1].start if place + 1 < len(runs) else len(text)]
-            closing, stop = self._remembered(_reply_end, gap, run.last_kind)
-            replies.append(Reply(run, floor + (opening or 0), run.end + closing, stop))
+            role = roles[run.message]
+            if role == "assistant":
+                if gap_start > run.start or (replies and run.message < replies[-1].run.message):
+                    raise self._refusal(f"prints message {run.message} twice, or out of order")
+                next_start = runs[place + 1].start if place + 1 < len(runs) else len(text)
+                start = gap_start + self._start_in(text[gap_start : run.start], role_before, request, run.message)
+                ending = self._reply_end(text[run.end : next_start], run.last_kind)
+                replies.append(Reply(run, start, run.end + ending.length, ending.stop))
+                gap_start = replies[-1].end
+            else:
+                gap_start = run.end
+            role_before = role
         return replies
 
-    @lazy
-    def owners(self) -> list[tuple[int, int]]:
-        """The prompt as consecutive stretches: where each ends, and its message's index or -1."""
-        replies = {id(reply.run): reply for reply in self.replies}
-        stretches: list[tuple[int, int]] = []
-        for place, run in enumerate(self.runs):
-            role, is_last = self.roles[run.message], place + 1 == len(self.runs)
-            if not place:
-                opening = self._remembered(_opening_length, self.text[: run.start], role)
-                stretches.append(
-                    (min(run.start - opening, replies[id(run)].start if id(run) in replies else run.start), NOBODY)
-                )
-            following = None if is_last else self.runs[place + 1]
-            limit = len(self.text) if following is None else replies.get(id(following), following).start
-            if role == "assistant":
-                end = replies[id(run)].end
-                end += len(gap := self.text[end:limit]) - len(gap.lstrip())
+    def _start_in(self, gap: str, role_before: str, request: Request, index: int) -> int:
+        """Where message `index`, a reply, starts in the gap before it."""
+        start = self._reply_start(gap, role_before)
+        if start is not None:
+            return start
+        if role_before == "assistant":  # with no new header, it goes on from the reply before
+            return 0
+        message = request.messages[index]
+        if "tool_calls" in message or "reasoning_content" in message:  # their markers cannot be told from a header
+            raise self._refusal(f"puts no generation prompt before message {index}")
+        return len(gap)
+
+    def stretches(self, regions: Regions) -> list[Stretch]:
+        """The whole chat as consecutive stretches. A message has its header, and a reply the whitespace after it."""
+        text = plain(regions.traced)
+        if not regions.runs:
+            return [Stretch(len(text), NOBODY)]
+        replies = {id(reply.run): reply for reply in regions.replies}
+        starts = [replies[id(run)].start if id(run) in replies else run.start for run in regions.runs]
+
+        first = regions.runs[0]
+        opening = gaps.opening_length(self.turns.format, text[: first.start], regions.roles[first.message])
+        stretches = [Stretch(min(first.start - opening, starts[0]), NOBODY)]
+        for run, next_start in zip(regions.runs, [*starts[1:], len(text)], strict=True):
+            if reply := replies.get(id(run)):
+                gap = text[reply.end : next_start]
+                end = reply.end + len(gap) - len(gap.lstrip())
             else:
-                end = run.end + self._remembered(_closing_length, self.text[run.end : limit], role)
-            stretches.append((max(end, stretches[-1][0]), run.message))
-        return [*stretches, (len(self.text), NOBODY)]
+                end = run.end + self._closing_length(text[run.end : next_start], regions.roles[run.message])
+            stretches.append(Stretch(max(end, stretches[-1].end), run.message))
+        return [*stretches, Stretch(len(text), NOBODY)]
+
+    def _reply_start(self, gap: str, role_before: str) -> int | None:
+        return self._divided(self._reply_starts, gaps.reply_start, gap, role_before)
+
+    def _reply_end(self, gap: str, last_kind: str) -> gaps.ReplyEnd:
+        return self._divided(self._reply_ends, gaps.reply_end, gap, last_kind)
+
+    def _closing_length(self, gap: str, role: str) -> int:
+        return self._divided(self._closings, gaps.closing_length, gap, role)
+
+    def _divided(self, memo: Memo[tuple[str, str], Answer], divide: Divide[Answer], gap: str, beside: str) -> Answer:
+        try:
+            return memo[gap, beside]
+        except KeyError:
+            answer = divide(self.turns.format, self.turns.added, gap, beside)
+        if len(gap) <= _LONGEST_REMEMBERED_GAP:
+            memo.remember((gap, beside), answer)
+        return answer
 
 
-def _is_blank(message: dict[str, object]) -> bool:
-    return isinstance(message["content"], str) and not message["content"].strip() and "tool_calls" not in message
+def _is_blank(message: AnyMessage) -> bool:
+    content = message.get("content", "")
+    return isinstance(content, str) and not content.strip() and "tool_calls" not in message
 
 
 def _moved(runs: list[Run], marked: str, text: str) -> list[Run]:
     """Runs of `marked` at their places in `text`, which has the same characters but for whitespace and placeholders."""
-    offsets, position = {}, 0
     wanted = {offset for run in runs for offset in (run.start, run.end)}
-    for offset, char in enumerate(marked + _PLACEHOLDER):
-        if char != _PLACEHOLDER and not char.isspace():
-            position = text.index(char, position)
+    places = {}
+    position = 0
+    for offset, character in enumerate(marked + _PLACEHOLDER):
+        if character != _PLACEHOLDER and not character.isspace():
+            position = text.index(character, position)
         if offset in wanted:
-            offsets[offset] = position
-        position += text[position : position + 1] == char
-    return [Run(run.message, offsets[run.start], offsets[run.end], run.last_kind) for run in runs]
-
-
-def _reply_start(turns: Turns, gap: str, role: str) -> int | None:
-    """Where the gap before a reply stops being the generation prompt. None if it holds no such prompt."""
-    own = turns.header(role) if role in ("user", "tool", "system") else None
-    if own and without_whitespace(gap).startswith(without_whitespace(own.core)):
-        return common_prefix_end(gap, own.prompt, turns.added)
-    # Something else stands first, such as tools or a round's number: look for the prompt's end.
-    for header in (own, turns.header("user")):
-        if header and (found := _find_header(turns, gap, header)) is not None:
-            return found
-    return None
-
-
-def _find_header(turns: Turns, gap: str, header: Header) -> int | None:
-    for start, _ in atoms(header.core, turns.added):
-        if not re.search(r"\w", rest := header.core[start:]):
-            break
-        if found := list(re.finditer(whitespace_tolerant_pattern(rest), gap)):
-            return found[-1].start() + common_prefix_end(gap[found[-1].start() :], header.prompt[start:], turns.added)
-    return None
-
-
-def _reply_end(turns: Turns, gap: str, last_kind: str) -> tuple[int, str | None]:
-    """How much of the gap after a reply is still the model's, and the token that ends it."""
-    is_text = last_kind in ("content", "reasoning")
-    ending = turns.text_ending if is_text else turns.call_ending
-    found = tokens_in(gap, turns.added)
-    if last_kind == "content":  # whatever comes much later belongs to another message
-        found = [match for match in found if len(without_whitespace(gap[: match[0]])) <= len(ending.closing) + _SLACK]
-    for stops in ({turns.text_ending.token, turns.call_ending.token}, turns.eos, {turns.text_ending.earlier_token}):
-        for _, end, token in found:
-            if token.content in stops and (ending.token or not without_whitespace(gap[: end - len(token.content)])):
-                return end, token.content
-    closing = ending.closing.removesuffix(ending.token or "")
-    if not is_text and (word := closing.split()[-1:]) and (at := gap.find(word[0][-12:].lstrip("\"'"))) >= 0:
-        return at + len(
-            word[0][-12:].lstrip("\"'")
-        ), None  # a number or a list may stand between the last string and it
-    return len(gap[: common_prefix_end(gap, closing, turns.added)].rstrip()), None
-
-
-def _closing_length(turns: Turns, gap: str, role: str) -> int:
-    closing = turns.closing(role if role in ("system", "tool") else "user")
-    if role in ("system", "developer") and (at := gap.rfind(opening := turns.opening("user"))) >= 0 and opening:
-        return at  # with the tools, which templates add to the system turn
-    return common_prefix_end(gap, closing, turns.added)
-
-
-def _opening_length(turns: Turns, gap: str, role: str) -> int:
-    """How much of the text before the first message is that message's header, and not BOS or a default system turn."""
-    if role == "user":
-        opening = turns.opening(role)
-        return len(gap) - gap.rfind(opening) if opening and opening in gap else 0
-    return len(gap.removeprefix(turns.renderer.tokens.get("bos_token", "")))
+            places[offset] = position
+        if text.startswith(character, position):
+            position += 1
+    return [Run(run.message, places[run.start], places[run.end], run.last_kind) for run in runs]

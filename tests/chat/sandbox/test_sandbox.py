@@ -11,8 +11,7 @@ from support import CHATML, A, U, fixture, with_template
 import hfload
 from hfload.chat.sandbox.program import Program
 from hfload.chat.sandbox.runtime import Runtime
-from hfload.chat.tracing.runtime import Tracer, TracingRuntime
-from hfload.chat.tracing.spans import spans_of
+from hfload.chat.tracing import Tracer, TracingRuntime, spans_of
 
 DATA = {"m": {"role": "user", "items": "own", "text": " <A> b\nc ", "n": [3, 1, 2], "_x": 1}, "s": "a,b,,c", "e": ""}
 

@@ -1,0 +1,91 @@
+"""Tokenize many conversations in one call."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.encoding import Encoded, Encoder, TokenizedChat, TokenizeOptions
+from hfload.chat.rendering import Rendering
+from hfload.chat.request import Request, as_list
+from hfload.errors import HfloadError, MessageError, TokenError, nearest
+
+_OWN_KEYS = ("messages", "tools", "documents", "variables")  # those that a conversation may have
+_DATASET_KEYS = ("system", "functions", "chat_template_kwargs")
+_NEAR_MISS = 0.8  # how alike a key must be to a known one, to count as a misspelling of it
+
+
+def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Mapping[str, Any]) -> list[TokenizedChat]:
+    """`given` are `TokenizeOptions`. An error names its conversation."""
+    options = chats.read_options(given)
+    rendered = []
+    for index, conversation in enumerate(as_list(conversations, "conversations", "a list of conversations")):
+        with _naming(index):
+            request = read_conversation_with_options(chats, conversation, given)
+            encoder = chats.encoder_for(request)
+            rendered.append((encoder, encoder.render(request, options)))
+
+    encoded_together = _encode_together(chats, rendered)
+    tokenized = []
+    for index, (encoder, rendering) in enumerate(rendered):
+        with _naming(index):
+            encoded = encoded_together.get(index) or encoder.encode(rendering, options.allowed)
+            tokenized.append(encoder.finish(rendering, encoded, options))
+    return tokenized
+
+
+def _encode_together(chats: ChatTokenizer, rendered: list[tuple[Encoder, Rendering]]) -> dict[int, Encoded]:
+    """Encode the texts that need no escaping in one call, which uses every core. They are returned by their index."""
+    texts = {
+        index: rendering.text
+        for index, (encoder, rendering) in enumerate(rendered)
+        if encoder.needs_no_escaping(rendering)
+    }
+    try:
+        rows = chats.engine.encode_texts(list(texts.values()))
+    except TokenError:  # encoding them one by one names the culprit
+        return {}
+    return {index: Encoded(ids) for index, ids in zip(texts, rows, strict=True)}
+
+
+def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, given: Mapping[str, Any]) -> Request:
+    """Read a list of messages, or a dict. Its tools and documents replace those in `given`; variables are merged."""
+    if not isinstance(conversation, Mapping):
+        return chats.templates.read(conversation, given)
+    if "messages" not in conversation:
+        raise MessageError("is a dict with no 'messages'; pass a list of conversations, each a list of messages")
+    for key, value in conversation.items():
+        if key not in _OWN_KEYS and value is not None:
+            _refuse_if_meant_as_an_option(str(key), value)
+
+    options = dict(given)
+    for key in ("tools", "documents"):
+        if conversation.get(key) is not None:
+            options[key] = conversation[key]
+    variables = conversation.get("variables")
+    if isinstance(variables, Mapping):
+        options["variables"] = {**(given.get("variables") or {}), **variables}
+    elif variables:
+        options["variables"] = variables  # reading it says what is wrong
+    return chats.templates.read(conversation["messages"], options)
+
+
+def _refuse_if_meant_as_an_option(key: str, value: Any) -> None:
+    """Keys such as "id" or "source" are the caller's own business. "tool" or "max_length" plainly ask for something."""
+    if key in _DATASET_KEYS and value:
+        raise MessageError(
+            f"has {key!r}, which only dataset rows may; use BatchTokenizer, or 'messages', 'tools' and 'variables'"
+        )
+    meant = nearest(key, [*_OWN_KEYS, *TokenizeOptions.__annotations__], _NEAR_MISS)
+    if meant in _OWN_KEYS:
+        raise MessageError(f"has the unknown key {key!r}; did you mean {meant!r}?")
+    if meant:
+        raise MessageError(f"has {key!r}, but options hold for the whole batch; pass {meant}= to the call instead")
+
+
+@contextmanager
+def _naming(index: int) -> Iterator[None]:
+    try:
+        yield
+    except HfloadError as error:
+        raise type(error)(f"conversation {index}: {error}") from None

@@ -1,0 +1,89 @@
+"""What a template accepts, as plain data. `probing.py` learns these values, and `adapting.py` acts on them."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from hfload.chat.request import AnyMessage, Fields, as_parts
+from hfload.conventions import STRICT_CALL_ID_LENGTH
+
+# How it takes a role's text: as a string, only as a list of parts, or (None) not at all.
+ContentForm = Literal["string", "parts"] | None
+
+# The ways to say that a message with calls has no text.
+NoText = Literal["empty string", "null", "no key", "empty part", "empty list"]
+
+
+@dataclass(frozen=True)
+class ToolForm:
+    """How it takes tools."""
+
+    takes_wrapped: bool  # {"type": "function", "function": {"name": ...}}
+    takes_bare: bool  # {"name": ...}
+
+    def shaped(self, tool: Fields) -> Fields:
+        """The tool with or without the wrapper, where only one of the two works."""
+        is_wrapped = type(tool.get("function")) is dict
+        if is_wrapped and self.takes_bare and not self.takes_wrapped:
+            function: Fields = tool["function"]
+            return function
+        if not is_wrapped and "name" in tool and not self.takes_bare:
+            return {"type": "function", "function": tool}
+        return tool
+
+
+@dataclass(frozen=True)
+class CallForm:
+    """How it takes the assistant's tool calls. The defaults are those of a template that prints none."""
+
+    is_printed: bool = False
+    arguments_as_text: bool = False  # it prints the arguments as they are, so they must be JSON already
+    no_text: NoText = "empty string"
+    text_hides_calls: bool = False  # DeepSeek-R1 prints a message's calls only if it has no text
+    takes_parallel_calls: bool = False
+    takes_short_ids: bool = True
+    takes_long_ids: bool = True  # Mistral's templates insist on nine characters, and OpenAI's ids are longer
+    prints_id_for_name: bool = False  # Kimi K2 prints only a call's id, and expects the name in it
+
+    @property
+    def minds_ids(self) -> bool:
+        """Whether a call's id may have to be replaced."""
+        return self.prints_id_for_name or not (self.takes_short_ids and self.takes_long_ids)
+
+    def takes_id(self, call_id: object) -> bool:
+        length = len(call_id) if isinstance(call_id, str) else 0
+        if length < STRICT_CALL_ID_LENGTH:
+            return self.takes_short_ids
+        return length == STRICT_CALL_ID_LENGTH or self.takes_long_ids
+
+    def without_text(self, message: AnyMessage) -> Fields:
+        """The message with no text, said in the way that the template accepts."""
+        if self.no_text == "no key":
+            return {key: value for key, value in message.items() if key != "content"}
+        contents = {"empty string": "", "null": None, "empty part": as_parts(""), "empty list": []}
+        return {**message, "content": contents[self.no_text]}
+
+    def sample(self, *calls: Fields) -> Fields:
+        """An assistant's message that holds these sample calls in this form."""
+        if self.arguments_as_text:
+            calls = tuple(with_arguments(call, json.dumps(call["function"]["arguments"])) for call in calls)
+        return self.without_text({"role": "assistant", "content": "", "tool_calls": list(calls)})
+
+
+def with_arguments(call: Fields, arguments: object) -> Fields:
+    return {**call, "function": {**call["function"], "arguments": arguments}}
+
+
+@dataclass(frozen=True)
+class ResultForm:
+    """How it takes a tool's result."""
+
+    needs_name: bool  # it fails on a result that does not name its tool
+
+
+@dataclass(frozen=True)
+class ReasoningForm:
+    """How it takes the assistant's reasoning."""
+
+    key: str | None  # the message's key under which it prints reasoning
+    tags: tuple[str, str] | None  # those that its source puts around reasoning, such as <think> and </think>

@@ -1,0 +1,167 @@
+"""A model's templates: choose one for a request, and compile and learn each only once."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
+from hfload.chat.rendering.renderer import Renderer, RendererKey
+from hfload.chat.rendering.sampling import Setting
+from hfload.chat.rendering.variables import for_learning
+from hfload.chat.request import Fields, Request, read_conversation, read_request, read_tools
+from hfload.chat.sandbox.program import Program
+from hfload.config import TemplateSource
+from hfload.config.fields import TOKEN_FIELDS
+from hfload.config.precedence import CALLER
+from hfload.errors import TemplateError, choices, show
+from hfload.lazy import lazy
+from hfload.memo import Memo
+from hfload.notes import Note
+
+MAX_RENDERERS = 64
+
+
+class _Default(NamedTuple):
+    name: str
+    notes: tuple[Note, ...] = ()
+
+
+class TemplateSet:
+    """The templates in `sources`, by name, with the `special_tokens` that they may print.
+
+    `why_none` tells the user what to do if there are no templates.
+    """
+
+    def __init__(
+        self, sources: Mapping[str, TemplateSource], special_tokens: Mapping[str, str], why_none: str | None = None
+    ) -> None:
+        self._why_none = why_none
+        self.sources = sources
+        self.special_tokens = dict(special_tokens)
+        self._token_names = frozenset({*TOKEN_FIELDS, *special_tokens})
+        self._programs: dict[str, Program] = {}
+        self._renderers: Memo[RendererKey, Renderer] = Memo(MAX_RENDERERS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TemplateSet, (self.sources, self.special_tokens, self._why_none)
+
+    def read(self, messages: Iterable[Any], options: Mapping[str, Any]) -> Request:
+        """Check and copy a request, and choose its template. `options` are `RenderOptions`."""
+        strings: list[str] = []
+        tools = []
+        if options.get("tools") is not None:
+            tools = read_tools(options["tools"], strings)
+        name = options.get("template")
+        if name is None:
+            name = self.name_for(has_tools=bool(tools))
+        program = self.program(name)
+        conversation = read_conversation(messages, lambda: program.roles)
+        return read_request(conversation, tools, strings, name, options)
+
+    # Choosing
+
+    def name_for(self, *, has_tools: bool) -> str:
+        """The template for a request that names none."""
+        return self._name_for_tools if has_tools else self._default.name
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self._default.notes
+
+    @lazy
+    def _default(self) -> _Default:
+        """OpenVINO's simplified template stands in only for one that is missing or does not compile."""
+        default = self.sources.get("default")
+        if "simplified" not in self.sources or (default and default.file == CALLER):
+            return _Default("default")
+        if len(self.sources) == 1:
+            text = "the model has only a simplified chat template, which may differ from the original"
+            return _Default("simplified", (Note("simplified_template", text),))
+        try:
+            if default:
+                self.program("default")
+        except TemplateError as error:
+            text = f"using the simplified chat template, which may differ from the original, because {error}"
+            return _Default("simplified", (Note("simplified_template", text),))
+        return _Default("default")
+
+    @lazy
+    def _name_for_tools(self) -> str:
+        """A template that another file overrode serves requests with tools when only it takes them (Qwen2.5-VL)."""
+        if "tool_use" in self.sources:
+            return "tool_use"
+        default = self._default.name
+        overridden = [
+            name
+            for name, source in self.sources.items()
+            if name != source.name and source.name in ("default", "tool_use")
+        ]
+        if not overridden or default not in self.sources or self.sources[default].file == CALLER:
+            return default
+        for name in (default, *overridden):
+            try:
+                if self.renderer(name, has_tools=True).probe.takes_tools:
+                    return name
+            except TemplateError:
+                continue
+        return default
+
+    # Compiling and learning
+
+    def program(self, name: str) -> Program:
+        """The compiled template. Raises `TemplateError` if there is none of this name, or it does not compile."""
+        if not self.sources and self._why_none:
+            raise TemplateError(f"this model has no chat template: {self._why_none}")
+        if not self.sources:
+            raise TemplateError(
+                "this model has no chat template, so it may be a base model; pass chat_template= or family="
+            )
+        if not isinstance(name, str) or name not in self.sources:
+            raise TemplateError(f"there is no template named {show(name)}; {choices(name, self.sources)}")
+        if name not in self._programs:
+            source = self.sources[name]
+            self._programs[name] = Program(source.text, _describe(source))
+        return self._programs[name]
+
+    def renderer_for(self, request: Request) -> Renderer:
+        return self.renderer(
+            request.template,
+            self._variables_for_learning(request),
+            has_tools=bool(request.tools),
+            has_documents=bool(request.documents),
+        )
+
+    def _variables_for_learning(self, request: Request) -> Fields:
+        if not request.variables:
+            return {}
+        return for_learning(request.variables, self.program(request.template), self._token_names)
+
+    def renderer(
+        self, name: str, variables: Fields | None = None, *, has_tools: bool = False, has_documents: bool = False
+    ) -> Renderer:
+        """The renderer that learns this template with exactly these variables."""
+        variables = variables or {}
+        key = RendererKey(name, repr(variables), has_tools, has_documents)
+        if renderer := self._renderers.get(key):
+            return renderer
+        setting = Setting(self.program(name), self.special_tokens, variables, has_tools, has_documents)
+        return self._renderers.remember(key, Renderer(key, setting))
+
+    def capabilities(self, name: str | None = None) -> Capabilities:
+        """Those of this template, or else of the ones that serve requests which name none."""
+        without_tools = self.renderer(name or self.name_for(has_tools=False))
+        with_tools = self.renderer(name or self.name_for(has_tools=True), has_tools=True)
+        return learn_capabilities(without_tools.probe, with_tools.probe)
+
+    def reads_any(self, variables: Iterable[str]) -> bool:
+        """Whether a template that requests get by default reads any of these. Only one that mentions it is compiled."""
+        for name in {self._default.name, "tool_use"} & self.sources.keys():
+            mentioned = [variable for variable in variables if variable in self.sources[name].text]
+            if mentioned and not self.program(name).names.isdisjoint(mentioned):
+                return True
+        return False
+
+
+def _describe(source: TemplateSource) -> str:
+    """How errors and notes name a template."""
+    label = "the chat template" if source.name == "default" else f"the template {source.name!r}"
+    return label if source.file == CALLER else f"{label} in {source.file}"

@@ -1,0 +1,63 @@
+"""Read the tool calls of an assistant's message."""
+
+import json
+from typing import Any
+
+from hfload.chat.request.form import Fields, ToolCall
+from hfload.chat.request.plain_data import as_dict, as_list, checked_data, present_fields, unshared
+from hfload.errors import MessageError, show
+
+_ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, LangChain's, Llama's and Anthropic's
+
+
+def read_calls(calls: Any, where: str, strings: list[str]) -> list[ToolCall]:
+    """The calls in the one form. `where` names their message."""
+    calls = as_list(calls, f"{where}: tool_calls", "a list of calls")
+    return [_read_call(call, f"{where}: tool call {number}", strings) for number, call in enumerate(calls)]
+
+
+def _read_call(given: Any, where: str, strings: list[str]) -> ToolCall:
+    fields = present_fields(given, where, "{'type': 'function', 'function': {'name': ..., 'arguments': ...}}")
+    if "function" not in fields:  # {"name": "f", "args": {...}}
+        fields["function"] = {key: fields.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in fields}
+    fields["function"] = _read_function(fields["function"], where)
+    if "type" not in fields:
+        fields = {"type": "function", **fields}
+
+    call: ToolCall = checked_data(fields, strings, where)
+    function = call["function"]
+    function["name"] = unshared(function["name"])
+    function["arguments"] = _with_unshared_keys(function["arguments"])
+    return call
+
+
+def _read_function(given: Any, where: str) -> Fields:
+    function = present_fields(given, where, "a function with a name and arguments")
+    if not function.get("name") or not isinstance(function["name"], str):
+        raise MessageError(f"{where} has no function name; pass one under function.name")
+    if "arguments" not in function:
+        function["arguments"] = next((function.pop(key) for key in _ARGUMENT_KEYS if key in function), {})
+    if type(function["arguments"]) is not dict:
+        function["arguments"] = _read_arguments(function["arguments"], where)
+    return function
+
+
+def _read_arguments(arguments: Any, where: str) -> Fields:
+    if isinstance(arguments, str):
+        if not arguments.strip():
+            return {}
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError) as error:
+            raise MessageError(
+                f"{where}: arguments {show(arguments)} are not valid JSON ({error}); correct them"
+            ) from None
+    fields = as_dict(arguments)
+    if fields is None:
+        raise MessageError(f"{where}: arguments are {show(arguments)}; pass an object, or the JSON text of one")
+    return fields
+
+
+def _with_unshared_keys(arguments: Fields) -> Fields:
+    """Qwen3-Coder prints arguments one by one, so a key in the output is what shows that its call was printed."""
+    return {unshared(key) if type(key) is str else key: value for key, value in arguments.items()}

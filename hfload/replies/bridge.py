@@ -1,0 +1,165 @@
+"""The bridge of a rollout: what the template prints between a sampled reply and the next one.
+
+    ...assistant\\nHello<|im_end|>\\n<|im_start|>user\\nBye<|im_end|>\\n<|im_start|>assistant\\n
+                  |-- sampled --||--------------------- bridge ---------------------------|
+
+The history is rendered with the reply and the new messages, and only the text after the reply is used.
+"""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from hfload.chat.encoding import Encoded, Encoder
+from hfload.chat.rendering import Rendering
+from hfload.chat.request import Conversation, Fields, Request, read_conversation
+from hfload.chat.tracing import join, plain, slice_traced
+from hfload.chat.turns import RegionFinder, Regions, Reply, Stretch
+from hfload.errors import HfloadError, LossError, MaskError, MessageError, TemplateError
+from hfload.notes import Note
+
+_LONGEST_OVERRUN = 64  # characters past its stop token that a model may have written of the template's own text
+
+
+class SampledReply(NamedTuple):
+    ids: list[int]
+    text: str  # with its markers and its stop token
+    stop: str | None  # that token; None if it was cut off
+    message: Fields  # as it was parsed
+
+
+class Bridge(NamedTuple):
+    ids: list[int]
+    text: str
+    stretches: list[Stretch]  # in characters of `text`, without the generation prompt at its end
+    notes: list[Note]
+    request: Request  # the whole history
+    whole_text: str  # that history as the template prints it
+
+
+class _History(NamedTuple):
+    """The rendered history, and the sampled reply's place in it."""
+
+    rendering: Rendering  # with all its inputs traced
+    regions: Regions
+    reply: Reply
+
+
+def build_bridge(
+    encoder: Encoder, prompt: Request, sampled: SampledReply, new: Conversation, allowed: Collection[str]
+) -> Bridge:
+    """The bridge from a reply to `prompt`, over the `new` messages, to the next reply."""
+    finder = encoder.finder_for(prompt)
+    history = _render_history(finder, prompt, sampled.message, new)
+    rendering = history.rendering
+    start = _bridge_start(finder, history, sampled)
+    encoded = _encode_from(encoder, history, start, sampled, allowed)
+
+    notes = [*rendering.notes, *encoded.notes]
+    if sampled.stop is None and start < history.reply.end:
+        text = f"reply {prompt.reply_index} was cut off, and has been closed with tokens that are not trained"
+        notes.append(Note("reply_cut_off", text))
+    of_messages = finder.stretches(history.regions)[:-1]
+    stretches = [Stretch(end - start, message) for end, message in of_messages if end > start]
+    return Bridge(encoded.ids, rendering.text[start:], stretches, notes, rendering.request, rendering.text)
+
+
+def _render_history(finder: RegionFinder, prompt: Request, reply: Fields, new: Conversation) -> _History:
+    """Render with the first form of the reply that the template takes. With none, raise its first complaint."""
+    renderer = finder.turns.renderer
+    index = prompt.reply_index
+    failure: HfloadError | None = None
+    for message in _stand_ins(reply, new):
+        try:
+            request = prompt.followed_by(read_conversation([message]), new)
+            request = request._replace(add_generation_prompt=True, already_encoded=index + 1)
+            trace = renderer.trace(request, all_inputs=True)
+            regions = finder.find(request, trace.text)
+            found = [reply for reply in regions.replies if reply.run.message == index]
+            if len(found) != 1:
+                continue
+            # A new message that is printed before the reply, as DeepSeek does with system text, is not in the bridge.
+            after_reply = slice_traced(trace.text, found[0].run.end, len(trace.text))
+            checked = renderer.checked(request, trace._replace(text=after_reply))
+        except (TemplateError, LossError, MaskError, MessageError) as error:
+            failure = failure or error
+            continue
+        rendering = checked._replace(text=plain(trace.text), traced=trace.text, all_inputs_traced=True)
+        return _History(rendering, regions, found[0])
+    raise failure or TemplateError(
+        f"{renderer.program.where} does not print earlier replies, so a rollout cannot go on; use tokenize_messages"
+    )
+
+
+def _stand_ins(reply: Fields, new: Conversation) -> Iterator[Fields]:
+    """The reply as a message, then plainer ones for a template that will not take it. Only what follows it is used."""
+    if calls := _calls_for(reply, new):
+        yield {**reply, "tool_calls": calls}
+        yield {"role": "assistant", "content": "", "tool_calls": calls}
+        yield {"role": "assistant", "content": "", "tool_calls": calls[:1]}
+    elif reply["content"].strip():
+        yield reply
+    yield {"role": "assistant", "content": "."}
+
+
+def _calls_for(reply: Fields, new: Conversation) -> list[Fields]:
+    """The reply's calls, made to fit the results that follow: some templates find a result's tool by its call."""
+    results = [message for message in new.messages if message["role"] == "tool"]
+    calls: list[Fields] = list(reply.get("tool_calls", ()))
+    if not calls:  # the caller read a call where the parser found none
+        calls = [{"function": {"name": result.get("name", "tool"), "arguments": {}}} for result in results]
+    call_ids = [call.get("id") for call in calls]
+    if all(result.get("tool_call_id") in call_ids for result in results):
+        return calls
+    # The results carry ids of the caller's own making.
+    for place, result in enumerate(results[: len(calls)]):
+        if "tool_call_id" in result:
+            calls[place] = {**calls[place], "id": result["tool_call_id"]}
+    return calls
+
+
+def _bridge_start(finder: RegionFinder, history: _History, sampled: SampledReply) -> int:
+    """The offset in the history's text from which to go on: past as much of the closing as the model wrote."""
+    reply = history.reply
+    stop_start = reply.end - len(reply.stop or "")
+    closing_start = reply.run.end if reply.run.last_kind == "content" else stop_start
+    closing = history.rendering.text[closing_start : reply.end + _LONGEST_OVERRUN]
+    written_end = closing_start + _written_length(closing, sampled.text, finder)
+    if sampled.stop is None or written_end >= reply.end:
+        return written_end
+
+    # The model stopped with another token than the template has there.
+    format = finder.turns.format
+    ending = format.call_ending if reply.run.ends_in_call else format.text_ending
+    if ending.left_open and sampled.stop != reply.stop:  # GLM: the template's token is the next message's header too
+        return stop_start
+    return reply.end
+
+
+def _written_length(closing: str, written: str, finder: RegionFinder) -> int:
+    """The length of the longest start of `closing` that `written` ends with."""
+    length = next((length for length in range(len(closing), 0, -1) if written.endswith(closing[:length])), 0)
+    for match in finder.turns.added.find(closing):
+        if match.start < length < match.end:  # a cut-off reply that happens to end in "<" has not begun its stop token
+            return match.start
+    return length
+
+
+def _encode_from(
+    encoder: Encoder, history: _History, start: int, sampled: SampledReply, allowed: Collection[str]
+) -> Encoded:
+    """The ids of the history's text from `start` on.
+
+    SentencePiece puts a space before the start of a text, so it is encoded after an anchor, whose ids are then dropped.
+    """
+    traced = slice_traced(history.regions.traced, start, len(history.rendering.text))
+    last_token = encoder.engine.added.by_id.get(sampled.ids[-1]) if sampled.ids else None
+    anchor = last_token.content if last_token else "\n"
+    anchor_ids = encoder.engine.encode_text(anchor)
+
+    def encode(text: str) -> Encoded:
+        return encoder.encode(history.rendering._replace(text=plain(text), traced=text), allowed)
+
+    anchored = encode(join((anchor, traced)))
+    if anchored.ids[: len(anchor_ids)] == anchor_ids:
+        return anchored._replace(ids=anchored.ids[len(anchor_ids) :])
+    return encode(traced)  # the anchor merged with the text
