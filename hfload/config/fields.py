@@ -70,20 +70,26 @@ class AddedToken:
 class PartialConfig:
     """What one file says. A field is `ABSENT` where the file is silent, and None where it says null.
 
-    Fields that `Config` also has mean the same there.
-
-        >>> partial = PartialConfig(file="generation_config.json", eos_token_id=(2, 7))
-        >>> partial.eos_token_id, partial.pad_token_id
-        ((2, 7), ABSENT)
+    >>> partial = PartialConfig(file="generation_config.json", eos_token_id=(2, 7))
+    >>> partial.eos_token_id, partial.pad_token_id
+    ((2, 7), ABSENT)
 
     Args:
         file: The file's name, which `Config.origin` reports.
         rank_as: Its place in the table of precedence, when that is not `file`.
-        eos_token_id: Every id that ends a generation. A negative id, here or for BOS or padding, says there is none.
+        bos_token, eos_token, pad_token, unk_token, sep_token, cls_token, mask_token: The named tokens' texts.
+        other_tokens: Further named tokens, such as "image_token".
+        bos_token_id, pad_token_id: The same tokens by id. A negative id says that there is none.
+        eos_token_id: Likewise, but every id that ends a generation.
         added_tokens: Tokens with declared ids.
         special_tokens: Tokens without ids: the named tokens with their matching rules, and extra ones.
         templates: Jinja text by name. The one without a name is "default".
         simplified_template: OpenVINO's stand-in for a template that its own engine could not run.
+        tokenizer_class, model_type, base_model, vocab_size, context_length, model_max_length: As in `Config`.
+        add_bos_token, add_eos_token, add_prefix_space, legacy: As in `Config`.
+        do_lower_case, strip_accents, tokenize_chinese_chars: As in `Config`.
+        clean_up_tokenization_spaces, split_special_tokens, sanitize_control_tokens: As in `Config`.
+        padding_side, truncation_side, model_input_names: As in `Config`.
         image_settings: Fields of `ImageSettings`, with each token as its text or its id.
         notes: What is odd about the file.
     """

@@ -307,7 +307,7 @@ def test_a_cache_that_lacks_only_a_minor_file_loads_offline_without_a_warning(hu
 
 def test_openvinos_binary_vocabulary_is_the_last_resort(hub):
     names = {f"openvino_{part}.{extension}" for part in ("tokenizer", "detokenizer") for extension in ("xml", "bin")}
-    export = dict.fromkeys([*names, "openvino_model.bin"], b"unread")
+    export = {name: name.encode() for name in (*names, "openvino_model.bin")}
     hub.publish(REPO, export)
     assert locate(REPO, HubOptions()).vocabularies == ("openvino_tokenizer.bin",)
     assert hub.downloaded() == names
