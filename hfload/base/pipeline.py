@@ -50,7 +50,6 @@ class Pipeline:
         # 1.x moves the prefix space out of the pre-tokenizer, into a step of its own before it.
         self.pre_tokenizer = _steps_of(getattr(editable, "piece_normalizer", None)) + _steps_of(editable.pre_tokenizer)
         self.word_suffix: str = getattr(editable.model, "end_of_word_suffix", None) or ""
-        self.unk_token: str | None = getattr(editable.model, "unk_token", None)
         self.is_bpe = type(editable.model).__name__ == "BPE"
 
         if self.compiled:

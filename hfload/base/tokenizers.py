@@ -59,10 +59,8 @@ class HuggingFaceTokenizer(Engine):
         self._register(self._own)
         self._build(as_added(special_tokens), self.spec.path)
         self.base_size = self._count_base_ids()
-        if self.pipeline.unk_token:
-            self.unk_id = self.token_to_id(self.pipeline.unk_token)
-        else:
-            self.unk_id = self.added.ids.get("<unk>")
+        unknown = tokenizer_file.unknown_token(self.spec)
+        self.unk_id = self.token_to_id(unknown) if unknown else self.added.ids.get("<unk>")
         self._study_encoding()
         self._study_decoding()
 

@@ -35,6 +35,14 @@ def spec_of(file: str, model: dict[str, Any], **components: Any) -> Spec:
 
 def bpe_spec(file: str, vocab: bytes, merges: bytes, options: dict[str, Any], **components: Any) -> Spec:
     """The same for a BPE model whose `vocab` and `merges` are JSON already, and go in unparsed."""
-    without_tables = spec_of(file, {"type": "BPE", **options}, **components).data
+    without_tables = spec_of(file, {"type": "BPE", "unk_token": None, **options}, **components).data
     unclosed = without_tables.removesuffix(b"}}")  # the model comes last
     return Spec(file, b"".join([unclosed, b', "vocab": ', vocab, b', "merges": ', merges, b"}}"]))
+
+
+def merges_json(merges: list[str]) -> bytes:
+    """Merges that are each written "left right", as JSON."""
+    text = json.dumps(merges, ensure_ascii=False, separators=(",", ":"))
+    if '"#version' in text:  # 0.2x takes a string that starts so for the first line of merges.txt, and skips it
+        text = json.dumps([merge.split(" ") for merge in merges], ensure_ascii=False)
+    return text.encode(errors="replace")

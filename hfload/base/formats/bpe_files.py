@@ -4,7 +4,6 @@ Both files go to the library unparsed. Parsing and checking them in Python takes
 so `diagnose` does that only when the library rejects them or a count looks wrong.
 """
 
-import json
 import re
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.formats import patterns
-from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, split
+from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split
 from hfload.base.formats.contents import Vocabulary, VocabularyFile
 from hfload.base.pipeline import Step
 from hfload.base.spelling import from_byte_level
@@ -98,10 +97,8 @@ def _merge_lines(path: Path) -> str:
 
 def _as_json_list(lines: str) -> bytes:
     """The lines as a JSON list of strings, with no Python object made for each."""
-    if not lines:
-        return b"[]"
-    if "\n#version" in lines:  # 0.2x passes over a merge of "#" and "version" that is written as one string
-        return json.dumps([line.split(" ") for line in lines.split("\n")]).encode()
+    if not lines or "#version" in lines:
+        return merges_json(lines.split("\n") if lines else [])
     escaped = lines.encode().replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     return b'["' + escaped.replace(b"\n", b'","') + b'"]'
 

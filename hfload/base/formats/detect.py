@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hfload.base.formats.table import FORMATS, Format, Head
+from hfload.base.formats.table import FORMATS, GGUF, Format, Head
 from hfload.errors import FileError, require_choice, show
 from hfload.sources import ModelFiles
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, encoding_of, read_bytes
@@ -31,6 +31,8 @@ def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, For
     """The best vocabulary file and its format. A broken one is an error, never a reason to try the next."""
     if backend is not None:
         require_choice("backend", backend, BACKENDS)
+    if files.gguf is not None:
+        return files.folder / files.gguf.name, GGUF
     for name in files.vocabularies:
         if name in _TOKENIZERS_FILES and backend not in (None, "tokenizers"):
             continue
@@ -42,7 +44,7 @@ def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, For
     wanted = f" for backend={backend!r}" if backend else ""
     raise NoVocabulary(
         f"{files.source}: has no vocabulary{wanted}; add the model's tokenizer.json, tokenizer.model, tekken.json, "
-        "*.tiktoken, vocab.json with merges.txt, or vocab.txt"
+        "*.tiktoken, vocab.json with merges.txt, vocab.txt, or a GGUF file"
     )
 
 

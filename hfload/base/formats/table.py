@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hfload.base.formats import bpe_files, ranks, tokenizer_file, wordpiece
+from hfload.base.formats import bpe_files, gguf, ranks, tokenizer_file, wordpiece
 from hfload.base.formats.contents import PieceModel, Vocabulary, VocabularyFile
 
 _FIRST_PIECE = re.compile(rb"\n[\x00-\xff]{1,2}\n[\x01-\xff].{0,200}?\x15", re.DOTALL)  # its text, then its score
@@ -61,8 +61,12 @@ def _read_ranks(file: VocabularyFile) -> Vocabulary:
     return Vocabulary(ranks.read_ranks(file.path))
 
 
+# A GGUF's header is read with the model's settings, often from the hub, so it is known before any file is looked at.
+GGUF = Format("GGUF", ("tokenizers", "sentencepiece"), lambda head: False, gguf.read, takes_pattern=True)
+
 # The first row that recognises a file reads it.
 FORMATS = (
+    GGUF,
     Format("SentencePiece", ("sentencepiece",), _is_sentencepiece, _read_sentencepiece),
     Format("tekken.json", ("tiktoken",), _is_tekken, _read_ranks, takes_pattern=True),
     Format("tokenizer.json", ("tokenizers",), _is_tokenizer_json, tokenizer_file.read),

@@ -31,11 +31,11 @@ def read_spec(path: Path) -> Spec:
 
 
 def section(spec: Spec, key: str) -> Any:
-    """The list or object under a key, parsed alone. None if there is none, or if it is broken: the library says where.
+    """What stands under a key, parsed alone. None if nothing does, or if it is broken: the library says where.
 
     A token that is spelled like the key is no danger, since a number follows it.
     """
-    found = re.search(rb'"%s"\s*:\s*(?=[\[{n])' % key.encode(), spec.data)
+    found = re.search(rb'"%s"\s*:\s*(?=[\[{"n])' % key.encode(), spec.data)
     if found is None:
         return None
     for size in _SECTION_SIZES:
@@ -59,6 +59,12 @@ def declared_tokens(spec: Spec) -> list[AddedToken]:
 def seems_to_hold(spec: Spec, token: str) -> bool:
     """A guess, with no parsing, at whether the vocabulary has this token."""
     return json.dumps(token, ensure_ascii=False).encode(errors="replace") in spec.data
+
+
+def unknown_token(spec: Spec) -> str | None:
+    """The token that a BPE or WordPiece model writes for what it cannot spell. 1.x does not tell."""
+    token = section(spec, "unk_token")
+    return token if isinstance(token, str) else None
 
 
 def trims_offsets(spec: Spec) -> bool:
