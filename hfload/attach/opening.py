@@ -116,7 +116,7 @@ def _open_ranks(ranks: Ranks, file: VocabularyFile, family: Chosen) -> tuple[Eng
 
 
 def _open_pieces(model: PieceModel, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
-    if class_of(config.tokenizer_class, config.model_type).pipeline == "own code":
+    if not model.is_renumbered and class_of(config.tokenizer_class, config.model_type).pipeline == "own code":
         raise FileError(
             f"{model.file}: {config.tokenizer_class or config.model_type} renumbers or pre-processes this model in "
             "Python, so the file alone gives other ids; add the model's tokenizer.json"

@@ -41,6 +41,11 @@ def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, For
             return files.folder / name, row
     if files.vocabularies:
         raise wrong_backend(files, backend)
+    if "openvino_tokenizer.xml" in files.settings and backend != "tiktoken":
+        raise NoVocabulary(
+            f"{files.source}: has no vocabulary, since openvino_tokenizer.bin, which holds the tokens of "
+            "openvino_tokenizer.xml, is missing; add it, or the model's tokenizer.json"
+        )
     wanted = f" for backend={backend!r}" if backend else ""
     raise NoVocabulary(
         f"{files.source}: has no vocabulary{wanted}; add the model's tokenizer.json, tokenizer.model, tekken.json, "
