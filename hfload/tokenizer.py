@@ -1,6 +1,6 @@
 """The facade: a base tokenizer and a chat template, as one object. It documents each call, and hands the work down."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, runtime_checkable
 
@@ -187,6 +187,29 @@ class Tokenizer:
         """
         return self._chats.stop_ids
 
+    @property
+    def control_ids(self) -> frozenset[int]:
+        """The ids that give a chat its structure: special tokens, stops, and tokens that open or close a message.
+
+        A caller's text never becomes one of them, and a grammar should not let one pass for the text that it spells.
+
+        >>> tok.token_to_id("<|turn|>") in tok.control_ids, tok.token_to_id("<think>") in tok.control_ids
+        (True, False)
+        """
+        return self._chats.control_ids
+
+    @property
+    def token_bytes(self) -> Sequence[bytes]:
+        """The bytes that each id stands for, up to the model's vocabulary size, for logprobs and grammar engines.
+
+        A special token has the bytes of its text, and an id with no token has none. Raises `TokenError` for a vocabulary
+        such as WordPiece, whose tokens do not join into text.
+
+        >>> tok.token_bytes[344]
+        b'Hi'
+        """
+        return self._engine.token_bytes
+
     def _id_of(self, token: str | None) -> int | None:
         return None if token is None else self._engine.token_to_id(token)
 
@@ -215,6 +238,7 @@ class Tokenizer:
         add_bos: bool | None = None,
         add_eos: bool | None = None,
         allowed_special: AllowedSpecial = "all",
+        continuation: bool = False,
     ) -> list[int]:
         """The ids of a text.
 
@@ -227,11 +251,15 @@ class Tokenizer:
             add_eos: End with EOS. None follows the model's files.
             allowed_special: The special tokens that the text may spell; the others are encoded as plain text. Pass `()`
                 for text that you do not trust.
+            continuation: Encode as if other text came before: with no space in front, and no BOS unless `add_bos`.
 
         Raises:
             TokenError: The text is not a string or has a lone surrogate, or the model lacks a token that is asked for.
         """
-        return self._framed(self._engine.encode(text, allowed_special=allowed_special), add_bos, add_eos)
+        if continuation and add_bos is None:
+            add_bos = False
+        ids = self._engine.encode(text, allowed_special=allowed_special, continuation=continuation)
+        return self._framed(ids, add_bos, add_eos)
 
     def encode_batch(
         self,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from hfload.base.engine import Engine
@@ -10,7 +11,7 @@ from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, Tokenize
 from hfload.chat.rendering import MAX_RENDERERS, Renderer, RendererKey, TemplateSet
 from hfload.chat.rendering.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.request import Request, require_options
-from hfload.chat.turns import TurnSampler
+from hfload.chat.turns import TurnFormat, TurnSampler
 from hfload.config import Config
 from hfload.errors import TemplateError, TokenError
 from hfload.lazy import lazy
@@ -76,14 +77,22 @@ class ChatTokenizer:
     @lazy
     def stop_ids(self) -> frozenset[int]:
         """The files' EOS ids, and the tokens with which the templates end the assistant's turn."""
-        ids = set(self._declared_stops)
+        tokens = [token for format in self._default_formats() for token in format.stop_tokens]
+        return frozenset(self._declared_stops) | {self.engine.added.ids[token] for token in tokens}
+
+    @lazy
+    def control_ids(self) -> frozenset[int]:
+        """The special tokens, the stops, and the tokens with which the templates open or close a message."""
+        tokens = [token for format in self._default_formats() for token in format.control_tokens]
+        return self.engine.added.special_ids | self.stop_ids | {self.engine.added.ids[token] for token in tokens}
+
+    def _default_formats(self) -> list[TurnFormat]:
+        """Those of requests without and with tools."""
+        formats = []
         for has_tools in (False, True):
-            try:
-                tokens = self.default_encoder(has_tools=has_tools).turns.format.stop_tokens
-            except (TemplateError, TokenError):  # there is no template, or `notes` reports it; the files' ids hold
-                continue
-            ids.update(self.engine.added.ids[token] for token in tokens)
-        return frozenset(ids)
+            with suppress(TemplateError, TokenError):  # there is no template, or `notes` reports it
+                formats.append(self.default_encoder(has_tools=has_tools).turns.format)
+        return formats
 
     def notes(self) -> list[Note]:
         """What is odd about the templates on this vocabulary."""

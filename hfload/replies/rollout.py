@@ -54,7 +54,7 @@ def extend(
     if not new_messages:
         return _finished(chats, state, reply, sampled)
     encoder = chats.encoder_for(state.request)
-    new = read_conversation(new_messages, lambda: encoder.renderer.program.roles)
+    new = read_conversation(new_messages, encoder.renderer.setting.expected)
     if new.messages[0]["role"] == "assistant":
         raise MessageError("new_messages start with an assistant message, but sampled_ids are that reply; leave it out")
     bridge = build_bridge(encoder, state.request, reply, new, allowed)

@@ -43,6 +43,7 @@ class CallForm:
     takes_parallel_calls: bool = False
     takes_short_ids: bool = True
     takes_long_ids: bool = True  # Mistral's templates insist on nine characters, and OpenAI's ids are longer
+    takes_last_call_without_id: bool = True  # that is, one that no result refers to
     prints_id_for_name: bool = False  # Kimi K2 prints only a call's id, and expects the name in it
 
     @property

@@ -34,7 +34,7 @@ def link_calls(messages: Sequence[AnyMessage], probe: Probe, notes: list[Note]) 
     unanswered: list[_OpenCall] = []
     calls_so_far = 0
     for message in messages:
-        if "tool_calls" in message:
+        if "tool_calls" in message and not (message is messages[-1] and _may_go_without_ids(message, probe.calls)):
             unanswered = [
                 _OpenCall(call.get("id"), _with_fitting_id(call, number, probe.calls, notes))
                 for number, call in enumerate(message["tool_calls"], calls_so_far)
@@ -49,6 +49,12 @@ def link_calls(messages: Sequence[AnyMessage], probe: Probe, notes: list[Note]) 
                 message = {"name": answered.call["function"]["name"], **message}
         linked.append(message)
     return linked
+
+
+def _may_go_without_ids(last: AnyMessage, form: CallForm) -> bool:
+    """No result refers to the last message's calls, and Mistral's own format prints no id for one that has none."""
+    has_ids = any(call.get("id") for call in last["tool_calls"])
+    return not has_ids and form.takes_last_call_without_id and not form.prints_id_for_name
 
 
 def _call_answered_by(result: AnyMessage, unanswered: list[_OpenCall]) -> _OpenCall | None:

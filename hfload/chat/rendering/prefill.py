@@ -6,7 +6,7 @@ As in transformers, a mark is put after the text, the whole chat is rendered, an
 from collections.abc import Sequence
 from typing import Any
 
-from hfload.chat.request import REASONING_FIELDS, AnyMessage
+from hfload.chat.request import REASONING_FIELDS, AnyMessage, Declared
 from hfload.chat.sandbox.program import Program
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.errors import TemplateError
@@ -40,7 +40,7 @@ def _marked(content: Any, index: int) -> Any:
     raise TemplateError(f"message {index} has no text to continue; give it some, or leave continue_final_message out")
 
 
-def cut_at_mark(text: str, program: Program) -> str:
+def cut_at_mark(text: str, program: Program, declared: Declared) -> str:
     """The rendered chat up to the mark."""
     end = text.rfind(_MARK.rstrip())
     if end < 0:
@@ -49,7 +49,7 @@ def cut_at_mark(text: str, program: Program) -> str:
             "change its role or text"
         )
     if not text.startswith(_MARK, end):
-        end = len(plain(text)[:end].rstrip())
+        end = len(plain(text)[:end].rstrip(" " if declared.trims_only_spaces else None))
     return slice_traced(text, 0, end)
 
 

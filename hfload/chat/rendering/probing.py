@@ -143,6 +143,7 @@ class Probe:
             takes_parallel_calls=VALUE in two_calls and samples.OTHER_VALUE in two_calls,
             takes_short_ids=render(call(id=_SHORT_ID)) != "",
             takes_long_ids=render(call(id=_LONG_ID)) != "",
+            takes_last_call_without_id=render({"type": "function", "function": call()["function"]}) != "",
             prints_id_for_name=VALUE in reply and ID in reply and NAME not in reply,
         )
 

@@ -167,7 +167,7 @@ class Renderer:
             prompt = run(request._replace(add_generation_prompt=True), messages[:-1])
             return prompt._replace(text=prefill.after_prompt(prompt.text, messages[-1]["content"], tags))
         whole = run(request, prefill.with_mark(messages, request.continued_field, self.program))
-        return whole._replace(text=prefill.cut_at_mark(whole.text, self.program))
+        return whole._replace(text=prefill.cut_at_mark(whole.text, self.program, self.setting.expected.declared))
 
     def _tags_that_the_prefill_opens(self, request: Request) -> tuple[str, str] | None:
         """The reasoning tags, if the last message is a reply such as "<think>So"."""

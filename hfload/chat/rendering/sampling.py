@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hfload.chat.rendering import samples
-from hfload.chat.request import Fields
+from hfload.chat.request import Expected, Fields
 from hfload.chat.sandbox.budget import FREE_SAMPLE_STEPS, SHARED_SAMPLE_STEPS, STEPS_PER_CHARACTER
 from hfload.chat.sandbox.objects import Clock
 from hfload.chat.sandbox.program import REPLACE, Program
@@ -15,6 +15,7 @@ class Setting(NamedTuple):
     """A template, with all that can change how it treats messages."""
 
     program: Program
+    expected: Expected
     tokens: Fields  # the named special tokens, such as bos_token
     variables: Fields
     has_tools: bool

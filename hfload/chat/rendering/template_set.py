@@ -7,7 +7,7 @@ from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
 from hfload.chat.rendering.renderer import Renderer, RendererKey
 from hfload.chat.rendering.sampling import Setting
 from hfload.chat.rendering.variables import for_learning
-from hfload.chat.request import Fields, Request, read_conversation, read_request, read_tools
+from hfload.chat.request import Expected, read_declared, Fields, Request, read_conversation, read_request, read_tools
 from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.fields import TOKEN_FIELDS
@@ -25,6 +25,11 @@ class _Default(NamedTuple):
     notes: tuple[Note, ...] = ()
 
 
+class _Compiled(NamedTuple):
+    program: Program
+    expected: Expected
+
+
 class TemplateSet:
     """The templates in `sources`, by name, with the `special_tokens` that they may print.
 
@@ -38,7 +43,7 @@ class TemplateSet:
         self.sources = sources
         self.special_tokens = dict(special_tokens)
         self._token_names = frozenset({*TOKEN_FIELDS, *special_tokens})
-        self._programs: dict[str, Program] = {}
+        self._compiled_by_name: dict[str, _Compiled] = {}
         self._renderers: Memo[RendererKey, Renderer] = Memo(MAX_RENDERERS)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,8 +58,7 @@ class TemplateSet:
         name = options.get("template")
         if name is None:
             name = self.name_for(has_tools=bool(tools))
-        program = self.program(name)
-        conversation = read_conversation(messages, lambda: program.roles)
+        conversation = read_conversation(messages, self._compiled(name).expected)
         return read_request(conversation, tools, strings, name, options)
 
     # Choosing
@@ -109,6 +113,9 @@ class TemplateSet:
 
     def program(self, name: str) -> Program:
         """The compiled template. Raises `TemplateError` if there is none of this name, or it does not compile."""
+        return self._compiled(name).program
+
+    def _compiled(self, name: str) -> _Compiled:
         if not self.sources and self._why_none:
             raise TemplateError(f"this model has no chat template: {self._why_none}")
         if not self.sources:
@@ -117,10 +124,12 @@ class TemplateSet:
             )
         if not isinstance(name, str) or name not in self.sources:
             raise TemplateError(f"there is no template named {show(name)}; {choices(name, self.sources)}")
-        if name not in self._programs:
+        if name not in self._compiled_by_name:
             source = self.sources[name]
-            self._programs[name] = Program(source.text, _describe(source))
-        return self._programs[name]
+            program = Program(source.text, _describe(source))
+            expected = Expected(lambda: program.roles, read_declared(source.text, program.where))
+            self._compiled_by_name[name] = _Compiled(program, expected)
+        return self._compiled_by_name[name]
 
     def renderer_for(self, request: Request) -> Renderer:
         return self.renderer(
@@ -143,7 +152,8 @@ class TemplateSet:
         key = RendererKey(name, repr(variables), has_tools, has_documents)
         if renderer := self._renderers.get(key):
             return renderer
-        setting = Setting(self.program(name), self.special_tokens, variables, has_tools, has_documents)
+        program, expected = self._compiled(name)
+        setting = Setting(program, expected, self.special_tokens, variables, has_tools, has_documents)
         return self._renderers.remember(key, Renderer(key, setting))
 
     def capabilities(self, name: str | None = None) -> Capabilities:

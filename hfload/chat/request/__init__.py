@@ -6,9 +6,11 @@ knows a template or a vocabulary, and nothing that the caller does afterwards ca
 
 from hfload.chat.request.content import as_parts
 from hfload.chat.request.form import REASONING_FIELDS, AnyMessage, ChatMessage, Fields, Message, ToolCall
-from hfload.chat.request.messages import Conversation, alias_reasoning, read_conversation
+from hfload.chat.request.messages import Conversation, Expected, alias_reasoning, read_conversation
 from hfload.chat.request.options import RESERVED_VARIABLES, OnLoss, RenderOptions, require_options
 from hfload.chat.request.plain_data import as_dict, as_list, checked_data
+from hfload.chat.request.declared import Declared, read_declared
+from hfload.chat.request.reply_settings import ReplySettings, ToolChoice, read_tool_choice
 from hfload.chat.request.request import Request, read_request
 from hfload.chat.request.tools import function_of, read_documents, read_tools, tool_name
 
@@ -23,6 +25,12 @@ __all__ = [
     "OnLoss",
     "RenderOptions",
     "Request",
+    "Declared",
+    "Expected",
+    "read_declared",
+    "ReplySettings",
+    "ToolChoice",
+    "read_tool_choice",
     "ToolCall",
     "alias_reasoning",
     "as_dict",

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from hfload.chat.request.declared import Declared, as_json
 from hfload.chat.request.form import Fields
 from hfload.chat.request.plain_data import as_dict, checked_data, is_numpy, present_fields, unshared
 from hfload.errors import MessageError, show
@@ -18,25 +19,24 @@ def as_parts(text: str) -> list[Fields]:
     return [{"type": "text", "text": text}]
 
 
-def read_content(content: Any, role: str, where: str, strings: list[str]) -> str | list[Fields]:
-    """The content as one string, unless it has a part that is not text. Text parts are joined with a newline."""
-    if isinstance(content, str):
-        return _kept(content, strings)
-    if is_numpy(content):
+def read_content(content: Any, role: str, where: str, strings: list[str], declared: Declared) -> str | list[Fields]:
+    """The content as one string, unless it has a part that is not text."""
+    if is_numpy(content) and not isinstance(content, str):
         content = content.tolist()
-    if role == "tool" and not _is_list_of_parts(content):
-        data = checked_data(content, [], f"{where}: content")
-        return _kept(json.dumps(data, ensure_ascii=False), strings)
-    if not isinstance(content, list | tuple):
+    if isinstance(content, str):
+        text = content
+    elif role == "tool" and not _is_list_of_parts(content):
+        text = json.dumps(checked_data(content, [], f"{where}: content"), ensure_ascii=False)
+    elif isinstance(content, list | tuple):
+        parts = [_read_part(item, f"{where}: part {number}", strings) for number, item in enumerate(content)]
+        if any(part["type"] != "text" for part in parts):
+            return parts
+        text = declared.joined([part["text"] for part in parts])
+    else:
         raise MessageError(f"{where}: content is {show(content)}; pass a string or a list of parts")
 
-    parts = [_read_part(item, f"{where}: part {number}", strings) for number, item in enumerate(content)]
-    if any(part["type"] != "text" for part in parts):
-        return parts
-    return _kept("\n".join(part["text"] for part in parts), strings)
-
-
-def _kept(text: str, strings: list[str]) -> str:
+    if role == "tool" and declared.tool_results_are_json:
+        text = as_json(text)
     text = unshared(text)
     strings.append(text)
     return text

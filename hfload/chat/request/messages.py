@@ -5,11 +5,13 @@ from typing import Any, NamedTuple, cast
 
 from hfload.chat.request.calls import read_calls
 from hfload.chat.request.content import read_content
+from hfload.chat.request.declared import Declared
 from hfload.chat.request.form import REASONING_FIELDS, ROLES, ChatMessage, Fields
 from hfload.chat.request.plain_data import as_list, checked_data, present_fields, unshared
 from hfload.errors import MessageError, choices, nearest, show
 
 _USUAL_ROLES = frozenset(ROLES)
+_SPEAKERS = _USUAL_ROLES - {"tool"}
 _USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
 _KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix"}
 _LOSS_SWITCHES = ("train", "training", "trainable", "loss")  # other trainers' words for `weight`
@@ -17,7 +19,15 @@ _NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" to count as a misspe
 # What other formats call a role. They are only suggested: such a message has other misnamed keys too.
 _ROLE_HINTS = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "ai": "assistant"}
 
-TemplateRoles = Callable[[], Iterable[str]]  # gives the roles that the template names, such as GLM's "observation"
+
+class Expected(NamedTuple):
+    """What reading needs to know of the template."""
+
+    roles: Callable[[], Iterable[str]] = tuple  # gives the roles that it names, such as GLM's "observation"
+    declared: Declared = Declared()
+
+
+_NOTHING_EXPECTED = Expected()
 
 
 class Conversation(NamedTuple):
@@ -34,7 +44,7 @@ class Conversation(NamedTuple):
         return Conversation(messages, masked, strings)
 
 
-def read_conversation(given: Iterable[Any], template_roles: TemplateRoles = tuple) -> Conversation:
+def read_conversation(given: Iterable[Any], expected: Expected = _NOTHING_EXPECTED) -> Conversation:
     """Check and copy the caller's messages. Raises `MessageError`, which names the message."""
     given = as_list(given, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
     if not given:
@@ -51,13 +61,13 @@ def read_conversation(given: Iterable[Any], template_roles: TemplateRoles = tupl
         index = len(messages)
         where = f"message {index}"
         fields = present_fields(message, where, "a dict with 'role' and 'content'")
-        fields["role"] = _read_role(fields, where, template_roles)
+        fields["role"] = _read_role(fields, where, expected)
         if not fields.keys() <= _USUAL_KEYS:
             if _take_mask(fields, where):
                 masked.append(index)
             _settle_aliases(fields)
             _refuse_misnamed_keys(fields, where)
-        messages.append(_copy_message(fields, where, strings))
+        messages.append(_copy_message(fields, where, strings, expected.declared))
     return Conversation(messages, frozenset(masked), strings)
 
 
@@ -66,10 +76,10 @@ def _is_role_and_text(message: Any) -> bool:
     if type(message) is not dict or len(message) != 2:
         return False
     role = message.get("role")
-    return type(role) is str and role in _USUAL_ROLES and type(message.get("content")) is str
+    return type(role) is str and role in _SPEAKERS and type(message.get("content")) is str
 
 
-def _read_role(fields: Fields, where: str, template_roles: TemplateRoles) -> str:
+def _read_role(fields: Fields, where: str, expected: Expected) -> str:
     if "role" not in fields:
         raise MessageError(f"{where} has no 'role', only {show(list(fields))}; give it one of {', '.join(ROLES)}")
     role: str = checked_data(fields["role"], [], where)
@@ -77,7 +87,7 @@ def _read_role(fields: Fields, where: str, template_roles: TemplateRoles) -> str
         return role
     if role == "ipython":  # Llama 3's and torchtune's name
         return "tool"
-    known = [*ROLES, *sorted(set(template_roles()) - _USUAL_ROLES)]
+    known = [*ROLES, *sorted(set(expected.roles()) - _USUAL_ROLES)]
     if role in known:
         return role
     if role == "function":  # OpenAI's name before tools
@@ -132,13 +142,13 @@ def _is_empty(value: Any) -> bool:
     return isinstance(value, str | list | dict) and not value
 
 
-def _copy_message(fields: Fields, where: str, strings: list[str]) -> ChatMessage:
+def _copy_message(fields: Fields, where: str, strings: list[str], declared: Declared) -> ChatMessage:
     """Copy each field into the one form, in the caller's order, which a template that prints the whole dict shows."""
     role = fields["role"]
     message = {}
     for key, value in fields.items():
         if key == "content":
-            value = read_content(value, role, where, strings)
+            value = read_content(value, role, where, strings, declared)
         elif key == "tool_calls":
             value = read_calls(value, where, strings)
         elif key != "role":

@@ -9,8 +9,12 @@ from hfload.chat.request.form import ChatMessage, Fields
 from hfload.chat.request.messages import Conversation
 from hfload.chat.request.options import OnLoss, read_now, read_variables
 from hfload.chat.request.plain_data import checked_data
+from hfload.chat.request.reply_settings import ReplySettings, ToolChoice
 from hfload.chat.request.tools import read_documents, tool_in_one_form
 from hfload.errors import ArgumentError, MessageError, require_choice, show
+
+_ANY_REPLY = ReplySettings()
+_NO_CALLS = ReplySettings(ToolChoice("none"))
 
 
 class Request(NamedTuple):
@@ -29,6 +33,7 @@ class Request(NamedTuple):
     now_was_given: bool = False
     already_encoded: int = 0  # in a rollout, how many messages have their ids already, and so cannot be left out
     is_literal: bool = False  # render exactly as transformers does: adapt nothing and check nothing
+    reply: ReplySettings = _ANY_REPLY
 
     @property
     def messages(self) -> list[ChatMessage]:
@@ -107,6 +112,7 @@ def read_request(
     variables = options.get("variables")
     if variables is not None:
         variables = read_variables(variables, strings)
+    offers_no_tools = options.get("tools") is not None and not tools  # tools=[] says more than leaving them out
     now = read_now(options.get("now"))
 
     return Request(
@@ -121,6 +127,7 @@ def read_request(
         continued_field=continued_field,
         on_loss=on_loss,
         now_was_given=now is not None,
+        reply=_NO_CALLS if offers_no_tools else _ANY_REPLY,
     )
 
 

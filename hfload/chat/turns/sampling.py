@@ -52,7 +52,7 @@ class TurnSampler:
         if key not in self._samples:
             setting = self._renderer.setting
             request = Request(
-                read_conversation(messages),
+                read_conversation(messages, setting.expected),
                 now=samples.NOW,
                 tools=samples.TOOLS if setting.has_tools else None,
                 documents=samples.DOCUMENTS if setting.has_documents else None,
