@@ -202,8 +202,8 @@ class Tokenizer:
     def token_bytes(self) -> Sequence[bytes]:
         """The bytes that each id stands for, up to the model's vocabulary size, for logprobs and grammar engines.
 
-        A special token has the bytes of its text, and an id with no token has none. Raises `TokenError` for a vocabulary
-        such as WordPiece, whose tokens do not join into text.
+        A special token has the bytes of its text, and an id with no token has none. Raises `TokenError` for a
+        vocabulary such as WordPiece, whose tokens do not join into text.
 
         >>> tok.token_bytes[344]
         b'Hi'

@@ -5,7 +5,6 @@ the next. `bridge.py` finds the bridge, and this module puts the three together.
 """
 
 from collections.abc import Collection, Iterable
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 from hfload.base.offsets import token_positions
@@ -17,6 +16,7 @@ from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
 from hfload.notes import Note
+from hfload.prefixes import common_prefix_length
 from hfload.replies.bridge import Bridge, SampledReply, build_bridge
 from hfload.replies.reading import ReplyReading, context_of
 
@@ -142,7 +142,7 @@ def _finished(chats: ChatTokenizer, state: ChatState, reply: SampledReply, sampl
 
 
 def _history_differs(text: str, templates_text: str) -> Note:
-    at = len(commonprefix([text, templates_text]))
+    at = common_prefix_length(text, templates_text)
     shown = slice(at, at + _SHOWN_CHARACTERS)
     return Note(
         "history_differs",

@@ -7,7 +7,7 @@ from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
 from hfload.chat.rendering.renderer import Renderer, RendererKey
 from hfload.chat.rendering.sampling import Setting
 from hfload.chat.rendering.variables import for_learning
-from hfload.chat.request import Expected, read_declared, Fields, Request, read_conversation, read_request, read_tools
+from hfload.chat.request import Expected, Fields, Request, read_conversation, read_declared, read_request, read_tools
 from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.fields import TOKEN_FIELDS

@@ -5,11 +5,11 @@ knows a template or a vocabulary, and nothing that the caller does afterwards ca
 """
 
 from hfload.chat.request.content import as_parts
+from hfload.chat.request.declared import Declared, read_declared
 from hfload.chat.request.form import REASONING_FIELDS, AnyMessage, ChatMessage, Fields, Message, ToolCall
 from hfload.chat.request.messages import Conversation, Expected, alias_reasoning, read_conversation
 from hfload.chat.request.options import RESERVED_VARIABLES, OnLoss, RenderOptions, require_options
 from hfload.chat.request.plain_data import as_dict, as_list, checked_data
-from hfload.chat.request.declared import Declared, read_declared
 from hfload.chat.request.reply_settings import ReplySettings, ToolChoice, read_tool_choice
 from hfload.chat.request.request import Request, read_request
 from hfload.chat.request.tools import function_of, read_documents, read_tools, tool_name
@@ -20,18 +20,16 @@ __all__ = [
     "AnyMessage",
     "ChatMessage",
     "Conversation",
+    "Declared",
+    "Expected",
     "Fields",
     "Message",
     "OnLoss",
     "RenderOptions",
-    "Request",
-    "Declared",
-    "Expected",
-    "read_declared",
     "ReplySettings",
-    "ToolChoice",
-    "read_tool_choice",
+    "Request",
     "ToolCall",
+    "ToolChoice",
     "alias_reasoning",
     "as_dict",
     "as_list",
@@ -39,8 +37,10 @@ __all__ = [
     "checked_data",
     "function_of",
     "read_conversation",
+    "read_declared",
     "read_documents",
     "read_request",
+    "read_tool_choice",
     "read_tools",
     "require_options",
     "tool_name",

@@ -2,9 +2,9 @@
 
     {#- hfload {"text_part_separator": "", "tool_results_are_json": true} -#}
 
-The templates that hfload has for Mistral's own files need this, because Jinja cannot do what that format does: text parts
-are joined before a template sees them, and Jinja cannot parse JSON. Messages are changed as they are read, so escaping
-and tracing see the final text.
+The templates that hfload has for Mistral's own files need this, because Jinja cannot do what that format does: text
+parts are joined before a template sees them, and Jinja cannot parse JSON. Messages are changed as they are read, so
+escaping and tracing see the final text.
 """
 
 import json

@@ -37,7 +37,9 @@ def read_tool_choice(value: Any, tools: Sequence[Fields]) -> ToolChoice:
     choice = _read_choice(value, offered)
     for name in choice.names or ():
         if name not in offered:
-            raise ArgumentError(f"tool_choice names {show(name)}, which is not one of the tools; {choices(name, offered)}")
+            raise ArgumentError(
+                f"tool_choice names {show(name)}, which is not one of the tools; {choices(name, offered)}"
+            )
     if choice.mode == "required" and not tools:
         raise ArgumentError("tool_choice requires a call, but there are no tools; pass some, or leave tool_choice out")
     return choice

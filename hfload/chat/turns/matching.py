@@ -5,10 +5,10 @@ Comparisons overlook whitespace, which many templates print differently in a pro
 
 import re
 from itertools import islice
-from os.path import commonprefix
 
 from hfload.base.added import AddedTokens, Match
 from hfload.chat.tracing import without_whitespace
+from hfload.prefixes import common_prefix_length
 
 TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]|\[\|\w+\|\]"  # <|im_end|>, [/INST], and EXAONE's [|user|]
 
@@ -39,10 +39,10 @@ def common_prefix_end(text: str, expected: str, added: AddedTokens) -> int:
 
     For "<|end|>\\n<|user|>" against "<|end|><|assistant|>" that is just before "<|user|>".
     """
-    visible = len(commonprefix([without_whitespace(text), without_whitespace(expected)]))
+    visible = common_prefix_length(without_whitespace(text), without_whitespace(expected))
     end = offset_after_visible(text, visible)
     expected_end = offset_after_visible(expected, visible)
-    end += len(commonprefix([text[end:], expected[expected_end:]]))  # the whitespace that both have there
+    end += common_prefix_length(text[end:], expected[expected_end:])  # the whitespace that both have there
     for match in added.find(text[: end + _LONGEST_TOKEN]):
         if match.start < end < match.end:
             return match.start
@@ -68,7 +68,7 @@ def shared_start(texts: list[str], added: AddedTokens) -> str:
     own = [first[start:end] for start, end in spans]
     for other in others:
         theirs = [other[start:end] for start, end in atoms(other, added)]
-        count = min(count, len(commonprefix([own, theirs])))
+        count = min(count, common_prefix_length(own, theirs))
     if count == 0:
         return ""
     _, end = spans[count - 1]
