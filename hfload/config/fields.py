@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Final, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
 from hfload.notes import Note
 
@@ -85,7 +85,8 @@ class PartialConfig:
         special_tokens: Tokens without ids: the named tokens with their matching rules, and extra ones.
         templates: Jinja text by name. The one without a name is "default".
         simplified_template: OpenVINO's stand-in for a template that its own engine could not run.
-        tokenizer_class, model_type, base_model, vocab_size, context_length, model_max_length: As in `Config`.
+        tokenizer_class, model_type, architectures, class_options: As in `Config`.
+        base_model, vocab_size, context_length, model_max_length: As in `Config`.
         add_bos_token, add_eos_token, add_prefix_space, legacy: As in `Config`.
         do_lower_case, strip_accents, tokenize_chinese_chars: As in `Config`.
         clean_up_tokenization_spaces, split_special_tokens, sanitize_control_tokens: As in `Config`.
@@ -116,6 +117,7 @@ class PartialConfig:
 
     tokenizer_class: Maybe[str] = ABSENT
     model_type: Maybe[str] = ABSENT
+    architectures: Maybe[tuple[str, ...]] = ABSENT
     base_model: Maybe[str] = ABSENT
     vocab_size: Maybe[int] = ABSENT
     context_length: Maybe[int] = ABSENT
@@ -134,5 +136,6 @@ class PartialConfig:
     truncation_side: Maybe[str] = ABSENT
     model_input_names: Maybe[tuple[str, ...]] = ABSENT
 
+    class_options: Mapping[str, Any] = field(default_factory=dict)
     image_settings: Mapping[str, str | int] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()

@@ -50,7 +50,10 @@ def read_gguf(header: GgufHeader) -> PartialConfig:
     for name, key in _FLAG_KEYS.items():
         if (flag := header.flag(_PREFIX + key)) is not None:
             fields[name] = flag
-    if header.text(_PREFIX + "model") == "bert":
+    kind = header.text(_PREFIX + "model")
+    if kind == "gemma4":  # early files say false, and llama.cpp adds the BOS regardless
+        fields.pop("add_bos_token", None)
+    if kind == "bert":
         fields = _as_bert(fields)
     elif stop_ids := _stop_ids(header, tokens):
         fields["eos_token_id"] = stop_ids

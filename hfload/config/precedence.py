@@ -1,5 +1,6 @@
 """The resolve stage: one table decides between the files. No I/O."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterable
 from dataclasses import fields, replace
 from typing import Any
@@ -99,6 +100,7 @@ def resolve(partials: Iterable[PartialConfig], token_of: TokenOf | None = None) 
         added_tokens=added,
         special_tokens=_special_tokens(ranked, named),
         templates=templates,
+        class_options=dict(ChainMap(*(dict(partial.class_options) for partial in ranked))),
         images=resolve_images(ranked, text_of),
         settings=named | settings,
         notes=(*(note for partial in ranked for note in partial.notes), *notes),

@@ -28,6 +28,7 @@ _SWITCHES = (
     "split_special_tokens",
     "sanitize_control_tokens",
 )
+_READ_APART = ("tokenizer_class", "model_max_length", "max_len", "chat_template")
 # Where models with several parts keep the language model's settings, innermost first.
 _LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "llm_cfg", "language_config", "thinker_config", "decoder")
 
@@ -43,9 +44,15 @@ def read_model_config(path: Path) -> PartialConfig:
         file=path.name,
         tokenizer_class=values.get("tokenizer_class", str),
         model_type=values.get("model_type", str),
+        architectures=_strings(values.data.get("architectures")) or ABSENT,
         image_settings=read_image_settings(values.data),
         **_language_model(values),
     )
+
+
+def _strings(value: object) -> tuple[str, ...]:
+    """The strings in a list. Anything else has none."""
+    return tuple(item for item in value if isinstance(item, str)) if isinstance(value, list) else ()
 
 
 def _language_model(values: Values) -> dict[str, Any]:
@@ -111,9 +118,21 @@ def read_tokenizer_config(path: Path) -> PartialConfig:
         tokenizer_class=values.get("tokenizer_class", str),
         model_max_length=_model_max_length(values),
         templates=values.templates(),
+        class_options=_class_options(values, {*fields, *fields["other_tokens"], *_READ_APART}),
         image_settings=read_image_settings(values.data),
         **fields,
     )
+
+
+def _class_options(values: Values, known: set[str]) -> dict[str, Any]:
+    """The simple values under keys that are not `known`, and BERT's list `never_split`."""
+    options: dict[str, Any] = {}
+    for key, value in values.data.items():
+        if key not in known and isinstance(value, bool | int | str | None):
+            options[key] = value
+    if never_split := _strings(values.data.get("never_split")):
+        options["never_split"] = never_split
+    return options
 
 
 def _side(values: Values, key: str) -> Maybe[str]:

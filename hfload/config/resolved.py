@@ -74,7 +74,8 @@ class Config:
         added_tokens: Tokens that the settings declare with ids.
         special_tokens: Tokens that they declare special without ids.
         templates: The chat templates, best first, by the name that `template=` selects each with.
-        tokenizer_class, model_type: transformers' names, which imply defaults.
+        tokenizer_class, model_type, architectures: transformers' names, which imply defaults.
+        class_options: tokenizer_config.json's other simple values, which only some classes take, such as `extra_ids`.
         base_model: The model that an adapter was trained on.
         vocab_size: The model's number of embeddings, which may exceed the vocabulary's size.
         context_length: How many tokens the model takes, by its own settings and their RoPE scaling.
@@ -107,6 +108,8 @@ class Config:
 
     tokenizer_class: str | None = None
     model_type: str | None = None
+    architectures: tuple[str, ...] | None = None
+    class_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     base_model: str | None = None
     vocab_size: int | None = None
     context_length: int | None = None

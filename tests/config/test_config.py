@@ -141,6 +141,15 @@ def test_values_as_people_type_them(tmp_path):
     assert config.model_max_length == 4096
 
 
+def test_what_only_some_classes_take_is_kept(tmp_path):
+    options = {"extra_ids": 100, "src_lang": None, "never_split": ["a-b"]}
+    others = {"legacy": True, "eos_token": "<e>", "image_token": "<i>", "chat_template": "{{ 1 }}", "auto_map": {}}
+    write(tmp_path, {TOKENIZER: options | others, "config.json": {"architectures": ["BertForMaskedLM", None]}})
+    config = hfload.read_config(tmp_path)
+    assert config.class_options == {"extra_ids": 100, "src_lang": None, "never_split": ("a-b",)}
+    assert config.architectures == ("BertForMaskedLM",)
+
+
 def test_genai_config(tmp_path):
     model = {"bos_token_id": 1, "eos_token_id": [7, 9], "vocab_size": 5000, "context_length": 4096, "type": "qwen2"}
     files = {"config.json": None, TOKENIZER: None, "genai_config.json": {"model": model, "search": {"max_length": 9}}}

@@ -57,6 +57,10 @@ def test_an_id_outside_the_vocabulary(config_of, id, kinds):
     assert [note.kind for note in config.notes] == kinds
 
 
+def test_gemma_4s_bos_flag_is_not_believed(config_of):
+    assert config_of({"tokenizer.ggml.model": "gemma4", "tokenizer.ggml.add_bos_token": False}).add_bos_token is None
+
+
 def test_berts_edges_are_no_bos_or_eos(config_of):
     config = config_of({"tokenizer.ggml.model": "bert", "tokenizer.ggml.tokens": ["[UNK]", "[CLS]", "[SEP]"]})
     assert config.named_tokens == {"unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}

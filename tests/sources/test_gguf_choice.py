@@ -136,6 +136,14 @@ def test_no_weights_are_downloaded_and_a_second_load_asks_nothing(empty_hub, tmp
     assert huggingface_hub.scan_cache_dir(tmp_path / "cache").warnings == []
 
 
+def test_a_tokenizer_from_the_hub_and_from_its_stored_header(empty_hub):
+    empty_hub.publish(REPO, {"m.gguf": gguf_bytes(small_model() | {"tokenizer.ggml.eot_token_id": 4}) + WEIGHTS})
+    for options in ({}, {"local_files_only": True}):
+        tok = hfload.load(REPO, **options)
+        assert tok.encode("<|turn|>") == [1, 3]
+        assert tok.stop_ids == {2, 4}
+
+
 def test_a_files_address_reads_only_that_file(empty_hub):
     empty_hub.publish(REPO, {"a.gguf": OTHER, "Q4/m.gguf": Q4})
     assert hfload.read_config(f"https://huggingface.co/{REPO}/blob/main/Q4/m.gguf").chat_template == TEMPLATE
