@@ -1,17 +1,17 @@
 """The way into reading: from a prompt to its template's format, and to the state in which the reply starts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hfload.base.engine import Engine
+from hfload.base.engine import Engine, require_ids
 from hfload.base.offsets import token_positions
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.request import Fields, function_of, read_tools, tool_name
 from hfload.chat.tracing import plain
 from hfload.chat.turns import Turns
-from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.errors import ArgumentError, ReplyFormatError, TokenError, show
 from hfload.memo import Memo
 from hfload.replies.argument_types import Schema
 from hfload.replies.learning import learn_reply_format
@@ -48,7 +48,14 @@ class ReplyReading:
         return self._formats.remember(turns, compile_reply(learn_reply_format(turns), turns.added))
 
     def start(
-        self, prompt: TokenizedChat | str | None, tools: Iterable[Any] | None, *, strict: bool = True
+        self,
+        prompt: TokenizedChat | Iterable[int] | str | None,
+        tools: Iterable[Any] | None,
+        *,
+        strict: bool = True,
+        stop: str | Iterable[str | int] = (),
+        stream_arguments: bool = False,
+        include_prefill: bool = True,
     ) -> ReplyDecoder:
         """A decoder for one reply to this prompt. `tools` take the place of a chat's own.
 
@@ -62,7 +69,7 @@ class ReplyReading:
         elif prompt is None or isinstance(prompt, str):
             known = self._text_prompt(prompt, given_tools)
         else:
-            raise ArgumentError(f"prompt is {show(prompt)}; pass what tokenize_messages returned, or the prompt's text")
+            known = self._ids_prompt(prompt, given_tools)
 
         patterns = self.patterns(known.turns)
         if strict and known.tools and patterns.calls is None:
@@ -85,6 +92,17 @@ class ReplyReading:
         if text is None:
             text = self.patterns(turns).format.generation_prompt
         return _Prompt(turns, tools, text)
+
+    def _ids_prompt(self, prompt: Iterable[int], tools: list[Fields] | None) -> _Prompt:
+        try:
+            ids = require_ids(prompt)
+        except TokenError:
+            raise ArgumentError(
+                f"prompt is {show(prompt)}; pass what tokenize_messages returned, or the prompt's ids or text"
+            ) from None
+        engine = self.chats.engine
+        known = self._text_prompt(engine.decode(ids, include_special=True), tools)
+        return replace(known, context=context_of(engine, ids))
 
     def _chat_prompt(self, chat: TokenizedChat, tools: list[Fields] | None) -> _Prompt:
         """A prefill is split off the chat's text, since the message includes it."""
