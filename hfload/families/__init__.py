@@ -7,6 +7,6 @@ model with neither a template nor a family keeps its format.
 """
 
 from hfload.families.family import Family
-from hfload.families.table import BY_SIZE, FAMILIES, TEKKEN
+from hfload.families.table import FAMILIES
 
-__all__ = ["BY_SIZE", "FAMILIES", "TEKKEN", "Family"]
+__all__ = ["FAMILIES", "Family"]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hfload.base.engine import Engine
-from hfload.base.formats.ranks import Ranks
+from hfload.base.formats.contents import Ranks
 from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.fields import ABSENT, Absent
 from hfload.config.precedence import FAMILY
@@ -15,17 +15,11 @@ from hfload.families.table import BY_SIZE, FAMILIES, TEKKEN, UNVERSIONED_MISTRAL
 from hfload.sources.reading import read_text
 
 
-def choose_family(
-    family: str | Family | None, engine: Engine | None = None, *, tekken: str | None = None
-) -> Family | None:
-    """The family that the caller named, if any. Mistral's are fitted to the vocabulary, if it is open already."""
+def choose_family(family: str | Family | None, engine: Engine | None = None) -> Family | None:
+    """The family that the caller named, if any. Mistral's are fitted to `engine`, a tokenizer.json or the like."""
     if family is None or isinstance(family, Family):
         return family
     if family in fitting.MISTRAL_NAMES:
-        if tekken:
-            return fitting.named_family(family, replace(fitting.UNOPENED, stated_version=tekken))
-        if engine and engine.name == "sentencepiece":
-            return fitting.named_family(family, fitting.describe_pieces(engine, Config()))
         return fitting.named_family(family, fitting.describe_conversion(engine) if engine else fitting.UNOPENED)
     if not isinstance(family, str) or family not in FAMILIES:
         known = sorted([*FAMILIES, *fitting.MISTRAL_NAMES])
@@ -36,7 +30,7 @@ def choose_family(
 def family_of_ranks(family: str | Family | None, ranks: Ranks, config: Config) -> Family | None:
     """The family of a rank file or a tekken.json: the caller's, or else the one that the file gives away."""
     if not ranks.tekken_version:
-        return settle_family(choose_family(family), "ranks", len(ranks.ids), Path(ranks.file))
+        return _settle_family(choose_family(family), "ranks", len(ranks.ids), Path(ranks.file))
     vocabulary = fitting.describe_tekken(ranks)
     if family is None:
         return fitting.stated_family(vocabulary, config) or TEKKEN
@@ -57,10 +51,10 @@ def family_of_pieces(family: str | Family | None, engine: Engine, config: Config
         chosen = fitting.named_family(family, vocabulary)
     else:
         chosen = choose_family(family)
-    return settle_family(chosen, "sentencepiece", engine.base_size, Path(engine.file))
+    return _settle_family(chosen, "sentencepiece", engine.base_size, Path(engine.file))
 
 
-def settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> Family | None:
+def _settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> Family | None:
     """The caller's choice, or else the family that a vocabulary of this format and size belongs to.
 
     A choice that is plainly wrong is an error. It is easily made, since every Llama's file is called tokenizer.model.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hfload.base.engine import Engine
-from hfload.base.formats.ranks import Ranks
+from hfload.base.formats.contents import Ranks
 from hfload.config import Config
 from hfload.errors import ArgumentError, FileError, show
 from hfload.families.family import Family
