@@ -8,6 +8,7 @@ goes around a text. `add_tokens` gives a new engine with more tokens.
 from dataclasses import replace
 
 from hfload.attach.adding import add_tokens, record_tokens
+from hfload.attach.classes import notes_on_frame
 from hfload.attach.framing import choose_frame, record_frame
 from hfload.attach.misfits import misfits
 from hfload.attach.opening import OpenVocabulary, open_vocabulary
@@ -28,5 +29,6 @@ def attach(vocabulary: OpenVocabulary, config: Config) -> tuple[Engine, Config]:
         model_vocab_size=config.vocab_size or 0,
     )
     config = record_frame(config, frame, vocabulary)
-    config = replace(config, notes=(*config.notes, *vocabulary.notes, *misfits(config, engine)))
+    notes = (*vocabulary.notes, *notes_on_frame(vocabulary.tokenizer_class, engine, config), *misfits(config, engine))
+    config = replace(config, notes=(*config.notes, *notes))
     return engine, record_tokens(config, engine, vocabulary.new_tokens)

@@ -5,8 +5,9 @@ from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame
-from hfload.config import Config, PartialConfig
-from hfload.config.classes import class_of
+from hfload.config import PartialConfig
+from hfload.config.classes import TokenizerClass
+from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CLASS_DEFAULT, VOCABULARY
 
 # What a vocabulary with no settings beside it calls its special tokens.
@@ -38,12 +39,12 @@ def vocabulary_defaults(engine: Engine, frame: Frame | None, stated: Mapping[str
     if tokens.get("bos_token") == "[CLS]":  # BERT has neither BOS nor EOS
         del tokens["bos_token"]
         tokens.pop("eos_token", None)
-    tokens.update(stated)
-    return PartialConfig(file=file, rank_as=VOCABULARY, **tokens)
+    tokens.update({name: text for name, text in stated.items() if name in TOKEN_FIELDS})
+    others = {name: text for name, text in stated.items() if name not in TOKEN_FIELDS}
+    return PartialConfig(file=file, rank_as=VOCABULARY, other_tokens=others, **tokens)
 
 
-def class_defaults(engine: Engine, config: Config) -> PartialConfig:
+def class_defaults(engine: Engine, row: TokenizerClass) -> PartialConfig:
     """Those of the class's named tokens that the vocabulary has."""
-    tokens = class_of(config.tokenizer_class, config.model_type).tokens
-    present: dict[str, Any] = {name: text for name, text in tokens.items() if engine.token_to_id(text) is not None}
+    present: dict[str, Any] = {name: text for name, text in row.tokens.items() if engine.token_to_id(text) is not None}
     return PartialConfig(file=CLASS_DEFAULT, rank_as=CLASS_DEFAULT, **present)

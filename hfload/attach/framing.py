@@ -7,7 +7,6 @@ from hfload.attach.opening import OpenVocabulary
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame, plain_frame
 from hfload.config import Config, Setting
-from hfload.config.classes import class_of
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CALLER, CLASS_DEFAULT
 from hfload.notes import Note
@@ -48,7 +47,7 @@ def _ids(engine: Engine, config: Config, *tokens: str) -> tuple[int, ...]:
 
 def _customary_frame(vocabulary: OpenVocabulary, config: Config) -> Frame:
     engine = vocabulary.engine
-    row = class_of(config.tokenizer_class, config.model_type)
+    row = vocabulary.tokenizer_class
     prefix = row.prefix
     if vocabulary.family and vocabulary.family.prefix_tokens:
         prefix = vocabulary.family.prefix_tokens

@@ -23,10 +23,11 @@ def _missing_tokens(config: Config, engine: Engine) -> Iterator[Note]:
             remedy = f"did you mean {guess!r}?" if guess else "name a token that is, or pass it in add_tokens too"
             raise ArgumentError(f"special_tokens: {token!r} is not in the vocabulary; {remedy}")
         yield Note(
-            "token_missing", f"{name} {token!r}, from {config.origin(name)}, is not in the vocabulary and has no id"
+            "token_not_in_vocabulary",
+            f"{name} {token!r}, from {config.origin(name)}, is not in the vocabulary and has no id",
         )
     for name, id in config.token_ids.items():
-        yield Note("token_missing", f"{name}_id {id}, from {config.origin(name)}, is not in the vocabulary")
+        yield Note("token_not_in_vocabulary", f"{name}_id {id}, from {config.origin(name)}, is not in the vocabulary")
 
 
 def _odd_eos_ids(config: Config, engine: Engine) -> Iterator[Note]:
@@ -35,7 +36,7 @@ def _odd_eos_ids(config: Config, engine: Engine) -> Iterator[Note]:
             continue
         word = engine.id_to_token(id)
         if word is None:
-            yield Note("token_missing", f"EOS id {id} is not in the vocabulary")
+            yield Note("token_not_in_vocabulary", f"EOS id {id} is not in the vocabulary")
         else:
             yield Note("eos_is_ordinary", f"EOS id {id} is the ordinary token {word!r}, and may be stale")
 

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from hfload.attach.adding import number_tokens, with_numbered
+from hfload.attach.classes import notes_on_tokenizer_json, sentinel_tokens, unknown_class_note
 from hfload.attach.defaults import class_defaults, vocabulary_defaults
 from hfload.base.engine import Engine
+from hfload.base.formats.class_rules import declared_class
 from hfload.base.formats.contents import PieceModel, Ranks, Spec, Vocabulary, VocabularyFile
 from hfload.base.formats.detect import choose_vocabulary, wrong_backend
 from hfload.base.frame import Frame, post_processor_frame
@@ -12,7 +14,7 @@ from hfload.base.sentencepiece import SentencePieceTokenizer
 from hfload.base.tiktoken import TiktokenTokenizer
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.config import AddedToken, Config, PartialConfig
-from hfload.config.classes import class_of
+from hfload.config.classes import UNKNOWN, TokenizerClass
 from hfload.errors import ArgumentError, FileError
 from hfload.families import Family
 from hfload.families.apply import choose_family, family_config, family_of_pieces, family_of_ranks, family_tokens
@@ -29,6 +31,7 @@ class OpenVocabulary:
     engine: Engine
     file_name: str
     family: Family | None
+    tokenizer_class: TokenizerClass
     stated_frame: Frame | None  # what the file itself puts around a text
     defaults: tuple[PartialConfig, ...]  # what the file, the family and the class imply; every other file outranks them
     new_tokens: list[AddedToken]  # the caller's `add_tokens=`, with the ids that they got
@@ -59,7 +62,11 @@ def open_vocabulary(
     frame = vocabulary.frame
     if vocabulary.has_post_processor and isinstance(engine, HuggingFaceTokenizer):
         frame = post_processor_frame(engine.pipeline)
-    defaults = [vocabulary_defaults(engine, frame, vocabulary.named_tokens, path.name), class_defaults(engine, config)]
+    tokenizer_class = vocabulary.tokenizer_class or declared_class(config)
+    defaults = [
+        vocabulary_defaults(engine, frame, vocabulary.named_tokens, path.name),
+        class_defaults(engine, tokenizer_class),
+    ]
     if found_family:
         defaults.append(family_config(found_family, engine, is_callers=found_family is family))
     numbered = number_tokens(engine, new_tokens)
@@ -67,16 +74,26 @@ def open_vocabulary(
         engine=with_numbered(engine, numbered),
         file_name=path.name,
         family=found_family,
+        tokenizer_class=tokenizer_class,
         stated_frame=frame,
         defaults=tuple(defaults),
         new_tokens=numbered,
-        notes=vocabulary.notes,
+        notes=(*vocabulary.notes, *_class_notes(vocabulary, engine, found_family, file)),
     )
+
+
+def _class_notes(vocabulary: Vocabulary, engine: Engine, family: Family | None, file: VocabularyFile) -> list[Note]:
+    config = file.config
+    if vocabulary.tokenizer_class is UNKNOWN and config.tokenizer_class and family is None and file.pattern is None:
+        return [unknown_class_note(config, file.path.name)]
+    if vocabulary.has_post_processor and isinstance(engine, HuggingFaceTokenizer) and file.path.suffix == ".json":
+        return list(notes_on_tokenizer_json(declared_class(config), engine, config))
+    return []
 
 
 def _checked_engine(vocabulary: Vocabulary, file: VocabularyFile, family: Chosen) -> tuple[Engine, Family | None]:
     try:
-        engine, found_family = _engine_for(vocabulary.contents, file, family)
+        engine, found_family = _engine_for(vocabulary, file, family)
     except FileError:
         if vocabulary.diagnose:
             vocabulary.diagnose()
@@ -86,24 +103,32 @@ def _checked_engine(vocabulary: Vocabulary, file: VocabularyFile, family: Chosen
     return engine, found_family
 
 
-def _engine_for(
-    contents: Spec | PieceModel | Ranks, file: VocabularyFile, family: Chosen
-) -> tuple[Engine, Family | None]:
+def _engine_for(vocabulary: Vocabulary, file: VocabularyFile, family: Chosen) -> tuple[Engine, Family | None]:
+    contents = vocabulary.contents
+    config = file.config
     if isinstance(contents, Spec):
-        return _open_spec(contents, file.config, family)
+        return _open_spec(contents, [*config.added_tokens, *config.special_tokens, *_named(vocabulary, config)], family)
     if isinstance(contents, PieceModel):
-        engine, found_family = _open_pieces(contents, file.config, family)
+        engine, found_family = _open_pieces(contents, config, family)
     else:
         engine, found_family = _open_ranks(contents, file, family)
     implied = family_tokens(found_family, engine) if found_family else []
-    return engine.with_tokens([*implied, *file.config.special_tokens]), found_family
+    implied += sentinel_tokens(vocabulary.tokenizer_class or UNKNOWN, engine, config)
+    return engine.with_tokens([*implied, *config.special_tokens]), found_family
 
 
-def _open_spec(spec: Spec, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
+def _named(vocabulary: Vocabulary, config: Config) -> list[AddedToken]:
+    """The named tokens of a class that the settings do not reveal, such as [CLS] for a bare vocab.txt."""
+    row = vocabulary.tokenizer_class
+    if row is None or config.tokenizer_class or config.model_type:
+        return []
+    return [AddedToken(text) for name, text in row.tokens.items() if config.origin(name) is None]
+
+
+def _open_spec(spec: Spec, tokens: list[AddedToken], family: Chosen) -> tuple[Engine, Family | None]:
     """Its tokens go in at once, since adding any later builds the pipeline again."""
-    tokens = [*config.added_tokens, *config.special_tokens]
     if family != "mistral" and (named := choose_family(family)):  # which Mistral it is, only the engine can tell
-        tokens += map(AddedToken, named.special_tokens)
+        tokens = [*tokens, *map(AddedToken, named.special_tokens)]
     engine = HuggingFaceTokenizer(spec, special_tokens=tokens)
     return engine, choose_family(family, engine)
 
@@ -116,11 +141,6 @@ def _open_ranks(ranks: Ranks, file: VocabularyFile, family: Chosen) -> tuple[Eng
 
 
 def _open_pieces(model: PieceModel, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
-    if not model.is_renumbered and class_of(config.tokenizer_class, config.model_type).pipeline == "own code":
-        raise FileError(
-            f"{model.file}: {config.tokenizer_class or config.model_type} renumbers or pre-processes this model in "
-            "Python, so the file alone gives other ids; add the model's tokenizer.json"
-        )
     engine = SentencePieceTokenizer(model, special_tokens=config.added_tokens, add_prefix_space=config.add_prefix_space)
     found = family_of_pieces(family, engine, config)
     for legacy in (model.legacy, config.legacy, found.legacy if found else None):

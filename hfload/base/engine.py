@@ -19,6 +19,7 @@ Value = TypeVar("Value")
 
 # A private-use character that no vocabulary has learned, so that it merges with nothing.
 _BARRIER = "\U0010fffd"
+NFC_SHRINKS = 2  # NFC makes no fewer than half as many bytes as it was given characters
 
 
 class Table(dict[Key, Value]):
@@ -36,28 +37,43 @@ class Table(dict[Key, Value]):
 class Engine(ABC):
     """A vocabulary on one library. Nothing changes it once it is built: `with_tokens` and `with_frame` give a new one.
 
-    Users may rely on the `BaseTokenizer` members only. The rest serves the layers above, and may change.
+    Users may rely on what `BaseTokenizer` describes: `encode`, `decode`, `special_tokens`, `bos_id`, `eos_id`,
+    `pad_id`, `vocab_size` and `token_bytes`. The rest serves the layers above, and may change.
+
+    Attributes:
+        name: The library's.
+        file: What an error blames.
+        bos_id, eos_id, unk_id, pad_id: The named tokens, where they are known.
+        base_size: The highest id plus one, before added tokens.
+        model_vocab_size: The model's number of embeddings. Ids below it that the vocabulary lacks decode to nothing.
+        added: The tokens that are cut out of a text before the vocabulary's algorithm sees it.
+        frame: What the model's settings put around a text.
+        decodes_bytes: Decoding is joining `pieces`. Otherwise a subclass overrides `_decode`.
+        adds_prefix_space: Encoding may put a space before a text, as SentencePiece does.
+        strips_first_space, strips_last_space: Decoding takes a space off that end.
+        trims_offsets: A token's offsets leave out the spaces at its edges, as RoBERTa's do.
+        may_fold_into_special: Plain text can come out as a special token, through normalization or the vocabulary.
+        worth_caching: The length of text from which looking its segments up beats encoding it.
     """
 
     name: ClassVar[str]
-    file: str  # what an error blames
+    file: str
     bos_id: int | None = None
     eos_id: int | None = None
     unk_id: int | None = None
     pad_id: int | None = None
-    model_vocab_size = 0  # ids below this that the vocabulary lacks decode to nothing
-    base_size: int  # the highest id plus one, before added tokens
+    base_size: int
+    model_vocab_size = 0
     added = AddedTokens(())
     frame = Frame()
 
-    decodes_bytes = True  # decoding is joining `pieces`; otherwise a subclass overrides `_decode`
-    adds_prefix_space = False  # encoding may put a space before a text, as SentencePiece does
-    strips_first_space = False  # and decoding takes it off again
+    decodes_bytes = True
+    adds_prefix_space = False
+    strips_first_space = False
     strips_last_space = False
-    trims_offsets = False  # a token's offsets leave out the spaces at its edges, as RoBERTa's do
-    # Plain text can come out as a special token's id, through normalization or the vocabulary itself.
+    trims_offsets = False
     may_fold_into_special = False
-    worth_caching = 0  # the length of text from which looking its segments up beats encoding it
+    worth_caching = 0
     _native: ClassVar[tuple[str, ...]] = ()  # the library's objects, which `_open` builds again after unpickling
 
     # --- What each engine supplies ---
@@ -325,6 +341,23 @@ class Engine(ABC):
     def vocab_size(self) -> int:
         """The highest id plus one."""
         return max(self.base_size, max(self.added.by_id, default=-1) + 1)
+
+    @lazy
+    def max_chars_per_token(self) -> int | None:
+        """No id covers more characters of a text than this, so a text's length gives a floor for its count of ids.
+
+        None if there is no bound: a token swallows spaces, a run of unknown characters is one id, or text is dropped.
+        """
+        tokens = self.added.by_text.values()
+        longest = self._longest_token()
+        if longest is None or any(token.lstrip or token.rstrip for token in tokens):
+            return None
+        with_a_space = max((len(token.content) + 1 for token in tokens), default=0)  # Llama 2 finds <s> as "▁<s>"
+        return max(longest, with_a_space)
+
+    def _longest_token(self) -> int | None:
+        """`max_chars_per_token` without the added tokens."""
+        return None
 
     @property
     def special_tokens(self) -> Mapping[str, int]:

@@ -1,13 +1,12 @@
 """tokenizer.json, through the `tokenizers` library."""
 
-import json
 import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
 from hfload.base.added import Match, without_swallowed_spaces
-from hfload.base.engine import Engine, SpecialTokens, as_added, looks_like_a_marker, require_text
+from hfload.base.engine import NFC_SHRINKS, Engine, SpecialTokens, as_added, looks_like_a_marker, require_text
 from hfload.base.formats import tokenizer_file
 from hfload.base.formats.contents import Spec
 from hfload.base.native import failure
@@ -18,6 +17,7 @@ from hfload.errors import TokenError, show
 from hfload.sources.reading import decode
 
 _GENTLE_NORMALIZERS = ("NFC", "ByteLevel")  # these never turn other text into a token's spelling
+_LOSSLESS_STEPS = {"NFC", "ByteLevel", "Prepend", "PrefixSpace", "Metaspace", "Split", "Digits", "Punctuation"}
 _PIECE_DECODERS = {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 _WORTH_CACHING_WHEN_COMPILED = 16_000  # characters; 1.x encodes a shorter text faster than its segments are looked up
 _GAP_SEARCH = 64  # how many ids past the count of tokens are tried, to see whether the ids have gaps
@@ -200,6 +200,13 @@ class HuggingFaceTokenizer(Engine):
         except BaseException as error:
             raise self._cannot_encode([text], error) from None
 
+    def _longest_token(self) -> int | None:
+        steps = [*self.pipeline.normalizer, *self.pipeline.pre_tokenizer]
+        if not self.decodes_bytes or not (self._byte_level or self._byte_fallback) or any(map(_may_drop_text, steps)):
+            return None
+        longest = max(map(len, self.pipeline.native.get_vocab(with_added_tokens=False)), default=1)
+        return longest * NFC_SHRINKS if any(step["type"] == "NFC" for step in steps) else longest
+
     def can_cut_before(self, token: AddedToken) -> bool:
         return not (token.normalized and self._normalizes) and super().can_cut_before(token)
 
@@ -238,8 +245,8 @@ class HuggingFaceTokenizer(Engine):
         return from_piece(token.content, byte_fallback=False)
 
     def as_json(self) -> dict[str, Any]:
-        """The tokenizer.json, with every added token that the other files declare."""
-        spec: dict[str, Any] = json.loads(decode(self.spec.data, self.file))
+        """The tokenizer.json in version 1.0, with every added token that the other files declare."""
+        spec = tokenizer_file.in_version_1(self.spec, "transformers could not load it, so copy the folder instead")
         return spec | {"added_tokens": [describe(token) for token in self.added.by_text.values()]}
 
 
@@ -255,6 +262,14 @@ def _prefix_scheme(step: Step) -> str:
     if step["type"] == "PrefixSpace" or (step["type"] == "ByteLevel" and step.get("add_prefix_space")):
         return "always"
     return "never"
+
+
+def _may_drop_text(step: Step) -> bool:
+    if step["type"] == "Replace":
+        return step["pattern"] != {"String": " "} or not step["content"]
+    if step.get("whitespace_match") == "any_unicode":  # T5 on 1.x: a run of whitespace becomes one ▁
+        return True
+    return step["type"] not in _LOSSLESS_STEPS or step.get("behavior") == "Removed"
 
 
 def _decodes_as_sentencepiece(decoder: list[Step]) -> bool:

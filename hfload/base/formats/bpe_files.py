@@ -12,6 +12,7 @@ from typing import Any
 from hfload.base.engine import Engine
 from hfload.base.formats import patterns
 from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split
+from hfload.base.formats.class_rules import declared_name, followed_class
 from hfload.base.formats.contents import Vocabulary, VocabularyFile
 from hfload.base.pipeline import Step
 from hfload.base.spelling import from_byte_level
@@ -37,19 +38,20 @@ _CLIP_NORMALIZERS: list[Step] = [
 
 def read(file: VocabularyFile) -> Vocabulary:
     """A vocab.json and the merges.txt beside it as a model's vocabulary."""
-    pipeline = class_of(file.config.tokenizer_class, None).pipeline or class_of(None, file.config.model_type).pipeline
+    declared = followed_class(file)
+    row = declared if declared.pipeline else class_of(None, file.config.model_type)
     vocab = read_text(file.path, MAX_VOCABULARY_BYTES).encode()
     merges = _merge_lines(file.path.with_name("merges.txt"))
     options: dict[str, Any] = {}
     assumed = None  # the pattern that is taken on the class's word
-    if pipeline == "clip":
+    if row.pipeline == "clip":
         options = {"end_of_word_suffix": "</w>", "continuing_subword_prefix": "", "unk_token": file.config.unk_token}
         normalizers = _CLIP_NORMALIZERS
         splitters = [split(patterns.expand(file.pattern or patterns.CLIP), "Removed", invert=True), BYTES]
     else:
-        normalizers = [NFC] if pipeline in ("qwen2", "qwen3.5", "gpt-neox") else []
+        normalizers = [NFC] if row.nfc else []
         if not file.pattern:
-            assumed = _pattern_of_class(file, pipeline)
+            assumed = _pattern_of_class(file, row.pipeline)
         splitters = _splitters(file.pattern or assumed or "", file.config)
     spec = bpe_spec(
         str(file.path),
@@ -61,15 +63,14 @@ def read(file: VocabularyFile) -> Vocabulary:
         decoder=BYTES,
     )
     check = partial(_check, file, merge_count=merges.count("\n") + 1, assumed=assumed)
-    return Vocabulary(spec, check=check, diagnose=partial(diagnose, file.path))
+    return Vocabulary(spec, tokenizer_class=declared, check=check, diagnose=partial(diagnose, file.path))
 
 
 def _declared_class(config: Config) -> str:
-    return config.tokenizer_class or config.model_type or "no tokenizer class"
+    return declared_name(config) or "no tokenizer class"
 
 
-def _pattern_of_class(file: VocabularyFile, pipeline: str | None) -> str:
-    name = "gpt2" if pipeline == "gpt-neox" else pipeline
+def _pattern_of_class(file: VocabularyFile, name: str | None) -> str:
     if name is None or name not in patterns.PATTERNS:
         raise FileError(
             f"{file.path}: no file states its split pattern ({_declared_class(file.config)}); add tokenizer.json, or "

@@ -8,6 +8,7 @@ from typing import Any, Self
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame
 from hfload.config import AddedToken, Config
+from hfload.config.classes import TokenizerClass
 from hfload.notes import Note
 from hfload.sources import ModelFiles
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, read_bytes
@@ -68,6 +69,7 @@ class Vocabulary:
     has_post_processor: bool = False  # the Spec's post-processor, or its lack of one, says what goes around a text
     frame: Frame | None = None  # or the file says so in another way
     named_tokens: Mapping[str, str] = field(default_factory=dict)  # such as eos_token; any settings file outranks them
+    tokenizer_class: TokenizerClass | None = None  # for a file that holds only tokens: the class that supplies the rest
     notes: tuple[Note, ...] = ()
     # For a reader that leaves the parsing to the library. Each raises a FileError that says what is wrong.
     check: Callable[[Engine], None] | None = None  # called with the built engine

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hfload.base.formats import bpe_files, gguf, ranks, tokenizer_file, wordpiece
+from hfload.base.formats.class_rules import declared_class, followed_class
 from hfload.base.formats.contents import PieceModel, Vocabulary, VocabularyFile
 
 _FIRST_PIECE = re.compile(rb"\n[\x00-\xff]{1,2}\n[\x01-\xff].{0,200}?\x15", re.DOTALL)  # its text, then its score
@@ -54,11 +55,11 @@ def _is_rank_file(head: Head) -> bool:
 
 
 def _read_sentencepiece(file: VocabularyFile) -> Vocabulary:
-    return Vocabulary(PieceModel.from_file(file.path))
+    return Vocabulary(PieceModel.from_file(file.path), tokenizer_class=followed_class(file))
 
 
 def _read_ranks(file: VocabularyFile) -> Vocabulary:
-    return Vocabulary(ranks.read_ranks(file.path))
+    return Vocabulary(ranks.read_ranks(file.path), tokenizer_class=declared_class(file.config))
 
 
 # A GGUF's header is read with the model's settings, often from the hub, so it is known before any file is looked at.

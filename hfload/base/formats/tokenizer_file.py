@@ -7,27 +7,70 @@ from pathlib import Path
 from typing import Any
 
 from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
-from hfload.base.pipeline import flatten
+from hfload.base.formats.version2 import NotExpressible, as_version_1
+from hfload.base.pipeline import flatten, library_compiles
 from hfload.config import AddedToken
+from hfload.config.fields import token_field
 from hfload.config.values import Values
 from hfload.errors import FileError
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
 
+_NEW_VERSION = "2.0"  # what tokenizers 1.x saves
+_DROPOUT = re.compile(rb'"dropout"\s*:\s*(\d+[.eE][-+.\deE]*)')  # a fraction, where a token of that name has an id
 _SECTION_SIZES = (1 << 16, 1 << 21, MAX_VOCABULARY_BYTES)  # bytes; a section is parsed from the first that holds it
 
 
 def read(file: VocabularyFile) -> Vocabulary:
     """A tokenizer.json as a model's vocabulary."""
-    return Vocabulary(read_spec(file.path), has_post_processor=True)
+    stored = _stored_spec(file.path)
+    return Vocabulary(_runnable(stored), has_post_processor=True, named_tokens=_roles(stored))
 
 
 def read_spec(path: Path) -> Spec:
+    """A tokenizer.json for an engine that is built directly."""
+    return _runnable(_stored_spec(path))
+
+
+def _stored_spec(path: Path) -> Spec:
     """The file's contents in UTF-8, however it was saved."""
     data = read_bytes(path, MAX_VOCABULARY_BYTES)
     is_plain_utf8 = data.startswith(b"{") and not data.startswith(b"{\0")
     if is_plain_utf8:
         return Spec(str(path), data, path)
     return Spec(str(path), decode(data, path).encode())
+
+
+def _runnable(spec: Spec) -> Spec:
+    """The contents in a version that the installed library reads, and without dropout, which skips merges at random."""
+    first_key = spec.data.find(b'"dropout"')
+    if first_key >= 0 and (dropout := _DROPOUT.match(spec.data, first_key)):
+        spec = Spec(spec.file, spec.data[: dropout.start(1)] + b"null" + spec.data[dropout.end(1) :])
+    if section(spec, "version") == _NEW_VERSION and not library_compiles():
+        remedy = "only tokenizers 1.x can run it, so install that"
+        spec = Spec(spec.file, json.dumps(in_version_1(spec, remedy)).encode())
+    return spec
+
+
+def in_version_1(spec: Spec, remedy: str) -> dict[str, Any]:
+    """The contents, parsed, in the version that every library reads. `remedy` ends the error where that cannot be."""
+    parsed: dict[str, Any] = parse_json(decode(spec.data, spec.file), spec.file)
+    if parsed.get("version") != _NEW_VERSION:
+        return parsed
+    try:
+        return as_version_1(parsed)
+    except NotExpressible as error:
+        raise FileError(f"{spec.file}: is of version 2.0 and has {error}, which 1.0 cannot express; {remedy}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise FileError(f"{spec.file}: is not laid out as version 2.0 should be ({error!r}); {REFETCH}") from None
+
+
+def _roles(spec: Spec) -> dict[str, str]:
+    """The named tokens that version 2.0 may state, such as {"eos_token": "</s>"}."""
+    if section(spec, "version") != _NEW_VERSION:
+        return {}
+    values = Values(Path(spec.file), {"role_to_token": section(spec, "role_to_token")})
+    roles = values.get("role_to_token", dict) or {}
+    return {token_field(role): values.text(f"role_to_token.{role}", text) for role, text in roles.items() if text}
 
 
 def section(spec: Spec, key: str) -> Any:
@@ -74,8 +117,9 @@ def trims_offsets(spec: Spec) -> bool:
 
 def rejection(spec: Spec, problem: str) -> FileError:
     """The error for contents that the library rejects. Invalid JSON is reported with its line."""
-    parse_json(decode(spec.data, spec.file), spec.file)
-    return FileError(
-        f"{spec.file}: the tokenizers library rejects it ({problem}); {REFETCH}, or if it is newer than the library, "
-        "upgrade tokenizers"
-    )
+    parsed = parse_json(decode(spec.data, spec.file), spec.file)
+    remedy = f"{REFETCH}, or if it is newer than the library, upgrade tokenizers"
+    if library_compiles() and isinstance(parsed, dict) and parsed.get("version") == "1.0":
+        # Such as Digits before Metaspace, ByteLevel on Unigram, or an unk_token outside the vocabulary.
+        remedy = f"1.x runs fewer pipelines than 0.2x, so install `tokenizers<1`; if that rejects it too, {REFETCH}"
+    return FileError(f"{spec.file}: the tokenizers library rejects it ({problem}); {remedy}")

@@ -3,9 +3,11 @@
 from typing import Any
 
 from hfload.base.formats.assemble import spec_of
+from hfload.base.formats.class_rules import declared_name, followed_class
 from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
-from hfload.config.classes import class_of
+from hfload.config.classes import BERT
 from hfload.errors import FileError
+from hfload.notes import Note
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, read_text
 
 _LONGEST_WORD = 100  # characters; BERT writes a longer word as [UNK]
@@ -15,8 +17,16 @@ def read(file: VocabularyFile) -> Vocabulary:
     """A vocab.txt, which has one token to a line, as a model's vocabulary."""
     path = file.path
     config = file.config
-    if config.tokenizer_class and class_of(config.tokenizer_class, None).pipeline != "bert":
-        raise FileError(f"{path}: {config.tokenizer_class} splits text in its own Python code; add a tokenizer.json")
+    row = followed_class(file)
+    notes: tuple[Note, ...] = ()
+    if declared_name(config) is None:
+        row = BERT
+        notes = (Note("tokenizer_class_assumed", f"no file names a tokenizer class, so {path.name} is read as BERT's"),)
+    if row.pipeline != "bert":
+        raise FileError(
+            f"{path}: hfload does not know how the tokenizer class ({declared_name(config)}) splits text; add a "
+            'tokenizer.json, or if it is BERT\'s way, "tokenizer_class": "BertTokenizer" in tokenizer_config.json'
+        )
     lines = read_text(path, MAX_VOCABULARY_BYTES).rstrip("\n").split("\n")
     vocab = {token: id for id, token in enumerate(lines)}
     unknown = config.unk_token or "[UNK]"
@@ -30,7 +40,7 @@ def read(file: VocabularyFile) -> Vocabulary:
         strip_accents=config.strip_accents,
         split_chinese=config.tokenize_chinese_chars is not False,
     )
-    return Vocabulary(spec)
+    return Vocabulary(spec, tokenizer_class=row, notes=notes)
 
 
 def bert_spec(

@@ -1,0 +1,133 @@
+"""What tokenizer classes add to files that hold only tokens."""
+
+import json
+import shutil
+
+import pytest
+from support import FIXTURES, copy_of, fixture
+
+import hfload
+from hfload.config.classes import CLASSES
+
+SETTINGS = "tokenizer_config.json"
+
+
+def kinds(tok):
+    return [note.kind for note in tok.config.notes]
+
+
+@pytest.mark.parametrize(
+    ("config", "notes"),
+    [
+        ({"architectures": ["BertForMaskedLM"]}, []),
+        ({"architectures": ["DPRQuestionEncoder"]}, []),
+        ({"model_type": "dpr"}, []),
+        ({}, ["tokenizer_class_assumed"]),
+    ],
+)
+def test_vocab_txt_with_no_declared_class_gets_berts_frame(tmp_path, config, notes):
+    tok = hfload.load(copy_of("wordpiece", tmp_path, {SETTINGS: None, "config.json": config}))
+    assert list(map(tok.id_to_token, tok.encode("The [MASK]"))) == ["[CLS]", "the", "[MASK]", "[SEP]"]
+    assert kinds(tok) == notes
+
+
+@pytest.mark.parametrize(
+    "config", [{"model_type": "next-year"}, {"architectures": ["NextYearModel"]}, {"model_type": "esm"}]
+)
+def test_vocab_txt_of_another_model_is_refused(tmp_path, config):
+    with pytest.raises(hfload.FileError, match="tokenizer class"):
+        hfload.load(copy_of("wordpiece", tmp_path, {SETTINGS: None, "config.json": config}))
+
+
+@pytest.mark.parametrize(("settings", "count"), [({}, 100), ({"extra_ids": 3}, 3), ({"extra_ids": 0}, 0)])
+def test_t5s_sentinels_follow_the_pieces_in_falling_order(tmp_path, settings, count):
+    size = hfload.SentencePieceTokenizer(FIXTURES / "sentencepiece/tokenizer.model").vocab_size
+    folder = copy_of("sentencepiece", tmp_path, {SETTINGS: json.dumps({"tokenizer_class": "T5Tokenizer"} | settings)})
+    tok = hfload.load(folder)
+    assert tok.vocab_size == size + count
+    assert (tok.encode("<extra_id_0><extra_id_2>") == [size + count - 1, size + count - 3, 2]) is (count > 0)
+
+
+def test_the_real_t5_from_its_sentencepiece_model(real_hub):
+    tok = hfload.load("google-t5/t5-small", backend="sentencepiece")
+    assert tok.encode("The <extra_id_0> walks") == [37, 32099, 10681, 1]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ("vocab-merges", {"tokenizer_class": "Wav2Vec2CTCTokenizer"}),
+        ("vocab-merges", {"tokenizer_class": "XLMTokenizer"}),
+        ("sentencepiece", {"tokenizer_class": "BarthezTokenizer"}),
+        ("sentencepiece", {"tokenizer_class": "DebertaV2Tokenizer", "do_lower_case": True}),
+        ("wordpiece", {"tokenizer_class": "BertJapaneseTokenizer"}),
+    ],
+)
+def test_a_class_whose_python_changes_the_ids_is_refused(tmp_path, model, settings):
+    folder = copy_of(model, tmp_path, {SETTINGS: settings})
+    (folder / "merges.txt").unlink(missing_ok=True)
+    with pytest.raises(hfload.FileError, match=f"{settings['tokenizer_class']}.*its own Python"):
+        hfload.load(folder)
+
+
+def test_an_unknown_class_is_a_note_where_it_could_matter(tmp_path):
+    settings = {SETTINGS: {"tokenizer_class": "NextYearTokenizer"}}
+    assert kinds(hfload.load(copy_of("sentencepiece", tmp_path / "a", settings))) == ["tokenizer_class_unknown"]
+    assert kinds(hfload.load(copy_of("tokenizer-json", tmp_path / "b", settings))) == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"add_prefix_space": True}, "add_prefix_space is True in tokenizer_config.json"),
+        ({"fix_mistral_regex": True}, "fix_mistral_regex"),
+        ({"tokenizer_class": "RoFormerTokenizer"}, "jieba"),
+        ({"tokenizer_class": "NllbTokenizer", "src_lang": "fra_Latn"}, "src_lang"),
+    ],
+)
+def test_tokenizer_json_is_used_as_written_with_a_note(tmp_path, settings, words):
+    tok = hfload.load(copy_of("tokenizer-json", tmp_path, {SETTINGS: settings}))
+    assert tok.encode("the fox") == fixture().encode("the fox")
+    assert kinds(tok) == ["setting_not_followed"]
+    assert words in tok.notes[0]
+
+
+def test_no_name_has_two_rows():
+    names = [name for row in CLASSES for name in f"{row.names} {row.model_types}".split()]
+    assert len(names) == len(set(names))
+
+
+def folder_for(row, tmp_path):
+    """The smallest folder that a class of this row reads, with the class's named tokens in the vocabulary."""
+    named = [*row.tokens.values(), *(token for token in row.prefix if token.startswith("<"))]
+    if row.pipeline == "bert":
+        words = (FIXTURES / "wordpiece/vocab.txt").read_text(encoding="utf-8").splitlines()
+        (tmp_path / "vocab.txt").write_text("\n".join(dict.fromkeys(words + named)), encoding="utf-8")
+    else:
+        words = json.loads((FIXTURES / "vocab-merges/vocab.json").read_bytes())
+        vocab = {word: id for id, word in enumerate(dict.fromkeys([*sorted(words, key=words.get), *named]))}
+        (tmp_path / "vocab.json").write_text(json.dumps(vocab))
+        shutil.copy(FIXTURES / "vocab-merges/merges.txt", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("model_type", "row"),
+    [
+        pytest.param(name, row, id=name)
+        for row in CLASSES
+        if row.pipeline not in (None, "clip", "qwen3.5")
+        for name in f"{row.names} {row.model_types}".split()
+    ],
+)
+def test_followed_classes_give_transformers_ids(transformers5, tmp_path, model_type, row):
+    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
+
+    name = TOKENIZER_MAPPING_NAMES.get(model_type)
+    if name in (None, "TokenizersBackend"):
+        pytest.skip("transformers has no class of its own for this model type")
+    folder = folder_for(row, tmp_path)
+    theirs = getattr(transformers5, name).from_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps({"model_type": model_type}))
+    text = f"The  fox's 1234 e\u0301 {row.tokens.get('mask_token', '')} runs\n"
+    assert hfload.load(folder).encode(text) == theirs(text)["input_ids"]
