@@ -1,6 +1,6 @@
 """Build the engine for a model's vocabulary file, with the tokens of its other files and of its family."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hfload.attach.adding import number_tokens, with_numbered
 from hfload.attach.classes import notes_on_tokenizer_json, sentinel_tokens, unknown_class_note
@@ -142,8 +142,10 @@ def _open_ranks(ranks: Ranks, file: VocabularyFile, family: Chosen) -> tuple[Eng
 
 def _open_pieces(model: PieceModel, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
     engine = SentencePieceTokenizer(model, special_tokens=config.added_tokens, add_prefix_space=config.add_prefix_space)
+    if model.legacy is not None:  # a GGUF settles it, and the family's template has to know
+        config = replace(config, legacy=model.legacy)
     found = family_of_pieces(family, engine, config)
-    for legacy in (model.legacy, config.legacy, found.legacy if found else None):
+    for legacy in (config.legacy, found.legacy if found else None):
         if legacy is not None:
             return engine.with_legacy(legacy), found
     return engine, found

@@ -18,6 +18,10 @@ class Frame:
     pair_suffix: tuple[int, ...] = ()
     second_type: int = 0  # the token type of a pair's second text and what follows it
     middle_types: tuple[int, ...] = ()
+    # Empty where each has the type of the text beside it. XLNet's <cls> has type 2.
+    prefix_types: tuple[int, ...] = ()
+    suffix_types: tuple[int, ...] = ()
+    pair_suffix_types: tuple[int, ...] = ()
 
 
 def plain_frame(prefix: tuple[int, ...], suffix: tuple[int, ...]) -> Frame:
@@ -47,21 +51,29 @@ def post_processor_frame(pipeline: Pipeline) -> Frame:
     if sample is None:
         return plain_frame(tuple(around), ())
     length = len(pipeline.encode(sample))
-    single = pipeline.wrap(sample).ids
+    single, single_types = pipeline.wrap(sample)
     first_start = next(at for at in reversed(range(len(around) + 1)) if single[:at] + single[at + length :] == around)
     first_end = first_start + length
 
     pair, types = pipeline.wrap(sample, sample)
     own = single[first_start:first_end]
     second_start = next((at for at in range(first_end, len(pair)) if pair[at : at + length] == own), first_end)
+    second_type = types[second_start] if second_start < len(types) else 0
     return Frame(
         prefix=tuple(around[:first_start]),
         suffix=tuple(around[first_start:]),
         middle=tuple(pair[first_end:second_start]),
         pair_suffix=tuple(pair[second_start + length :]),
-        second_type=types[second_start] if second_start < len(types) else 0,
+        second_type=second_type,
         middle_types=tuple(types[first_end:second_start]),
+        prefix_types=_unless_all(0, single_types[:first_start]),
+        suffix_types=_unless_all(0, single_types[first_end:]),
+        pair_suffix_types=_unless_all(second_type, types[second_start + length :]),
     )
+
+
+def _unless_all(usual: int, types: list[int]) -> tuple[int, ...]:
+    return () if set(types) <= {usual} else tuple(types)
 
 
 def _encodable_sample(pipeline: Pipeline) -> str | None:

@@ -20,6 +20,7 @@ class TokenizerClass:
     middle: tuple[str, ...] | None = None  # between the texts of a pair; None: suffix, then prefix
     token_types: bool = False  # the second text of a pair has type 1
     padding_side: str = "right"
+    pad_token_type_id: int = 0
     pipeline: str | None = None  # how it reads vocab.json or vocab.txt: a split pattern's name, "clip" or "bert"
     nfc: bool = False
     sentinels: int = 0  # how many of T5's <extra_id_N> follow the file's tokens, unless `extra_ids` says
@@ -171,7 +172,7 @@ _WITH_OWN_CODE = (
     TokenizerClass(
         names="marian xglm pegasus speech2text", model_types="pegasus_x speech_to_text", own_code=_RENUMBERS
     ),
-    TokenizerClass(names="xlnet cpm", own_code=_REWRITES, padding_side="left"),
+    TokenizerClass(names="xlnet cpm", own_code=_REWRITES, padding_side="left", pad_token_type_id=3),
     TokenizerClass(
         names="albert fnet rembert bigbird siglip speecht5 gptsw3 udop nougat clvp tipsv2 videoprism",
         model_types="yoso big_bird gpt-sw3",
