@@ -72,6 +72,12 @@ def test_one_space_follows_a_token_whatever_legacy_says(corpus, model, backend):
     assert tok.tokenize_messages(messages, template=name).ids == bare.tokenize_messages(messages).ids
 
 
+def test_a_gguf_gets_one_space_after_a_token(corpus):
+    tok = hfload.load(next((corpus / "gguf").glob("*llama-spm*.gguf")), family="mistral")
+    chat = tok.tokenize_messages([U("Hi")])
+    assert [tok.id_to_token(token_id) for token_id in chat.ids[:3]] == ["<s>", "▁[", "INST"]
+
+
 def test_the_models_own_template_is_the_only_one():
     tok = hfload.load(FIXTURES / "tekken")
     assert list(tok.config.templates) == ["default"]
