@@ -41,7 +41,6 @@ class PieceModel:
     data: bytes
     added_tokens: tuple[AddedToken, ...] = ()  # besides its control pieces
     legacy: bool | None = None  # whether text after an added token gets the prefix space, if the format settles that
-    is_renumbered: bool = False  # its ids are already those of the tokenizer class, as in an OpenVINO export
 
     @classmethod
     def from_file(cls, path: Path) -> Self:

@@ -36,6 +36,11 @@ class Format:
     takes_pattern: bool = False
 
 
+def _is_openvino(head: Head) -> bool:
+    """By name, since the file is bare arrays. It may even start with a SentencePiece model."""
+    return head.name == "openvino_tokenizer.bin"
+
+
 def _is_sentencepiece(head: Head) -> bool:
     return _FIRST_PIECE.match(head.data) is not None
 
@@ -58,6 +63,12 @@ def _read_sentencepiece(file: VocabularyFile) -> Vocabulary:
     return Vocabulary(PieceModel.from_file(file.path), tokenizer_class=followed_class(file))
 
 
+def _read_openvino(file: VocabularyFile) -> Vocabulary:
+    from hfload.base.formats import openvino  # few models need it, and it imports an XML parser
+
+    return openvino.read(file)
+
+
 def _read_ranks(file: VocabularyFile) -> Vocabulary:
     return Vocabulary(ranks.read_ranks(file.path), tokenizer_class=declared_class(file.config))
 
@@ -67,6 +78,7 @@ GGUF = Format("GGUF", ("tokenizers", "sentencepiece"), lambda head: False, gguf.
 
 # The first row that recognises a file reads it.
 FORMATS = (
+    Format("OpenVINO", ("tokenizers", "sentencepiece"), _is_openvino, _read_openvino),
     GGUF,
     Format("SentencePiece", ("sentencepiece",), _is_sentencepiece, _read_sentencepiece),
     Format("tekken.json", ("tiktoken",), _is_tekken, _read_ranks, takes_pattern=True),

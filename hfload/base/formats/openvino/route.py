@@ -1,0 +1,165 @@
+"""Follow a text through a tokenizer's graph, and refuse the graph if it holds anything that we do not know.
+
+    Parameter -> steps on the text -> the model -> truncation, frame and padding -> Result
+
+The tables list every layer and setting that the converter is known to write. To teach hfload a new step, give it a
+row in `_STEPS` and translate it in steps.py.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from hfload.base.formats.openvino.graph import Graph, Layer, Output
+from hfload.errors import FileError, show
+
+_ANY = None
+_EITHER = ("true", "false")
+_OFF = ("false",)
+
+
+@dataclass(frozen=True)
+class _Known:
+    """A kind of layer that takes text: which input has the text's bytes, and the values that each setting may have."""
+
+    text_input: int
+    settings: Mapping[str, Collection[str] | None] = field(default_factory=dict)
+
+
+# These change only how the text is stored. Concat joins the two texts of a pair.
+_CARRIERS = {
+    "Concat": _Known(0, {"axis": ("0",)}),
+    "StringTensorUnpack": _Known(0, {"mode": ("begins_ends",)}),
+    "StringTensorPack": _Known(2, {"mode": ("begins_ends",)}),
+}
+_STEPS = {
+    "SpecialTokensSplit": _Known(4),
+    "NormalizeUnicode": _Known(2, {"normalization_form": ("NFC", "NFD", "NFKC", "NFKD")}),
+    "CaseFold": _Known(2, {"encoding": ("utf-8",)}),
+    "RegexNormalization": _Known(2, {"global_replace": _EITHER}),
+    "CharsMapNormalization": _Known(
+        2,
+        {
+            "normalization_form": ("", "identity", "nfc", "nfd", "nfkc", "nfkd"),
+            "case_fold": _EITHER,
+            "remove_extra_whitespaces": _EITHER,
+            "add_dummy_prefix": _OFF,
+            "escape_whitespaces": _OFF,
+            "nmt": _OFF,
+        },
+    ),
+    # steps.py has the behaviours.
+    "RegexSplit": _Known(4, {"behaviour": _ANY, "invert": _EITHER, "max_splits": ("-1",)}),
+    "BytesToChars": _Known(4),
+}
+_MODELS = {
+    "BPETokenizer": _Known(
+        4,
+        {
+            "unk_token": _ANY,
+            "fuse_unk": _EITHER,
+            "byte_fallback": _EITHER,
+            "end_suffix": _ANY,
+            "suffix_indicator": ("",),
+            "cache_capacity": _ANY,
+        },
+    ),
+    "WordpieceTokenizer": _Known(4, {"suffix_indicator": _ANY, "max_bytes_per_word": _ANY}),
+    "UnigramTokenizer": _Known(
+        4, {"unk_token_id": _ANY, "byte_fallback": _EITHER, "fuse_unk": ("true",), "min_score": _ANY}
+    ),
+    # Any other nbest_size samples a different split on every call; only then does alpha matter.
+    "SentencepieceTokenizer": _Known(
+        1, {"nbest_size": ("0", "1"), "alpha": _ANY, "add_bos": _EITHER, "add_eos": _EITHER, "reverse": _EITHER}
+    ),
+}
+_TEXT_LAYERS = _CARRIERS | _STEPS | _MODELS
+
+# What the ids may pass through after the model, with the output by which they leave. None of these changes an id.
+_ID_CARRIERS = {
+    "Truncate": 2,
+    "CombineSegments": 2,
+    "RaggedToDense": 0,
+    "Concat": 0,
+    "ScatterNDUpdate": 0,
+    "Reverse": 0,
+    "Slice": 0,
+    "Convert": 0,
+    "ShapeOf": None,
+    "Result": None,
+}
+# Arithmetic on lengths and positions, for batches, truncation and padding. hfload does those by its own arguments.
+_BOOKKEEPING = (
+    *("Parameter", "Const", "ReadValue", "Assign", "Gather", "Range", "Broadcast", "Reshape", "Transpose"),
+    *("Add", "Subtract", "Multiply", "Minimum", "Maximum", "ReduceMax", "ReduceSum", "Equal", "Select"),
+)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The layers that work on a text, in order, and the one that then turns it into ids."""
+
+    steps: tuple[Layer, ...]
+    model: Layer
+
+
+def find_route(graph: Graph) -> Route:
+    """Find the way from the graph's input to its ids.
+
+    Raises:
+        FileError: The graph is no tokenizer, or has a layer or a setting that the tables lack.
+    """
+    for layer in graph.layers.values():
+        if layer.type not in _TEXT_LAYERS and layer.type not in _ID_CARRIERS and layer.type not in _BOOKKEEPING:
+            raise graph.unknown(layer, "is an unknown step")
+    models = graph.of_type(*_MODELS)
+    if not models:
+        raise FileError(f"{graph.xml_path}: has no layer that turns text into ids; check that it is the right file")
+    if len(models) > 1:
+        raise graph.unknown(models[1], f"is a second vocabulary, beside {models[0]}")
+    _require_unchanged_ids(graph, models[0])
+    return Route(_steps_before(graph, models[0]), models[0])
+
+
+def _steps_before(graph: Graph, model: Layer) -> tuple[Layer, ...]:
+    """Walk from the model back to the graph's input."""
+    passed: list[Layer] = []
+    layer = model
+    while layer.type != "Parameter":
+        if layer in passed:
+            raise graph.damaged(f"{layer} feeds itself")
+        if layer.type not in _TEXT_LAYERS:
+            raise graph.unknown(layer, "changes the text in an unknown way")
+        _require_known_settings(graph, layer)
+        passed.append(layer)
+        layer = graph.source(layer, _TEXT_LAYERS[layer.type].text_input)
+    return tuple(layer for layer in reversed(passed) if layer.type in _STEPS)
+
+
+def _require_known_settings(graph: Graph, layer: Layer) -> None:
+    known = _TEXT_LAYERS[layer.type].settings
+    for name, value in layer.settings.items():
+        allowed = known.get(name, ())
+        if allowed is not _ANY and value not in allowed:
+            raise graph.unknown(layer, f"has the unknown setting {name}={show(value)}")
+
+
+def ids_output(model: Layer) -> Output:
+    """The output by which the ids leave the model. Its other outputs say which text each id belongs to."""
+    return Output(model.id, 1 if model.type == "SentencepieceTokenizer" else 2)
+
+
+def _require_unchanged_ids(graph: Graph, model: Layer) -> None:
+    """Walk from the model on to the graph's results. An `Add` is harmless on lengths, but not on ids."""
+    seen = set()
+    pending = [ids_output(model)]
+    while pending:
+        ids = pending.pop()
+        for layer in graph.layers.values():
+            if ids not in layer.inputs or layer.id in seen:
+                continue
+            seen.add(layer.id)
+            if layer.type not in _ID_CARRIERS:
+                raise graph.unknown(layer, "changes the ids in an unknown way")
+            position = _ID_CARRIERS[layer.type]
+            if position is not None:
+                pending.append(Output(layer.id, position))
