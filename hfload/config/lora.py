@@ -1,6 +1,8 @@
 """A LoRA checkpoint saved without its tokenizer: its own files go on top of its base model's."""
 
+import functools
 import os
+from collections.abc import Callable
 from dataclasses import replace
 
 from hfload.config.fields import PartialConfig
@@ -27,8 +29,9 @@ def with_base_model(
         return files, partials
 
     options = replace(hub, revision=None, subfolder=None, gguf_file=None)
+    find = functools.partial(locate, options=options, vocabulary=vocabulary, backend=backend)
     try:
-        base = locate(_base_source(base_model, files), options, vocabulary=vocabulary, backend=backend)
+        base = _locate_base(base_model, files, find)
     except SourceError as error:
         raise SourceError(
             f"{files.source}: is an adapter with no vocabulary, and its base model cannot be loaded: {error}"
@@ -40,9 +43,12 @@ def with_base_model(
     return replace(base, source=files.source, notes=(*files.notes, *base.notes, note)), partials + inherited
 
 
-def _base_source(base_model: str, adapter: ModelFiles) -> Source:
+def _locate_base(base_model: str, adapter: ModelFiles, find: Callable[[Source], ModelFiles]) -> ModelFiles:
     """A relative path was written from where training ran, which for mlx-lm's adapters/ is the folder above."""
-    if adapter.commit or os.path.lexists(base_model):
-        return base_model
-    beside = adapter.folder.absolute().parent / base_model
-    return beside if os.path.isdir(beside) and not beside.samefile(adapter.folder) else base_model
+    try:
+        return find(base_model)
+    except SourceError:
+        beside = adapter.folder.absolute().parent / base_model
+        if adapter.commit or not os.path.isdir(beside) or beside.samefile(adapter.folder):
+            raise
+    return find(beside)

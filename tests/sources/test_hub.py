@@ -7,7 +7,7 @@ import sys
 import huggingface_hub
 import huggingface_hub.file_download
 import pytest
-from support import FIXTURES, SMOLLM2, U, native_ids
+from support import FIXTURES, SMOLLM2, U, native_ids, write
 
 import hfload
 from hfload.sources import HubOptions, locate
@@ -166,6 +166,11 @@ def test_adapter_takes_its_base_models_vocabulary(hub, tmp_path, key):
     tok = hfload.load(tmp_path)
     assert tok.render([U("Hi")]) == "own Hi<|end|>"
     assert [note.kind for note in tok.config.notes] == ["base_model"]
+
+
+def test_a_folder_beside_an_adapter_does_not_displace_its_base_on_the_hub(hub, tmp_path):
+    write(tmp_path, {"lora/adapter_config.json": {"model": REPO}, f"{REPO}/config.json": {}})
+    assert hfload.load(tmp_path / "lora").config.commit == hub.commit
 
 
 def test_real_models(real_hub):
