@@ -9,7 +9,7 @@ from hfload.config.fields import ABSENT, UNSET_LENGTH, AddedToken, Maybe, Partia
 from hfload.config.gguf import read_gguf
 from hfload.config.images import read_image_settings
 from hfload.config.openvino import read_openvino_tokenizer
-from hfload.config.values import MAX_ID, Values
+from hfload.config.values import MAX_ID, TOKEN_GROUPS, Values
 from hfload.errors import FileError
 from hfload.notes import Note
 from hfload.sources import ModelFiles
@@ -28,7 +28,7 @@ _SWITCHES = (
     "split_special_tokens",
     "sanitize_control_tokens",
 )
-_READ_APART = ("tokenizer_class", "model_max_length", "max_len", "chat_template")
+_READ_APART = ("tokenizer_class", "model_max_length", "max_len", "chat_template", "added_tokens_decoder")
 # Where models with several parts keep the language model's settings, innermost first.
 _LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "llm_cfg", "language_config", "thinker_config", "decoder")
 
@@ -118,18 +118,15 @@ def read_tokenizer_config(path: Path) -> PartialConfig:
         tokenizer_class=values.get("tokenizer_class", str),
         model_max_length=_model_max_length(values),
         templates=values.templates(),
-        class_options=_class_options(values, {*fields, *fields["other_tokens"], *_READ_APART}),
+        class_options=_class_options(values, {*fields, *fields["other_tokens"], *_READ_APART, *TOKEN_GROUPS}),
         image_settings=read_image_settings(values.data),
         **fields,
     )
 
 
 def _class_options(values: Values, known: set[str]) -> dict[str, Any]:
-    """The simple values under keys that are not `known`, and BERT's list `never_split`."""
-    options: dict[str, Any] = {}
-    for key, value in values.data.items():
-        if key not in known and isinstance(value, bool | int | str | None):
-            options[key] = value
+    """The values under keys that are not `known`, as JSON gives them. BERT's `never_split` is a tuple, unless empty."""
+    options = {key: value for key, value in values.data.items() if key not in known and key != "never_split"}
     if never_split := _strings(values.data.get("never_split")):
         options["never_split"] = never_split
     return options

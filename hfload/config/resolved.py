@@ -75,7 +75,7 @@ class Config:
         special_tokens: Tokens that they declare special without ids.
         templates: The chat templates, best first, by the name that `template=` selects each with.
         tokenizer_class, model_type, architectures: transformers' names, which imply defaults.
-        class_options: tokenizer_config.json's other simple values, which only some classes take, such as `extra_ids`.
+        class_options: tokenizer_config.json's other values, which only some classes take, such as `extra_ids`.
         base_model: The model that an adapter was trained on.
         vocab_size: The model's number of embeddings, which may exceed the vocabulary's size.
         context_length: How many tokens the model takes, by its own settings and their RoPE scaling.

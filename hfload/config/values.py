@@ -11,7 +11,7 @@ from hfload.errors import FileError, show
 MAX_ID = 2**31 - 1
 _KINDS = {bool: "true or false", int: "a whole number", str: "a string", list: "a list", dict: "an object"}
 # Each is a list of tokens, or an object of named ones: transformers 4 writes an object where 5 writes a list.
-_TOKEN_GROUPS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
+TOKEN_GROUPS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Values:
         """The named and extra tokens, as `PartialConfig` fields."""
         named = {key: value for key, value in self.data.items() if _names_a_token(key, value)}
         extras = []
-        for key in _TOKEN_GROUPS:
+        for key in TOKEN_GROUPS:
             group = self.get(key, list, dict) or []
             if isinstance(group, dict):
                 named = group | named

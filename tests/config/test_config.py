@@ -142,11 +142,12 @@ def test_values_as_people_type_them(tmp_path):
 
 
 def test_what_only_some_classes_take_is_kept(tmp_path):
-    options = {"extra_ids": 100, "src_lang": None, "never_split": ["a-b"]}
-    others = {"legacy": True, "eos_token": "<e>", "image_token": "<i>", "chat_template": "{{ 1 }}", "auto_map": {}}
+    options = {"extra_ids": 100, "src_lang": None, "never_split": ["a-b"], "response_template": {"a": [1]}}
+    others = {"legacy": True, "eos_token": "<e>", "image_token": "<i>", "chat_template": "{{ 1 }}"}
+    others |= {"added_tokens_decoder": {"1": "<e>"}, "extra_special_tokens": ["<x>"]}
     write(tmp_path, {TOKENIZER: options | others, "config.json": {"architectures": ["BertForMaskedLM", None]}})
     config = hfload.read_config(tmp_path)
-    assert config.class_options == {"extra_ids": 100, "src_lang": None, "never_split": ("a-b",)}
+    assert config.class_options == options | {"never_split": ("a-b",)}
     assert config.architectures == ("BertForMaskedLM",)
 
 
