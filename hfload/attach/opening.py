@@ -95,9 +95,10 @@ def _checked_engine(vocabulary: Vocabulary, file: VocabularyFile, family: Chosen
     try:
         engine, found_family = _engine_for(vocabulary, file, family)
     except FileError:
-        if vocabulary.diagnose:
-            vocabulary.diagnose()
-        raise
+        mended = vocabulary.if_rejected() if vocabulary.if_rejected else None
+        if mended is None:
+            raise
+        engine, found_family = _engine_for(replace(vocabulary, contents=mended), file, family)
     if vocabulary.check:
         vocabulary.check(engine)
     return engine, found_family

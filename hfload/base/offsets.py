@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from hfload.config import AddedToken
 from hfload.errors import MaskError, TokenError, show
 
 _SPACES = b" \t\n\r\v\f"
+_TOKEN_END = b"\xff"  # UTF-8 never has this byte
 _WHITESPACE_RUN = re.compile(b"(?:%s)+" % b"|".join(re.escape(char.encode()) for char in WHITESPACE))
 
 
@@ -33,15 +35,30 @@ def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int
         MaskError: The tokens do not spell the text, even allowing for spaces and normalization.
     """
     pieces = list(map(engine.pieces().__getitem__, ids))
+    spelling = _TOKEN_END.join([*pieces, b""])
     stretches = [text[start:end].encode() for start, end in pairwise([0, *offsets, len(text)])]
-    if b"".join(pieces) != b"".join(stretches):
-        return _inexact_positions(engine, ids, pieces, stretches)
-    ends = [0, *accumulate(map(len, pieces))]
+    whole = b"".join(stretches)
+    if len(spelling) == len(whole) + len(ids) and spelling.translate(None, _TOKEN_END) == whole:
+        return _boundaries(spelling, accumulate(map(len, stretches[:-1])))
+    return _inexact_positions(engine, ids, pieces, spelling, stretches)
+
+
+def _boundaries(spelling: bytes, places: Iterable[int]) -> list[Boundary]:
+    """The boundary at each place, in rising order, among tokens that are written with `_TOKEN_END` after each.
+
+    A place counts the other bytes, so each mark before it moves it one further on, perhaps past more marks. Counting
+    marks with `bytes.count` takes half the time of adding up the length of every token.
+    """
     boundaries = []
-    for offset in accumulate(map(len, stretches[:-1])):
-        ended = bisect_right(ends, offset) - 1
-        is_straddled = ends[ended] < offset
-        boundaries.append(Boundary(ended, ended + 1 if is_straddled else ended))
+    marks = 0
+    searched = 0
+    for place in places:
+        while searched <= place + marks:
+            end = place + marks + 1
+            marks += spelling.count(_TOKEN_END, searched, end)
+            searched = end
+        is_straddled = place > 0 and not spelling.endswith(_TOKEN_END, 0, place + marks)
+        boundaries.append(Boundary(marks, marks + 1 if is_straddled else marks))
     return boundaries
 
 
@@ -50,29 +67,37 @@ def _weight(data: bytes) -> int:
     return len(data.translate(None, _SPACES))
 
 
-def _inexact_positions(engine: Engine, ids: list[int], pieces: list[bytes], stretches: list[bytes]) -> list[Boundary]:
+def _inexact_positions(
+    engine: Engine, ids: list[int], pieces: list[bytes], spelling: bytes, stretches: list[bytes]
+) -> list[Boundary]:
     """Engines add and swallow spaces, and normalize. Count all but whitespace, then settle the spaces nearby."""
     whole = b"".join(stretches)
-    ends = [0, *accumulate(map(_weight, pieces))]
-    if b"".join(pieces).translate(None, _SPACES) == whole.translate(None, _SPACES):
-        weights = list(map(_weight, stretches))
+    spelling = spelling.translate(None, _SPACES)
+    solid = [stretch.translate(None, _SPACES) for stretch in stretches]
+    if spelling.translate(None, _TOKEN_END) == b"".join(solid):
+        weights = list(map(len, solid))
     else:
         weights = _normalized_weights(engine, stretches)
-    if sum(weights) != ends[-1]:
+    if sum(weights) + len(ids) != len(spelling) or spelling.count(_TOKEN_END) != len(ids):
         raise MaskError(
             "no mask can be established: the tokens do not spell the text, even after normalization; use the ids alone"
         )
-    boundaries = []
-    for offset, weight in zip(accumulate(map(len, stretches[:-1])), accumulate(weights), strict=False):
-        following = bisect_right(ends, weight) - 1  # the token with the next character that is not a space
-        if ends[following] < weight:
-            boundaries.append(Boundary(following, following + 1))
-            continue
-        previous = engine.added.by_id.get(ids[bisect_left(ends, weight) - 1]) if weight else None
-        is_swallowed = previous is not None and previous.rstrip  # Phi-3's tokens take the spaces after them
-        has_space_behind = whole[offset - 1 : offset].isspace() and not is_swallowed
-        boundaries.append(_settle_spaces(pieces, following, _spaces_at(whole, offset), has_space_behind))
+    boundaries = _boundaries(spelling, accumulate(weights[:-1]))
+    for index, offset in enumerate(accumulate(map(len, stretches[:-1]))):
+        following, begun = boundaries[index]  # the token with the next character that is not a space
+        if begun == following:
+            has_space_behind = whole[offset - 1 : offset].isspace() and not _swallows(engine, ids, pieces, following)
+            boundaries[index] = _settle_spaces(pieces, following, _spaces_at(whole, offset), has_space_behind)
     return boundaries
+
+
+def _swallows(engine: Engine, ids: list[int], pieces: list[bytes], following: int) -> bool:
+    """Whether the last token before `following` that is not whitespace takes the spaces after it, as Phi-3's do."""
+    for index in reversed(range(following)):
+        if _weight(pieces[index]):
+            token = engine.added.by_id.get(ids[index])
+            return token is not None and token.rstrip
+    return False
 
 
 def _spaces_at(data: bytes, offset: int) -> int:

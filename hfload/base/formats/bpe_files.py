@@ -63,7 +63,7 @@ def read(file: VocabularyFile) -> Vocabulary:
         decoder=BYTES,
     )
     check = partial(_check, file, merge_count=merges.count("\n") + 1, assumed=assumed)
-    return Vocabulary(spec, tokenizer_class=declared, check=check, diagnose=partial(diagnose, file.path))
+    return Vocabulary(spec, tokenizer_class=declared, check=check, if_rejected=partial(diagnose, file.path))
 
 
 def _declared_class(config: Config) -> str:

@@ -70,6 +70,6 @@ class Vocabulary:
     named_tokens: Mapping[str, str] = field(default_factory=dict)  # such as eos_token; any settings file outranks them
     tokenizer_class: TokenizerClass | None = None  # for a file that holds only tokens: the class that supplies the rest
     notes: tuple[Note, ...] = ()
-    # For a reader that leaves the parsing to the library. Each raises a FileError that says what is wrong.
+    # For a reader that leaves the checking to the library. Either may raise a FileError that says what is wrong.
     check: Callable[[Engine], None] | None = None  # called with the built engine
-    diagnose: Callable[[], None] | None = None  # called when the library has rejected the contents
+    if_rejected: Callable[[], Spec | None] | None = None  # called if it cannot be built; may give mended contents

@@ -2,12 +2,11 @@
 
 import json
 from dataclasses import replace
-from itertools import repeat
 from typing import Any
 
 from hfload.base.formats import patterns
 from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split
-from hfload.base.formats.contents import Vocabulary
+from hfload.base.formats.contents import Spec, Vocabulary
 from hfload.base.formats.gguf.pre_tokenizers import PRE_TOKENIZERS, REFUSED, PreTokenizer
 from hfload.base.formats.gguf.tokens import PREFIX, TokenList
 from hfload.base.pipeline import Step
@@ -54,7 +53,18 @@ def build_gemma4(tokens: TokenList, pattern: str | None) -> Vocabulary:
 
 
 def _vocabulary(tokens: TokenList, row: PreTokenizer) -> Vocabulary:
-    merges = _merges(tokens)
+    merges = tokens.header.strings(_MERGES_KEY)
+    if merges is None:
+        raise tokens.header.wrong(_MERGES_KEY, "is missing, and BPE needs it")
+    return Vocabulary(
+        _spec(tokens, merges, row),
+        frame=tokens.frame(add_bos=row.add_bos),
+        named_tokens=tokens.named_tokens,
+        if_rejected=lambda: _spec(tokens, _usable_merges(tokens, merges), row),
+    )
+
+
+def _spec(tokens: TokenList, merges: list[str], row: PreTokenizer) -> Spec:
     normalizers: list[Step] = [NFC] if tokens.flag("normalizer.nfc", row.nfc) else []
     splitters = [split(pattern) for pattern in row.patterns]
     decoders: list[Step]
@@ -62,7 +72,7 @@ def _vocabulary(tokens: TokenList, row: PreTokenizer) -> Vocabulary:
         splitters.append(BYTES)
         decoders = [BYTES]
     else:
-        merges += _line_end_merges(tokens, merges)
+        merges = merges + _line_end_merges(tokens, merges)
         decoders = [_replacing(SPACE_MARK, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
         if _prefixes_the_text(tokens):
             splitters.insert(
@@ -71,7 +81,7 @@ def _vocabulary(tokens: TokenList, row: PreTokenizer) -> Vocabulary:
             decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
         else:
             normalizers.append(_replacing(" ", SPACE_MARK))
-    spec = bpe_spec(
+    return bpe_spec(
         tokens.header.where,
         json.dumps(tokens.ids, ensure_ascii=False, separators=(",", ":")).encode(),
         merges_json(merges),
@@ -81,7 +91,6 @@ def _vocabulary(tokens: TokenList, row: PreTokenizer) -> Vocabulary:
         pre_tokenizer=in_sequence("pretokenizers", splitters),
         decoder=in_sequence("decoders", decoders),
     )
-    return Vocabulary(spec, frame=tokens.frame(add_bos=row.add_bos), named_tokens=tokens.named_tokens)
 
 
 def _replacing(old: str, new: str) -> dict[str, Any]:
@@ -98,14 +107,8 @@ def _prefixes_the_text(tokens: TokenList) -> bool:
     return scheme == "first"
 
 
-def _merges(tokens: TokenList) -> list[str]:
-    """Each merge as "left right". llama.cpp puts up with one that names no token, and the library does not."""
-    merges = tokens.header.strings(_MERGES_KEY)
-    if merges is None:
-        raise tokens.header.wrong(_MERGES_KEY, "is missing, and BPE needs it")
-    results = map(str.replace, merges, repeat(" "), repeat(""))
-    if all(map(tokens.ids.__contains__, results)):
-        return list(merges)
+def _usable_merges(tokens: TokenList, merges: list[str]) -> list[str]:
+    """llama.cpp puts up with a merge, written "left right", that names no token. The library does not."""
     usable = []
     for merge in merges:
         left, _, right = merge.partition(" ")
