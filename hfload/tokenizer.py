@@ -461,24 +461,47 @@ class Tokenizer:
         return ReplyReading(self._chats)
 
     def response_parser(
-        self, *, prompt: TokenizedChat | str | None = None, tools: Iterable[Any] | None = None
+        self,
+        *,
+        prompt: TokenizedChat | Iterable[int] | str | None = None,
+        tools: Iterable[Any] | None = None,
+        stop: str | Iterable[str | int] = (),
+        stream_arguments: bool = False,
+        include_prefill: bool = True,
     ) -> "ResponseParser":
-        """A parser that reads one reply id by id. Arguments and errors are those of `parse_response`.
+        """A parser that reads one reply while it is being sampled.
 
-        >>> parser = tok.response_parser()
-        >>> [parser.push(id).content for id in tok.encode("Hi<|end|>")]
-        ['Hi', '']
+            >>> parser = tok.response_parser()
+            >>> [parser.push(id).content for id in tok.encode("Hi<|end|>")]
+            ['Hi', '']
+
+        Args:
+            prompt: As in `parse_response`.
+            tools: As in `parse_response`.
+            stop: As in `parse_response`. Text that may yet become a stop string is held back.
+            stream_arguments: Give a call's id and name as soon as they are known, then its arguments as fragments of
+                JSON, in `Delta.call_fragments` and `Delta.to_openai()`. By default a call arrives whole.
+            include_prefill: Whether the deltas start with the text that the prompt prefilled, so that they join to the
+                message. A server passes False, since its client has that text already.
+
+        Raises:
+            ArgumentError: As in `parse_response`.
+            ReplyFormatError: As in `parse_response`.
         """
         from hfload.replies.parser import ResponseParser
 
-        return ResponseParser(self._replies.start(prompt, tools))
+        decoder = self._replies.start(
+            prompt, tools, stop=stop, stream_arguments=stream_arguments, include_prefill=include_prefill
+        )
+        return ResponseParser(decoder)
 
     def parse_response(
         self,
         ids_or_text: Iterable[int] | str,
         *,
-        prompt: TokenizedChat | str | None = None,
+        prompt: TokenizedChat | Iterable[int] | str | None = None,
         tools: Iterable[Any] | None = None,
+        stop: str | Iterable[str | int] = (),
     ) -> "Response":
         """Read what the model wrote into an assistant message, with its reasoning and tool calls.
 
@@ -487,14 +510,17 @@ class Tokenizer:
 
         Args:
             ids_or_text: The reply, with its stop token. Ids are safer: text cannot tell a token from its spelling.
-            prompt: The chat that was sampled from, or its text. It may have opened the reasoning, and brings its tools.
-            tools: Those that were offered. Their schemas give the arguments their types.
+            prompt: The chat that was sampled from, or else its ids or text. It may have opened the reasoning. A chat
+                also brings its tools, its tool_choice and its prefill.
+            tools: Those that were offered. Their schemas give the arguments their types. With [], nothing is a call.
+            stop: Strings or ids that end the reply, besides `stop_ids`. The message ends before the first of them.
 
         Raises:
+            ArgumentError: `prompt` is none of those three, or a stop string is empty.
             ReplyFormatError: The template does not show how replies, or calls of the offered tools, are written. A
                 malformed reply is no error: see `Response.problems`.
         """
-        return self._replies.start(prompt, tools).read_all(ids_or_text)
+        return self._replies.start(prompt, tools, stop=stop).read_all(ids_or_text)
 
     def extend(
         self,
