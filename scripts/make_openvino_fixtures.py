@@ -6,9 +6,10 @@ The converter's graphs differ between its releases, so a folder is named for the
 four files of an export, expected.json has what the original tokenizer and OpenVINO make of some texts. The folders in
 the repository come from these runs, each with `sentencepiece`, `tiktoken`, `protobuf` and `jinja2` installed too:
 
-    openvino-tokenizers 2026.4.1.0, transformers 5.27.1     every kind
+    openvino-tokenizers 2026.4.1.0, transformers 5.27.1     bytes bytes-gpt2 pieces-converted pieces-whole
+                                                            unigram wordpiece
     openvino-tokenizers 2024.6.0.0, transformers 4.46.3     bytes-gpt2 pieces-converted pieces-whole
-    openvino-tokenizers 2024.2.0.0, transformers 4.41.2     bytes-gpt2 pieces-whole wordpiece
+    openvino-tokenizers 2024.2.0.0, transformers 4.41.2     bytes-gpt2 bytes-qwen2 pieces-whole wordpiece
 """
 
 import json
@@ -40,6 +41,13 @@ def pretrained(name, **options):
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(FIXTURES / name, **options)
+
+
+def qwen2():
+    """The vocab.json fixture with Qwen2's steps."""
+    from transformers import Qwen2TokenizerFast
+
+    return Qwen2TokenizerFast.from_pretrained(FIXTURES / "vocab-merges")
 
 
 def whole_pieces():
@@ -77,6 +85,7 @@ def unigram():
 ORIGINALS = {
     "bytes": lambda: pretrained("tokenizer-json"),
     "bytes-gpt2": lambda: pretrained("vocab-merges"),
+    "bytes-qwen2": qwen2,
     "pieces-converted": lambda: pretrained("sentencepiece"),
     "pieces-whole": whole_pieces,
     "unigram": unigram,

@@ -73,12 +73,13 @@ def test_ids_need_no_detokenizer(name, tmp_path):
         assert tok.encode(case["text"]) == case["ids"]
 
 
-def test_a_step_that_the_converter_wrote_roughly_is_restored():
-    """In 2024 it left the lookahead out of GPT-2's pattern, which changes the ids of two spaces before a word."""
-    name = "bytes-gpt2-2024.6"
-    case = next(case for case in cases(name) if case["text"].startswith("a  1"))
-    assert case["openvino_ids"] != case["ids"]
-    assert load(name).encode(case["text"]) == case["ids"]
+@pytest.mark.parametrize("name", ["bytes-gpt2-2024.6", "bytes-qwen2-2024.2"])
+def test_a_step_that_the_converter_wrote_roughly_is_restored(name):
+    """In 2024 it dropped or replaced a pattern's lookahead, which changes the ids of two spaces before a word."""
+    differing = [case for case in cases(name) if case["openvino_ids"] != case["ids"]]
+    assert differing
+    for case in differing:
+        assert load(name).encode(case["text"]) == case["ids"]
 
 
 @given(st.text() | st.lists(st.sampled_from(["<|end|>", "<think>", " ", "\n", "the", "é", "12"])).map("".join))

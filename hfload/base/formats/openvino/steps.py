@@ -77,7 +77,10 @@ _BEHAVIORS = {
     "merge_with_next": "MergedWithNext",
 }
 _GPT2 = PATTERNS["gpt2"]
-_GPT2_WITHOUT_LOOKAHEAD = _GPT2.replace(r"|\s+(?!\S)", "")  # in exports of 2024
+# The converter of 2024 had no lookahead. It left it out of GPT-2's pattern, and wrote a stand-in in Qwen2's.
+_LOOKAHEAD = r"(?!\S)"
+_LOOKAHEAD_STAND_IN = r"(?:$|[^\S])"
+_GPT2_WITHOUT_LOOKAHEAD = _GPT2.replace(rf"|\s+{_LOOKAHEAD}", "")
 _DIGITS = r"\p{Nd}|\p{Nl}|\p{No}"
 _DIGITS_THEN_GPT2 = _GPT2.replace(r" ?\p{N}+", r"\p{N}")  # SmolLM2's two steps, written as one
 _PUNCTUATION = r"\p{P}"
@@ -213,7 +216,7 @@ def _original_patterns(pattern: str) -> list[str]:
         start = "|".join(run) + "|"
         if pattern.startswith(start):
             return [*run, *_original_patterns(pattern.removeprefix(start))]
-    return [pattern]
+    return [pattern.replace(_LOOKAHEAD_STAND_IN, _LOOKAHEAD)]
 
 
 # --- Putting the steps together, for each way in which a vocabulary spells its tokens ---
