@@ -17,8 +17,8 @@ SpecialTokens = Mapping[str, int] | Iterable[str | AddedToken]
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
-# A private-use character that no vocabulary has learned, so that it merges with nothing.
-_BARRIER = "\U0010fffd"
+# Characters that merge with nothing: one for private use, then others for a vocabulary that drops unknown ones.
+_BARRIERS = ("\U0010fffd", "\n", "0")
 NFC_SHRINKS = 2  # NFC makes no fewer than half as many bytes as it was given characters
 
 
@@ -52,6 +52,7 @@ class Engine(ABC):
         adds_prefix_space: Encoding may put a space before a text, as SentencePiece does.
         strips_first_space, strips_last_space: Decoding takes a space off that end.
         trims_offsets: A token's offsets leave out the spaces at its edges, as RoBERTa's do.
+        splits_at_spaces: The spaces between words are dropped, and each word gets a prefix space, as in T5.
         may_fold_into_special: Plain text can come out as a special token, through normalization or the vocabulary.
         worth_caching: The length of text from which looking its segments up beats encoding it.
     """
@@ -72,6 +73,7 @@ class Engine(ABC):
     strips_first_space = False
     strips_last_space = False
     trims_offsets = False
+    splits_at_spaces = False
     may_fold_into_special = False
     worth_caching = 0
     _native: ClassVar[tuple[str, ...]] = ()  # the library's objects, which `_open` builds again after unpickling
@@ -198,17 +200,19 @@ class Engine(ABC):
         The text goes behind a character that merges with nothing. That takes the prefix, and its ids are dropped:
         Llama 2 gives ▁ <0xF4> <0x8F> <0xBF> <0xBD> Hi, which leaves Hi.
         """
-        barrier = self._encode_plain(_BARRIER, first=True)
-        ids = self._encode_plain(_BARRIER + text, first=True)
-        if ids[: len(barrier)] != barrier:
-            raise TokenError(f"{self.file}: cannot encode {show(text)} without a prefix space; encode the whole text")
-        if barrier[-1:] == [self.unk_id] and self._fuses_with_barrier(text[:1], barrier):
-            return ids[len(barrier) - 1 :]
-        return ids[len(barrier) :]
+        for barrier in _BARRIERS:
+            own = self._encode_plain(barrier, first=True)
+            ids = self._encode_plain(barrier + text, first=True)
+            if not own or ids[: len(own)] != own:
+                continue
+            if own[-1] == self.unk_id and self._fuses(barrier, text[:1], own):
+                return ids[len(own) - 1 :]
+            return ids[len(own) :]
+        raise TokenError(f"{self.file}: cannot encode {show(text)} without a prefix space; encode the whole text")
 
-    def _fuses_with_barrier(self, char: str, barrier: list[int]) -> bool:
+    def _fuses(self, barrier: str, char: str, own: list[int]) -> bool:
         """T5 has no byte tokens, and writes a run of unknown characters as one <unk>, which the text must keep."""
-        return char.isprintable() and char != " " and self._encode_plain(_BARRIER + char, first=True) == barrier
+        return bool(char.strip()) and char.isprintable() and self._encode_plain(barrier + char, first=True) == own
 
     def _spelled_out(self, ids: list[int], forbidden: Collection[int]) -> list[int]:
         """Write each forbidden id letter by letter. Some vocabularies match one unasked: Yi's <|im_end|>, T5's </s>."""

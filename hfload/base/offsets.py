@@ -35,7 +35,7 @@ def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int
         MaskError: The tokens do not spell the text, even allowing for spaces and normalization.
     """
     pieces = list(map(engine.pieces().__getitem__, ids))
-    spelling = _TOKEN_END.join([*pieces, b""])
+    spelling = _TOKEN_END.join(pieces) + _TOKEN_END if pieces else b""
     stretches = [text[start:end].encode() for start, end in pairwise([0, *offsets, len(text)])]
     whole = b"".join(stretches)
     if len(spelling) == len(whole) + len(ids) and spelling.translate(None, _TOKEN_END) == whole:
@@ -47,7 +47,8 @@ def _boundaries(spelling: bytes, places: Iterable[int]) -> list[Boundary]:
     """The boundary at each place, in rising order, among tokens that are written with `_TOKEN_END` after each.
 
     A place counts the other bytes, so each mark before it moves it one further on, perhaps past more marks. Counting
-    marks with `bytes.count` takes half the time of adding up the length of every token.
+    marks with `bytes.count` spares adding up every token's length: `token_positions` takes a tenth less time on
+    Qwen2.5, and less than half the time on Phi-3.
     """
     boundaries = []
     marks = 0
@@ -177,6 +178,8 @@ def token_offsets(engine: Engine, text: str, ids: list[int]) -> list[Span]:
         raise _not_exact(engine, data, position)
     if engine.trims_offsets:
         spans = [_trimmed(data, start, end) for start, end in spans]
+    elif engine.splits_at_spaces:
+        spans = [_without_first_space(data, start, end) for start, end in spans]
     return spans if text.isascii() else _in_characters(text, spans)
 
 
@@ -251,6 +254,13 @@ def _trimmed(data: bytes, start: int, end: int) -> Span:
     spelled = data[start:end]
     start += len(spelled) - len(spelled.lstrip(b" "))
     return start, start + len(spelled.strip(b" "))
+
+
+def _without_first_space(data: bytes, start: int, end: int) -> Span:
+    """T5 drops the space before a word, and adds a ▁ of its own, which is a prefix space like any other."""
+    if not data.startswith(b" ", start):
+        return start, end
+    return start + 1, max(end, start + 2)
 
 
 def _in_characters(text: str, byte_spans: list[Span]) -> list[Span]:

@@ -136,6 +136,7 @@ class HuggingFaceTokenizer(Engine):
         self.adds_prefix_space = self._normalizer_prefixes or bool(schemes - {"never"})
         self.may_fold_into_special = self._normalizes or not self.pipeline.is_bpe
         self.worth_caching = _WORTH_CACHING_WHEN_COMPILED if self.pipeline.compiled else 0
+        self.splits_at_spaces = any(map(_splits_at_spaces, self.pipeline.pre_tokenizer))
         self.trims_offsets = tokenizer_file.trims_offsets(self.spec)
 
     def _study_decoding(self) -> None:
@@ -264,12 +265,14 @@ def _prefix_scheme(step: Step) -> str:
     return "never"
 
 
+def _splits_at_spaces(step: Step) -> bool:
+    return step["type"] == "WhitespaceSplit" or step.get("whitespace_match") == "any_unicode"  # on 0.2x, and on 1.x
+
+
 def _may_drop_text(step: Step) -> bool:
     if step["type"] == "Replace":
         return step["pattern"] != {"String": " "} or not step["content"]
-    if step.get("whitespace_match") == "any_unicode":  # T5 on 1.x: a run of whitespace becomes one ▁
-        return True
-    return step["type"] not in _LOSSLESS_STEPS or step.get("behavior") == "Removed"
+    return step["type"] not in _LOSSLESS_STEPS or _splits_at_spaces(step) or step.get("behavior") == "Removed"
 
 
 def _decodes_as_sentencepiece(decoder: list[Step]) -> bool:

@@ -193,3 +193,20 @@ def test_own_base_gets_every_chat_feature():
     prompt, reply = tok.tokenize_messages([U("x")]), tok.encode("é🙂<|end|>")
     assert tok.parse_response(reply, prompt=prompt).message["content"] == "é🙂"
     assert tok.extend(prompt, reply, [U("y")]).ids == tok.tokenize_messages([U("x"), A("é🙂"), U("y")]).ids
+
+
+@pytest.mark.parametrize("changed", ["the first", "the last"])
+def test_an_id_that_vocab_json_gives_twice_is_caught(tmp_path, changed):
+    vocab = json.loads((FIXTURES / "vocab-merges/vocab.json").read_bytes())
+    token = (min if changed == "the first" else max)(vocab, key=vocab.get)
+    with pytest.raises(hfload.FileError, match="an id of its own"):
+        hfload.load(copy_of("vocab-merges", tmp_path, {"vocab.json": {token: 100}}))
+
+
+def test_merges_with_quotes_backslashes_and_the_word_version(tmp_path):
+    merges = ['" \\', "# v", "#v e", "#ve r", "#ver s", "#vers i", "#versi o", "#versio n", "#version s"]
+    tokens = [*'"\\#version', *(merge.replace(" ", "") for merge in merges)]
+    for count, text in ((1, '"\\'), (len(merges), "#versions")):
+        (tmp_path / "vocab.json").write_text(json.dumps({token: id for id, token in enumerate(tokens)}))
+        (tmp_path / "merges.txt").write_text("\n".join(["#version: 0.2", *merges[:count], ""]))
+        assert hfload.load(tmp_path, pattern=r"\S+").encode(text) == [tokens.index(text)]

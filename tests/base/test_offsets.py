@@ -70,3 +70,10 @@ def test_offsets_are_the_librarys(corpus, name):
     for text in ["Hello,  wörld 東京🦀\n\n x ", " 12 apples", "🦀", f"a {token} b{token}c", f"{token}\nHi"]:
         expected = native.encode(text, add_special_tokens=False)
         assert token_offsets(engine, text, expected.ids) == expected.offsets
+
+
+def test_t5s_words_do_not_own_the_space_before_them(corpus):
+    """The expected values are those of tokenizers 0.23."""
+    engine = hfload.HuggingFaceTokenizer(CORPUS / "models/t5-small/tokenizer.json")
+    text = "Hello a world"
+    assert token_offsets(engine, text, engine.encode(text)) == [(0, 5), (6, 7), (6, 7), (8, 13)]

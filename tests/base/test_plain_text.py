@@ -102,3 +102,11 @@ def test_token_bytes_reach_the_models_size(tmp_path):
 def test_wordpiece_has_no_token_bytes():
     with pytest.raises(hfload.TokenError, match="no fixed bytes"):
         _ = fixture("wordpiece").base.token_bytes
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"), [("world", ["world"]), (" world", ["▁world"]), ("🦀s", ["<unk>", "s"]), ("", [])]
+)
+def test_continuations_on_a_vocabulary_without_bytes(corpus, text, tokens):
+    base = hfload.HuggingFaceTokenizer(corpus / "models/t5-small/tokenizer.json")
+    assert list(map(base.id_to_token, base.encode(text, continuation=True))) == tokens
