@@ -1,0 +1,148 @@
+"""The grammar of a reply's calls: opener head body, then (separator head body) for each further call, then closer."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os.path import commonprefix
+
+from hfload import conventions
+from hfload.chat.request import Fields, function_of, tool_name
+from hfload.errors import ReplyFormatError, show
+from hfload.replies.format import ARGUMENTS_SLOT, ID_SLOT, NAME_SLOT, Brackets, CallFormat, JsonBody, LiteralBody
+from hfload.replies.grammar.bodies import arguments_grammar
+from hfload.replies.grammar.controls import POSITION, Controls
+from hfload.replies.grammar.nodes import NOTHING, Node, choice, literal, optional, regex, separated, sequence
+from hfload.replies.grammar.schemas import Schemas
+from hfload.replies.grammar.style import Style
+
+_SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")
+_READABLE_NAME = re.compile(r"[\w.:/\-]+")  # outside a JSON string
+_ID = regex(r"[A-Za-z0-9_\-]{1,64}")
+_NO_PARAMETERS = {"type": "object", "properties": {}}
+_CHANNEL_HEAD = r"{name}{opener}(?P<channel>\w+)(?P<content_type> \w+)?{closer}"
+_CONTENT_TYPE_TOKEN = "<|constrain|>"  # gpt-oss writes it before "json", though its template does not
+
+
+@dataclass(frozen=True)
+class CallGrammar:
+    """Writes calls in one format. `where` names its template."""
+
+    format: CallFormat
+    channel: Brackets | None
+    style: Style
+    controls: Controls
+    where: str
+
+    @property
+    def openers(self) -> list[str]:
+        """Those that a model can finish. After text, Nemotron Nano 2's template ends the turn and starts another."""
+        return [opener.lstrip() for opener in self.format.openers if not self.controls.holds_stop(opener)]
+
+    def calls(self, tools: list[Fields], *, parallel: bool) -> Node:
+        """One call of any of the tools, or several, from the opener to the closer."""
+        self._require_expressible()
+        marker = self.controls.numbered_marker
+        format = self.format
+        # A closer such as </⟨name⟩> belongs to the call whose name it repeats.
+        tail = "".join(_SLOT.split(format.closer)[:-1])
+        pattern = format.head + self._layout() + tail
+        call = choice(self._call(pattern, tool) for tool in tools)
+        if parallel and format.separator is not None:
+            call = separated(call, self._filled(format.separator.removeprefix(tail), {}))
+        options = [sequence(choice(map(marker, self.openers)), call)]
+        options += self._in_channel_header(tools)
+        return sequence(choice(options), marker(format.closer.removeprefix(tail).rstrip()))
+
+    def beginnings(self, tools: list[Fields]) -> list[str]:
+        """How a call begins that only punctuation announces: Llama 3.1's {"name": ", or Llama 4's [weather(."""
+        opener = commonprefix(self.openers)
+        before_slot = _SLOT.split(self.format.head + self._layout())[0]
+        if re.search(r"\w", before_slot):
+            return [opener + before_slot]
+        return [opener + before_slot + self._name(tool) + self._after_name() for tool in tools]
+
+    def _after_name(self) -> str:
+        after_name = _SLOT.split((self.format.head + self._layout()).partition(NAME_SLOT)[2])[0]
+        if not after_name and isinstance(self.format.body, LiteralBody):
+            return self.format.body.brackets.opener
+        return after_name
+
+    def _layout(self) -> str:
+        body = self.format.body
+        return body.layout if isinstance(body, JsonBody) else ARGUMENTS_SLOT
+
+    def _require_expressible(self) -> None:
+        format = self.format
+        between = [format.head, format.separator or "", format.closer]
+        if isinstance(format.body, JsonBody) and format.body.arguments_as_text:
+            reason = "writes a call's arguments as JSON inside a string"
+        elif not self.openers or any(map(self.controls.holds_stop, between)):
+            reason = "writes a stop token among its calls"
+        else:
+            return
+        raise ReplyFormatError(
+            f"{self.where} {reason}, which a grammar cannot express; sample without one, or pass tool_choice='none'"
+        )
+
+    def _call(self, pattern: str, tool: Fields) -> Node:
+        function = function_of(tool)
+        parameters = function.get("parameters") or function.get("input_schema") or _NO_PARAMETERS
+        schemas = Schemas(parameters, f"tool {show(tool_name(tool))}")
+        name = literal(self._name(tool))
+        slots = {
+            NAME_SLOT: name,
+            ARGUMENTS_SLOT: arguments_grammar(self.format.body, schemas, self.style, self.controls),
+        }
+        if NAME_SLOT not in pattern:  # Kimi K2 has the name only inside the id
+            prefix = literal(conventions.NAMED_CALL_ID_PREFIX)
+            slots[ID_SLOT] = sequence(prefix, name, literal(conventions.NAMED_CALL_ID_SEPARATOR), POSITION)
+        return self._filled(pattern, slots)
+
+    def _name(self, tool: Fields) -> str:
+        """The tool's name as it is written."""
+        name = tool_name(tool) or ""
+        if NAME_SLOT in self._layout() and NAME_SLOT not in self.format.head:
+            return json.dumps(name, ensure_ascii=False)[1:-1]
+        if not _READABLE_NAME.fullmatch(name):
+            raise ReplyFormatError(
+                f"{self.where} writes a tool's name without quotes, so {show(name)} could not be read back; "
+                "rename it with letters, digits and _ - . : / alone"
+            )
+        return name
+
+    def _filled(self, text: str, slots: Mapping[str, Node]) -> Node:
+        """A marker with these in its slots, and any name or id in the others."""
+        parts = []
+        for part in _SLOT.split(text):
+            if _SLOT.fullmatch(part):
+                parts.append(slots.get(part, _ID))
+            else:
+                parts.append(self.controls.numbered_marker(part))
+        return sequence(*parts)
+
+    def _in_channel_header(self, tools: list[Fields]) -> list[Node]:
+        """The call with its recipient after the channel, as gpt-oss writes it, if the format has channels.
+
+        The template:  to=functions.weather<|channel|>commentary json<|message|>{...}
+        The model:    <|channel|>commentary to=functions.weather <|constrain|>json<|message|>{...}
+        """
+        if self.channel is None:
+            return []
+        opener, closer = self.channel.opener, self.channel.closer
+        pattern = _CHANNEL_HEAD.format(name=NAME_SLOT, opener=re.escape(opener), closer=re.escape(closer))
+        head = re.fullmatch(pattern, self.format.head)
+        if head is None:
+            return []
+        marker = self.controls.marker
+        content_type = NOTHING
+        if word := (head["content_type"] or "").strip():
+            spellings = [f" {word}"]
+            if self.controls.has_token(_CONTENT_TYPE_TOKEN):
+                spellings += [f" {_CONTENT_TYPE_TOKEN}{word}", f"{_CONTENT_TYPE_TOKEN}{word}"]
+            content_type = optional(choice(map(marker, spellings)))
+        calls = []
+        for tool in tools:
+            body = self._call(closer + self._layout(), tool)
+            calls.append(sequence(literal(self._name(tool)), content_type, body))
+        return [sequence(marker(f"{opener}{head['channel']} "), choice(map(marker, self.openers)), choice(calls))]

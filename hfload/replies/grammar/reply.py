@@ -1,0 +1,209 @@
+"""The grammar of a whole reply: reasoning if the prompt allows it, then an answer, calls, or text and calls.
+
+It ends before the stop token, which xgrammar allows once the grammar is complete.
+"""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hfload.chat.request import Fields, ReplySettings
+from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.replies.alphabet import TAG
+from hfload.replies.format import ReplyFormat
+from hfload.replies.grammar.calls import CallGrammar
+from hfload.replies.grammar.controls import Controls, first_tag
+from hfload.replies.grammar.nodes import NOTHING, Node, any_text, choice, optional, sequence, whitespace
+from hfload.replies.grammar.schemas import Schemas
+from hfload.replies.grammar.style import Style
+from hfload.replies.grammar.values import Values
+
+_LEAST_PADDING = 2  # characters of whitespace that may stand around a marker: a blank line
+
+
+class Stage(Enum):
+    """Where the prompt has left the reply."""
+
+    START = auto()
+    IN_REASONING = auto()  # QwQ's prompt ends in <think>
+    AFTER_REASONING = auto()  # with thinking off, Qwen3's ends in <think></think>
+    TEXT_OPENED = auto()  # Command R's ends in <|START_RESPONSE|>
+    IN_TEXT = auto()  # a prefill
+
+
+@dataclass(frozen=True)
+class ReplyGrammar:
+    """Writes the replies of one template. `where` names it."""
+
+    format: ReplyFormat
+    style: Style
+    controls: Controls
+    where: str
+
+    def reply(self, prompt: str, prefill: str, tools: list[Fields], settings: ReplySettings) -> Node:
+        """All that may follow `prompt` and `prefill`. `tools` are those that may be called."""
+        stage = self._stage(prompt, prefill)
+        if stage is Stage.IN_TEXT and settings.json_schema is not None and settings.tool_choice.mode != "required":
+            raise ArgumentError(
+                f"a grammar cannot start inside a JSON answer, and the prompt ends in the prefill {show(prefill)}; "
+                "leave out the prefill or json_schema"
+            )
+        options = []
+        if settings.tool_choice.mode != "required":
+            options.append(self._answer(stage, tools, settings.json_schema))
+        if tools and (lead := self._before_calls(stage, tools, settings)):
+            calls = self._call_grammar().calls(tools, parallel=settings.parallel_calls)
+            options.append(sequence(lead, calls, self._padding))
+        if not options:
+            raise ArgumentError(
+                f"a call is required, but in {self.where} none can follow the prefill {show(prefill)}; leave it out"
+            )
+        return sequence(self._reasoning(stage), choice(options), self._ending())
+
+    # --- Where the reply stands ---
+
+    def _stage(self, prompt: str, prefill: str) -> Stage:
+        stage = Stage.START
+        text = prefill
+        if reasoning := self.format.reasoning:
+            is_open = prompt.rstrip().endswith(reasoning.opener) or prefill.lstrip().startswith(reasoning.opener)
+            if is_open and reasoning.closer not in prefill:
+                return Stage.IN_REASONING
+            if reasoning.closer in prefill or prompt.rstrip().endswith(reasoning.closer):
+                stage = Stage.AFTER_REASONING
+                text = prefill.split(reasoning.closer, 1)[-1].strip().removeprefix(self.style.after_reasoning)
+        for tag in self._call_tags():
+            if tag in text:
+                raise ArgumentError(f"a grammar cannot start inside or after a call; leave {tag!r} out of the prefill")
+        opener = self._text_opener(self.format.opening)
+        if text.strip().removeprefix(opener):
+            return Stage.IN_TEXT
+        if opener and (prompt + prefill).rstrip().endswith(opener):
+            return Stage.TEXT_OPENED
+        return stage
+
+    def _text_opener(self, opening: str) -> str:
+        """An opening less its empty reasoning block, which is written as reasoning."""
+        if self.format.reasoning:
+            opening = opening.rpartition(self.format.reasoning.closer)[2]
+            opening = opening.rpartition(self.format.reasoning.opener)[2]
+        return opening.strip()
+
+    # --- Reasoning ---
+
+    def _reasoning(self, stage: Stage) -> Node:
+        """The reasoning that is still to come, and the whitespace before what follows."""
+        if stage is Stage.IN_TEXT:
+            return NOTHING
+        reasoning = self.format.reasoning
+        if reasoning is None or stage is Stage.TEXT_OPENED or self.controls.holds_stop(reasoning.closer):
+            if stage is Stage.IN_REASONING:
+                raise ReplyFormatError(
+                    f"{self.where} closes its reasoning with a stop token, which a grammar cannot express; "
+                    "sample without one"
+                )
+            return self._padding
+        marker = self.controls.marker
+        header = NOTHING
+        if self.style.after_reasoning:
+            header = sequence(marker(self.style.after_reasoning), self._padding)
+        if stage is Stage.AFTER_REASONING:
+            return sequence(self._padding, optional(header))
+        closing = sequence(marker(reasoning.closer), self._padding, header)
+        rest = sequence(any_text(self._excludes()), closing)
+        if stage is Stage.IN_REASONING:
+            return rest
+        options = [sequence(marker(reasoning.opener), rest)]
+        if self.format.opening.strip().startswith(reasoning.closer):  # DeepSeek-V3.1 declines with </think> alone
+            options.append(closing)
+        return sequence(self._padding, optional(choice(options)))
+
+    # --- Text ---
+
+    def _answer(self, stage: Stage, tools: list[Fields], schema: Fields | None) -> Node:
+        opener = NOTHING
+        if stage not in (Stage.TEXT_OPENED, Stage.IN_TEXT):
+            opener = self.controls.marker(self._text_opener(self.format.opening))
+        if schema is None:
+            return sequence(opener, self._text(tools))
+        values = Values(Schemas(schema, "json_schema"), self.controls, self._plain_tags())
+        padding = NOTHING if opener == NOTHING else self._padding
+        return sequence(opener, padding, values.value(schema), self._padding)
+
+    def _text(self, tools: list[Fields]) -> Node:
+        """Text in which no call begins."""
+        excludes = self._excludes()
+        if tools and any(not re.search(r"\w", opener) for opener in self._call_grammar().openers):
+            excludes += self._call_grammar().beginnings(tools)
+        return any_text(excludes)
+
+    def _excludes(self) -> list[str]:
+        return [*self.controls.starts, *self._plain_tags()]
+
+    def _plain_tags(self) -> list[str]:
+        """The markers that would part or end the text, and that are not excluded as control tokens."""
+        format = self.format
+        tags = [*self._call_tags(), *TAG.findall(format.closing), format.end_tag or ""]
+        if format.reasoning:
+            tags += [format.reasoning.opener, format.reasoning.closer]
+        return sorted({tag for tag in tags if tag and not tag.startswith(self.controls.starts)})
+
+    def _ending(self) -> Node:
+        """What the template prints between a reply and its stop token. The reader does not insist on it."""
+        parts = []
+        for text in (self.format.closing.strip(), self.format.end_tag):
+            if text and not self.controls.holds_stop(text):
+                parts.append(optional(sequence(self.controls.marker(text), self._padding)))
+        return sequence(*parts)
+
+    @property
+    def _padding(self) -> Node:
+        """Whitespace between the parts of a reply, as much as the template itself prints anywhere."""
+        texts = [self.format.opening, self.format.closing]
+        if calls := self.format.calls:
+            texts += [calls.opening, calls.closer]
+        runs = [len(run) for text in texts for run in re.findall(r"\s+", text)]
+        return whitespace(max([_LEAST_PADDING, *runs]))
+
+    # --- Calls ---
+
+    def _call_grammar(self) -> CallGrammar:
+        if self.format.calls is None:
+            raise ReplyFormatError(
+                f"{self.where} does not print tool calls in a form that can be read back, so no grammar can be made "
+                "for them; pass a chat_template that does, or tool_choice='none'"
+            )
+        return CallGrammar(self.format.calls, self.format.channel, self.style, self.controls, self.where)
+
+    def _call_tags(self) -> list[str]:
+        """What shows anywhere in text that a call is meant. A word such as gpt-oss's "to=" does only at the start."""
+        if self.format.calls is None:
+            return []
+        starts = [first_tag(opener) for opener in self._call_grammar().openers]
+        tags = [start for start in starts if re.match(r"\W+\w", start)]
+        if self.format.calls.last_tag and not self.controls.holds_stop(self.format.calls.last_tag):
+            tags.append(self.format.calls.last_tag)
+        return tags
+
+    def _before_calls(self, stage: Stage, tools: list[Fields], settings: ReplySettings) -> Node | None:
+        """What stands between the reasoning and the calls' opener. None if no call can come any more."""
+        calls = self._call_grammar().format
+        is_tagged = all(TAG.match(opener) for opener in self._call_grammar().openers)
+        follows_text = self.format.channel is None and (is_tagged or calls.text_opening is not None)
+        may_talk = settings.tool_choice.mode == "auto" and settings.json_schema is None and follows_text
+        text = self._text(tools) if may_talk else self._padding
+        closing = NOTHING
+        if not self.controls.holds_stop(self.format.closing):
+            closing = optional(self.controls.marker(self.format.closing.strip()))
+        if stage in (Stage.IN_TEXT, Stage.TEXT_OPENED):
+            if stage is Stage.IN_TEXT and not follows_text:
+                return None
+            return sequence(text, closing)
+
+        # Llama 4's template opens even a lone call with <|python_start|>, which opens text that calls follow.
+        text_opener = self._text_opener(self.format.opening if calls.text_opening is None else calls.text_opening)
+        if may_talk:
+            return optional(sequence(self.controls.marker(text_opener), text, closing))
+        if text_opener and text_opener in calls.opening:
+            return sequence(self.controls.marker(text_opener), self._padding)
+        return NOTHING
