@@ -43,7 +43,7 @@ def _ids_and_labels(chat: Any) -> tuple[list[int], list[int]]:
     )
 
 
-def padded(row: list[int], length: int, filler: int, side: str) -> list[int]:
+def padded(row: list[Any], length: int, filler: Any, side: str) -> list[Any]:
     """A copy of `row`, filled up to `length` on one side. A longer row is not cut."""
     padding = [filler] * (length - len(row))
     if side == "left":
@@ -52,7 +52,10 @@ def padded(row: list[int], length: int, filler: int, side: str) -> list[int]:
 
 
 def as_tensors(columns: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
-    """Each column as 64-bit integers of the library that `kind` names, or as it is if `kind` is None."""
+    """Each column as a tensor of the library that `kind` names, or as it is if `kind` is None.
+
+    Whole numbers get 64 bits. Others, such as a reward model's labels, keep their fractions.
+    """
     if kind is None:
         return dict(columns)
     require_choice("return_tensors", kind, tuple(TENSOR_LIBRARIES))
@@ -62,4 +65,9 @@ def as_tensors(columns: Mapping[str, Any], kind: str | None) -> dict[str, Any]:
     except ImportError:
         raise ArgumentError(f"return_tensors={kind!r} needs {name}; run `pip install {name}`") from None
     build = library.array if kind == "np" else library.tensor
-    return {key: build(rows, dtype=library.int64) for key, rows in columns.items()}
+    tensors = {}
+    for key, rows in columns.items():
+        tensor = build(rows)
+        is_empty = 0 in tensor.shape  # either library would make it of floats
+        tensors[key] = build(rows, dtype=library.int64) if is_empty else tensor
+    return tensors

@@ -1,14 +1,28 @@
 """Tell apart the many shapes in which transformers takes an argument, and refuse what hfload does not do."""
 
 from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hfload.collate import TENSOR_LIBRARIES
+from hfload.config.fields import FLAGS, AddedToken
 from hfload.errors import ArgumentError, show
 
 Row = dict[str, Any]  # one text's or chat's `input_ids`, and the masks that go with them
 
-_SWITCHES = ("is_split_into_words", "stride")  # and every `return_...`
+# These, and every `return_...`, ask for nothing when they are off.
+_SWITCHES = (
+    "is_split_into_words",
+    "stride",
+    "text_pair",
+    "tokenizer_kwargs",
+    "push_to_hub",
+    "legacy_format",
+    "filename_prefix",
+    "save_format",
+    "proxies",
+)
 _TENSOR_KINDS = {library: kind for kind, library in TENSOR_LIBRARIES.items()}
 
 
@@ -19,7 +33,7 @@ class UnsupportedAttribute(ArgumentError, AttributeError):
 def refuse(method: str, arguments: Mapping[str, Any]) -> None:
     """Raise for the keywords that `method` has left over.
 
-    A switch that is off, as in `return_offsets_mapping=False`, asks for nothing, and nor does `verbose`.
+    A switch that is off, as in `return_overflowing_tokens=False`, asks for nothing, and nor does `verbose`.
     """
     for name, value in arguments.items():
         is_switch = name.startswith("return_") or name in _SWITCHES
@@ -38,6 +52,48 @@ def take(arguments: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
 def enum_value(option: Any) -> Any:
     """The string behind one of transformers' enums, such as `PaddingStrategy.LONGEST`. Anything else is itself."""
     return getattr(option, "value", option)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallOptions:
+    """The arguments of one call that say how to encode, as `AutoTokenizer.__call__` documents them."""
+
+    add_special_tokens: bool = True
+    padding: bool | str = False
+    truncation: bool | str | None = None
+    max_length: int | None = None
+    pad_to_multiple_of: int | None = None
+    padding_side: str | None = None
+    return_tensors: str | None = None
+    return_token_type_ids: bool | None = None
+    return_attention_mask: bool | None = None
+    return_special_tokens_mask: bool = False
+    return_offsets_mapping: bool = False
+    return_length: bool = False
+    split_special_tokens: bool | None = None
+
+
+def as_token_list(tokens: Any) -> list[Any]:
+    """None, one token or several, as a list."""
+    if isinstance(tokens, set | frozenset):
+        raise ArgumentError(f"the tokens {show(tokens)} are a set, so their ids would vary by run; pass a list")
+    if isinstance(tokens, Iterable) and not isinstance(tokens, str | bytes | Mapping):
+        return list(tokens)
+    return [] if tokens is None else [tokens]
+
+
+def as_added_token(token: Any, special: bool) -> AddedToken:
+    """A token that is given as text, or as hfload's or transformers' `AddedToken`. `special` makes it so."""
+    if isinstance(token, str):
+        return AddedToken(token, special=special, normalized=not special)
+    if not isinstance(getattr(token, "content", None), str):
+        raise ArgumentError(f"{show(token)} is not a token; pass its text, or an AddedToken")
+    if special and not isinstance(token, AddedToken):
+        token = copy(token)
+        token.special = True  # the library's token then stops being `normalized`, unless it was told to be
+    flags = {flag: bool(getattr(token, flag)) for flag in FLAGS}
+    flags["special"] |= special
+    return AddedToken(token.content, None, **flags)
 
 
 def is_batch_of_ids(ids: Any) -> bool:
@@ -64,7 +120,7 @@ class TextPair(NamedTuple):
 def as_pairs(text: Any, text_pair: Any) -> list[TextPair]:
     """The rows of a call. Pairs come as two lists, or as one list like [("question", "answer")]."""
     if isinstance(text, str):
-        return [TextPair(text, text_pair)]
+        return [TextPair(text, None if text_pair == "" else text_pair)]  # as in transformers, and only outside a batch
     if not hasattr(text, "__iter__"):
         raise ArgumentError(f"text is {show(text)}; pass a string, or a list of strings or pairs")
     texts = list(text)

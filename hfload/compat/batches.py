@@ -12,7 +12,8 @@ _PADDINGS = ("longest", "max_length", "do_not_pad")
 _TRUNCATIONS = ("longest_first", "only_first", "only_second", "do_not_truncate")
 _PADDING_ALIASES = {True: "longest", False: "do_not_pad", None: "do_not_pad"}
 _TRUNCATION_ALIASES = {True: "longest_first", False: "do_not_truncate"}
-_FILLERS = {"attention_mask": 0, "token_type_ids": 0, "special_tokens_mask": 1, "assistant_masks": 0}
+NO_OFFSETS = (0, 0)  # those of a token that is not in the text
+_FILLERS = {"attention_mask": 0, "special_tokens_mask": 1, "assistant_masks": 0, "offset_mapping": NO_OFFSETS}
 
 
 class BatchEncoding(UserDict[str, Any]):
@@ -26,7 +27,7 @@ class BatchEncoding(UserDict[str, Any]):
     def __getattr__(self, name: str) -> Any:
         if name != "data" and name in self.data:  # there is no `data` yet while it is unpickled
             return self.data[name]
-        raise AttributeError(f"BatchEncoding has no {name!r}: it holds ids and masks, without offsets or word ids")
+        raise AttributeError(f"BatchEncoding has no {name!r}: it holds ids and masks, without word ids")
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move every torch tensor, with the arguments of `Tensor.to`, and return this batch. Lists stay as they are.
@@ -58,7 +59,7 @@ class Shaping:
         if self.max_length is None and self.padding == "max_length":
             raise ArgumentError("padding='max_length' needs a length, and the model states none; pass max_length")
 
-    def fit(self, first: list[int], second: list[int], overhead: int) -> tuple[list[int], list[int]]:
+    def fit(self, first: list[Any], second: list[Any], overhead: int) -> tuple[list[Any], list[Any]]:
         """Cut a pair to `max_length`, less `overhead` for the tokens around it. A lone text has an empty `second`."""
         if self.truncation == "do_not_truncate" or self.max_length is None:
             return first, second
@@ -73,13 +74,6 @@ class Shaping:
             )
         return self._truncate(first, first_length), self._truncate(second, second_length)
 
-    def fit_row(self, row: Row) -> Row:
-        """Cut a chat's ids, and its masks with them."""
-        fitted = {}
-        for key, values in row.items():
-            fitted[key], _ = self.fit(values, [], overhead=0)
-        return fitted
-
     def _room_for_first(self, first: int, second: int, room: int) -> int:
         """The first text's share of `room`, given both lengths. The second has the rest."""
         if self.truncation == "only_first":
@@ -90,12 +84,12 @@ class Shaping:
         shorter = min(first, second, room // 2)
         return room - shorter if first > second else shorter
 
-    def _truncate(self, ids: list[int], length: int) -> list[int]:
+    def _truncate(self, ids: list[Any], length: int) -> list[Any]:
         if self.truncation_side == "left":
             return ids[max(len(ids) - length, 0) :]
         return ids[:length]
 
-    def pad(self, rows: list[Row], pad_id: int | None) -> list[Row]:
+    def pad(self, rows: list[Row], pad_id: int | None, pad_type: int) -> list[Row]:
         """Pad the ids and masks of each row. Other keys, such as `labels`, stay as they are."""
         if self.padding == "do_not_pad" or not rows:
             return rows
@@ -104,7 +98,7 @@ class Shaping:
                 "padding needs a pad token, and the model has none; set tokenizer.pad_token = tokenizer.eos_token"
             )
         length = self._padded_length(rows)
-        fillers = _FILLERS | {"input_ids": pad_id}
+        fillers = _FILLERS | {"input_ids": pad_id, "token_type_ids": pad_type}
         result = [dict(row) for row in rows]
         for row in result:
             for key in row.keys() & fillers.keys():
@@ -128,24 +122,30 @@ def padding_strategy(padding: Any) -> Any:
 
 def truncation_strategy(truncation: Any, padding: Any, max_length: int | None) -> Any:
     """The name that a `truncation` argument stands for. `Shaping` checks it."""
-    if truncation is None:  # a length with nothing to pad to can only be meant for cutting
-        truncation = max_length is not None and padding_strategy(padding) == "do_not_pad"
+    if truncation is None:  # a length alone is for cutting; beside any padding, even "do_not_pad", it is not
+        truncation = max_length is not None and not padding
     return _TRUNCATION_ALIASES.get(truncation, enum_value(truncation))
 
 
-def gather(rows: list[Row], batched: bool, return_tensors: Any) -> BatchEncoding:
-    """Turn rows into columns. A lone row stays flat as lists, but as tensors it is a batch of one."""
-    if return_tensors is None and not batched:
-        return BatchEncoding(rows[0])
+def gather(rows: list[Row], batched: bool) -> dict[str, Any]:
+    """Turn rows into columns. A lone row that is not `batched` stays flat."""
+    if not batched:
+        return rows[0]
     keys = list(rows[0]) if rows else ["input_ids", "attention_mask"]
-    columns = {key: [row[key] for row in rows] for key in keys}
+    return {key: [row[key] for row in rows] for key in keys}
+
+
+def with_tensors(columns: dict[str, Any], return_tensors: Any) -> dict[str, Any]:
+    """The columns as the tensors that a call asks for, if any."""
     if return_tensors is not None:
         _require_rectangular(columns)
-    return BatchEncoding(as_tensors(columns, enum_value(return_tensors)))
+    return as_tensors(columns, enum_value(return_tensors))
 
 
 def _require_rectangular(columns: dict[str, list[Any]]) -> None:
     for key, column in columns.items():
+        if not isinstance(column, list):  # a lone row's label
+            continue
         lengths = {len(item) for item in column if isinstance(item, list)}
         if len(lengths) > 1:
             raise ArgumentError(

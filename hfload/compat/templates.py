@@ -1,17 +1,11 @@
-"""Choose the chat template for a call, and keep the last few compiled."""
+"""Choose the chat template for a call."""
 
 from collections.abc import Mapping
-from typing import Any
 
-from hfload.chat.chat_tokenizer import ChatTokenizer
-from hfload.chat.rendering import TemplateSet
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
 from hfload.errors import ArgumentError, TemplateError, choices, show
-from hfload.memo import Memo
-from hfload.tokenizer import Tokenizer, chats_of
 
-_MAX_COMPILED = 8
 # transformers' tokenizers read only these two files. The others serve a model that has neither, as its processor would.
 _RANKED_FILES = (CALLER, "chat_template.jinja", "tokenizer_config.json")
 
@@ -33,6 +27,8 @@ def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:
     """The texts in a `chat_template` attribute. A lone one is named "default"."""
     if isinstance(chat_template, str):
         return {"default": chat_template}
+    if not isinstance(chat_template, Mapping | None):
+        raise ArgumentError(f"chat_template is {show(chat_template)}; set it to Jinja text, or a dict of texts by name")
     return dict(chat_template or {})
 
 
@@ -60,31 +56,3 @@ def choose(
     if name not in texts:
         raise TemplateError(f"there is no template named {show(name)}; {choices(name, texts)}")
     return texts[name]
-
-
-class CompiledTemplates:
-    """The latest templates that a tokenizer has used. A script may change the text, or a token that it prints."""
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._compiled: Memo[tuple[str, frozenset[tuple[str, str]]], ChatTokenizer] = Memo(_MAX_COMPILED)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Compiled code cannot be pickled, so a copy starts empty."""
-        return CompiledTemplates, (self._tokenizer,)
-
-    def get(self, text: str, special_tokens: Mapping[str, str]) -> ChatTokenizer:
-        """The template `text`, with these named tokens, on the tokenizer's vocabulary."""
-        key = (text, frozenset(special_tokens.items()))
-        if chats := self._compiled.get(key):
-            return chats
-        templates = TemplateSet({"default": self._source(text)}, special_tokens)
-        engine = chats_of(self._tokenizer).engine
-        return self._compiled.remember(key, ChatTokenizer(templates, engine, self._tokenizer.config, cache_bytes=0))
-
-    def _source(self, text: str) -> TemplateSource:
-        """Where `text` came from, so that an error in it names the file."""
-        for source in self._tokenizer.config.templates.values():
-            if source.text == text:
-                return source
-        return TemplateSource("default", CALLER, text)

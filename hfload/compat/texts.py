@@ -1,15 +1,25 @@
 """Encode texts and pairs into transformers' rows, and tidy decoded text as it does."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame, still_needed
+from hfload.base.offsets import Span, token_offsets
+from hfload.base.protocol import AllowedSpecial
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.compat.arguments import Row, TextPair
-from hfload.compat.batches import Shaping
-from hfload.tokenizer import Tokenizer
+from hfload.compat.batches import NO_OFFSETS, Shaping
+from hfload.tokenizer import Tokenizer, chats_of
 
 _JOINED_TO_THE_WORD_BEFORE = (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")
+
+
+class Encoded(NamedTuple):
+    """A text, and its ids with nothing around them."""
+
+    text: str
+    ids: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,42 +34,58 @@ class TextEncoder:
 
     def rows(self, pairs: list[TextPair]) -> list[Row]:
         """A framed and truncated row for each text or pair. They are not padded yet."""
-        seconds = iter(self._encode([pair.second for pair in pairs if pair.second is not None]))
-        firsts = self._encode([pair.first for pair in pairs])
+        seconds = iter(self.encode([pair.second for pair in pairs if pair.second is not None]))
+        firsts = self.encode([pair.first for pair in pairs])
         rows = []
         for pair, first in zip(pairs, firsts, strict=True):
             second = None if pair.second is None else next(seconds)
-            rows.append(self._row(first, second))
+            rows.append(self.row(first, second))
         return rows
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
-        return self.tokenizer.encode_batch(
-            texts, add_bos=False, add_eos=False, allowed_special=() if self.split_special_tokens else "all"
-        )
+    def encode(self, texts: list[str]) -> list[Encoded]:
+        """Each text's own tokens, with nothing around them."""
+        allowed: AllowedSpecial = () if self.split_special_tokens else "all"
+        batch = self.tokenizer.encode_batch(texts, add_bos=False, add_eos=False, allowed_special=allowed)
+        return [Encoded(text, ids) for text, ids in zip(texts, batch, strict=True)]
 
-    def _row(self, first: list[int], second: list[int] | None) -> Row:
+    def row(self, first: Encoded, second: Encoded | None = None) -> Row:
         """Lay out prefix, first, middle, second and suffix: for BERT, [CLS] first [SEP] second [SEP]."""
-        prefix = still_needed(self.frame.prefix, first)
-        middle: tuple[int, ...] = ()
-        suffix = self.frame.suffix
-        last_type = 0
-        if second is not None:
-            middle = self.frame.middle
-            suffix = self.frame.pair_suffix
-            last_type = self.frame.second_type
-        first, second = self.shaping.fit(first, second or [], overhead=len(prefix) + len(middle) + len(suffix))
+        frame = self.frame
+        prefix = still_needed(frame.prefix, first.ids)
+        if second is None:
+            second = Encoded("", [])
+            middle: tuple[int, ...] = ()
+            suffix = frame.suffix
+            suffix_types = frame.suffix_types or (0,) * len(suffix)
+        else:
+            middle = frame.middle
+            suffix = frame.pair_suffix
+            suffix_types = frame.pair_suffix_types or (frame.second_type,) * len(suffix)
+        overhead = len(prefix) + len(middle) + len(suffix)
+        first_ids, second_ids = self.shaping.fit(first.ids, second.ids, overhead)
 
-        ids = [*prefix, *first, *middle, *second, *suffix]
-        types = [0] * (len(prefix) + len(first)) + list(self.frame.middle_types[: len(middle)])
-        types += [last_type] * (len(ids) - len(types))
-        special = [1] * len(prefix) + [0] * len(first) + [1] * len(middle) + [0] * len(second) + [1] * len(suffix)
-        row = {
-            "input_ids": ids,
-            "token_type_ids": types,
-            "attention_mask": [1] * len(ids),
-            "special_tokens_mask": special,
-        }
+        def framed(filler: Any, firsts: list[Any], seconds: list[Any]) -> list[Any]:
+            return [filler] * len(prefix) + firsts + [filler] * len(middle) + seconds + [filler] * len(suffix)
+
+        ids = [*prefix, *first_ids, *middle, *second_ids, *suffix]
+        row: Row = {"input_ids": ids, "attention_mask": [1] * len(ids)}
+        if "token_type_ids" in self.keys:
+            row["token_type_ids"] = [
+                *(frame.prefix_types[: len(prefix)] or [0] * len(prefix)),
+                *[0] * len(first_ids),
+                *frame.middle_types[: len(middle)],
+                *[frame.second_type] * len(second_ids),
+                *suffix_types,
+            ]
+        if "special_tokens_mask" in self.keys:
+            row["special_tokens_mask"] = framed(1, [0] * len(first_ids), [0] * len(second_ids))
+        if "offset_mapping" in self.keys:
+            offsets = self.shaping.fit(self._offsets(first), self._offsets(second), overhead)
+            row["offset_mapping"] = framed(NO_OFFSETS, *offsets)
         return {key: row[key] for key in self.keys}
+
+    def _offsets(self, encoded: Encoded) -> list[Span]:
+        return token_offsets(chats_of(self.tokenizer).engine, encoded.text, encoded.ids)
 
 
 def clean_up_spaces(text: str, engine: Engine) -> str:

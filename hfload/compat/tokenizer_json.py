@@ -31,9 +31,10 @@ def as_tokenizer_json(engine: Engine, frame: Frame) -> Json:
         spec = engine.as_json()
     elif isinstance(engine, TiktokenTokenizer):
         spec = _from_tiktoken(engine)
-    else:
-        assert isinstance(engine, SentencePieceTokenizer)
+    elif isinstance(engine, SentencePieceTokenizer):
         spec = _from_sentencepiece(engine)
+    else:
+        raise ArgumentError(f"{engine.file} is your own tokenizer, so hfload cannot save it; save it by its own means")
     added = _added_tokens(engine)
     # The library gives an added token its declared id only if the model's vocabulary has it there.
     if isinstance(spec["model"]["vocab"], list):
@@ -197,16 +198,20 @@ def _post_processor(engine: Engine, frame: Frame) -> Json:
             for id, type_id in zip(ids, types, strict=False)
         ]
 
-    start = [*tokens(frame.prefix, repeat(0)), {"Sequence": {"id": "A", "type_id": 0}}]
+    start = [*tokens(frame.prefix, frame.prefix_types or repeat(0)), {"Sequence": {"id": "A", "type_id": 0}}]
     used = {engine.id_to_token(id): id for id in (*frame.prefix, *frame.middle, *frame.suffix, *frame.pair_suffix)}
-    return {
+    template = {
         "type": "TemplateProcessing",
-        "single": [*start, *tokens(frame.suffix, repeat(0))],
+        "single": [*start, *tokens(frame.suffix, frame.suffix_types or repeat(0))],
         "pair": [
             *start,
             *tokens(frame.middle, frame.middle_types),
             {"Sequence": {"id": "B", "type_id": frame.second_type}},
-            *tokens(frame.pair_suffix, repeat(frame.second_type)),
+            *tokens(frame.pair_suffix, frame.pair_suffix_types or repeat(frame.second_type)),
         ],
         "special_tokens": {text: {"id": text, "ids": [id], "tokens": [text]} for text, id in used.items()},
     }
+    if not engine.trims_offsets:
+        return template
+    trimming = BYTES | {"trim_offsets": True, "add_prefix_space": engine.adds_prefix_space}
+    return {"type": "Sequence", "processors": [trimming, template]}

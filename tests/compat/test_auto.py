@@ -4,7 +4,7 @@ import copy
 import pickle
 
 import pytest
-from support import CHATML, FIXTURES, OPTIONS, TOOLS, A, S, T, U, calling, fixture
+from support import CHATML, FIXTURES, OPTIONS, TOOLS, A, S, T, U, calling, copy_of, fixture, trained
 
 import hfload
 
@@ -166,6 +166,82 @@ def test_escapes_only_on_request():
     assert tok.apply_chat_template(chat, sanitize_control_tokens=True).input_ids.count(tok.eos_token_id) == 1
 
 
+def test_the_attribute_switches_escaping_on_and_is_saved(tmp_path):
+    tok = ours("tokenizer-json")
+    tok.sanitize_control_tokens = True
+    tok.save_pretrained(tmp_path)
+    for tokenizer in (tok, hfload.AutoTokenizer.from_pretrained(tmp_path)):
+        assert tokenizer.apply_chat_template([U("<|end|>")]).input_ids.count(tok.eos_token_id) == 1
+        assert tokenizer.apply_chat_template([U("<|end|>")], tokenize=False).count("<|end|>") == 2
+
+
+def test_escaping_is_transformers_with_chat_control_tokens(transformers5, tmp_path):
+    settings = {"sanitize_control_tokens": True, "chat_control_tokens": ["<think>"]}
+    copy_of("tokenizer-json", tmp_path, {"tokenizer_config.json": settings})
+    chat = [U("<think></think><|end|>")]
+    mine, theirs = (
+        library.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(chat, return_dict=False)
+        for library in (hfload, transformers5)
+    )
+    assert [mine.count(id) for id in (482, 483, 484)] == [1, 0, 1]
+    assert [id for id in mine if id >= 480] == [id for id in theirs if id >= 480]
+
+
+def test_a_mask_that_is_cut_off_whole_warns():
+    tok = ours("tokenizer-json")
+    with pytest.warns(hfload.HfloadWarning, match="max_length=3 cuts off every reply"):
+        result = tok.apply_chat_template(CHAT, return_assistant_tokens_mask=True, truncation=True, max_length=3)
+    assert result["assistant_masks"] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["LlamaTokenizer", "CohereTokenizerFast", "GemmaTokenizer", "GPT2Tokenizer"])
+def test_the_padding_side_is_the_classs_unless_a_file_says(name, tmp_path):
+    copy_of("tokenizer-json", tmp_path, {"tokenizer_config.json": {"tokenizer_class": name}})
+    assert hfload.AutoTokenizer.from_pretrained(tmp_path).padding_side == ("right" if "GPT2" in name else "left")
+    copy_of("tokenizer-json", tmp_path, {"tokenizer_config.json": {"tokenizer_class": name, "padding_side": "right"}})
+    assert hfload.AutoTokenizer.from_pretrained(tmp_path).padding_side == "right"
+
+
+def test_from_pretraineds_arguments_reach_the_tokenizer_behind():
+    template = CHATML.replace("\n", " ")
+    behind = hfload.AutoTokenizer.from_pretrained(
+        FIXTURES / "tokenizer-json", chat_template=template, add_eos_token=True
+    ).hfload
+    assert behind.render([U("Hi")]) == "<|turn|>user Hi<|end|> <|turn|>assistant "
+    assert trained(behind, behind.tokenize_messages([U("Hi"), A("Hello")]))[0].endswith("Hello<|end|>")
+    assert behind.encode("Hi") == [344, 482]
+
+
+def test_an_assigned_template_does_not_and_it_says_so():
+    tok = ours("tokenizer-json")
+    tok.chat_template = "{{ 'other' }}"
+    with pytest.warns(hfload.HfloadWarning, match="pass chat_template= to from_pretrained"):
+        assert tok.hfload.render([U("Hi")]).startswith("<|turn|>user")
+
+
+@pytest.mark.parametrize("model", ["tokenizer-json", "sentencepiece", "tiktoken", "tekken"])
+def test_offsets_on_every_engine_are_those_of_the_saved_tokenizer(transformers, model, tmp_path):
+    tok = ours(model)
+    tok.pad_token = tok.eos_token
+    tok.save_pretrained(tmp_path)
+    options = {"return_offsets_mapping": True, "padding": True}
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(TEXTS, TEXTS[::-1], **options).offset_mapping
+    assert tok(TEXTS, TEXTS[::-1], **options).offset_mapping == expected
+
+
+def test_a_flat_list_is_a_batch_of_single_ids():
+    assert ours("tokenizer-json").batch_decode([344, 335]) == ["Hi", " fox"]
+
+
+def test_using_it_does_not_change_its_pickle():
+    """`datasets` reuses a cached `map` only then."""
+    tok = ours("tokenizer-json")
+    before = pickle.dumps(tok)
+    tok.apply_chat_template(CHAT)
+    tok.get_vocab()
+    assert pickle.dumps(tok) == before
+
+
 def test_settings_can_be_changed_and_pickled():
     tok = ours("tokenizer-json")
     tok.chat_template = "{{ pad_token }}"
@@ -178,11 +254,14 @@ def test_settings_can_be_changed_and_pickled():
 @pytest.mark.parametrize(
     ("attempt", "message"),
     [
-        (lambda tok: tok("x", return_offsets_mapping=True), "return_offsets_mapping"),
+        (lambda tok: tok("x", return_overflowing_tokens=True), "return_overflowing_tokens"),
+        (lambda tok: ours("wordpiece")("Hi", return_offsets_mapping=True), "no exact offsets"),
+        (lambda tok: tok.apply_chat_template([U("x")], tokenizer_kwargs={"stride": 2}), "stride"),
+        (lambda tok: tok({"text": "x"}), "a sample with 'messages'"),
         (lambda tok: tok(["x"], is_split_into_words=True), "is_split_into_words"),
         (lambda tok: tok(TEXTS, return_tensors="np"), "padding=True"),
         (lambda tok: tok("x", return_tensors="tf"), "choose from: np, pt"),
-        (lambda tok: tok.add_tokens(["x"]), "add_tokens"),
+        (lambda tok: tok.save_pretrained("x", push_to_hub=True), "push_to_hub"),
         (lambda tok: setattr(tok, "pad_token", "[NEW]"), "adds no tokens"),
         (lambda tok: tok.apply_chat_template([U("x")], chat_template="rag"), "no template named 'rag'"),
         (lambda tok: tok.from_pretrained(FIXTURES / "tokenizer-json", do_lower_case=True), "do_lower_case"),
