@@ -35,7 +35,21 @@ MARKER_OPENERS = "<[◁"
 # A token that starts so is a switch in the user's text, such as GLM's /nothink. It frames no turn.
 SWITCH_PREFIX = "/"
 
+# A special token whose name holds one of these frames calls, though the template may never print it: Phi-4-mini's
+# <|tool_call|>, LFM2's <|tool_call_start|>.
+CALL_TOKEN_WORDS = ("tool_call", "function_call")
+
+# gpt-oss writes this before a call's content type, as in <|constrain|>json, though its template does not.
+CONTENT_TYPE_TOKEN = "<|constrain|>"
+
 # --- Arguments ---
+
+# The keys under which a call in JSON has its arguments: Qwen2.5's and Llama 3.1's.
+ARGUMENTS_KEYS = ("arguments", "parameters")
+
+# Words that stand between a tool's name and its arguments in some model's calls, and so are no prose: DeepSeek-V3's
+# ```json, Qwen3-Coder's <parameter=, and the "Action Input:" of prompts for ReAct.
+CALL_WORDS = (*ARGUMENTS_KEYS, "args", "json", "parameter", "name", "action", "input", "action_input")
 
 # MiniMax M3 writes a list as a row of elements with this name: <item>a</item><item>b</item>.
 LIST_ITEM_ELEMENT = "item"

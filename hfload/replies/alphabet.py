@@ -4,12 +4,15 @@ Such text is called *marked*. The characters are lone surrogates, which no ordin
 inside this package: formats and messages hold the tokens *spelled* out.
 """
 
+import json
 import re
+from bisect import bisect_right
 from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 from hfload.base.added import AddedTokens, split_at_tokens
 from hfload.chat import turns
+from hfload.lazy import lazy
 
 TOKEN_RANGE = "\ud800-\udfff"  # for use inside a character class
 TOKEN = f"[{TOKEN_RANGE}]"  # a pattern for any control token
@@ -29,6 +32,8 @@ class Alphabet:
         self._characters = {token: chr(_FIRST_SURROGATE + index) for index, token in enumerate(tokens)}
         self._tokens_by_id = {added.ids[token]: token for token in tokens if token in added.ids}
         self._spellings = {ord(character): token for token, character in self._characters.items()}
+        self.characters = "".join(self._characters.values())
+        self.token_ids = frozenset(self._tokens_by_id)
 
     def marked(self, text: str, only_ids: Container[int | None] | None = None) -> str:
         """The text with a character in place of each control token.
@@ -46,6 +51,29 @@ class Alphabet:
                 pieces.append(self._characters.get(part.content, part.content))
         return "".join(pieces)
 
+    def unfinished_token_start(self, text: str) -> int:
+        """Where the text's end begins to spell a control token that more text may finish. Its length if nowhere."""
+        tokens = self._sorted_tokens
+        for start in range(max(len(text) - self._longest_token, 0), len(text)):
+            following = bisect_right(tokens, text[start:])
+            if following == len(tokens) or not tokens[following].startswith(text[start:]):
+                continue
+            if not any(match.start < start < match.end for match in self._added.find(text)):
+                return start
+        return len(text)
+
+    @lazy
+    def _sorted_tokens(self) -> list[str]:
+        return sorted(self._characters)
+
+    @lazy
+    def _longest_token(self) -> int:
+        return max(map(len, self._characters), default=0)
+
+    @lazy
+    def _json_spellings(self) -> dict[int, str]:
+        return {code: json.dumps(token, ensure_ascii=False)[1:-1] for code, token in self._spellings.items()}
+
     def marked_piece(self, id: int, decoded: str) -> str:
         """What one id decoded to, marked. Before a control token there may be text that the decoder had held back."""
         token = self._tokens_by_id.get(id)
@@ -58,6 +86,12 @@ class Alphabet:
         if text.isascii():
             return text
         return text.translate(self._spellings)
+
+    def spelled_in_json(self, text: str) -> str:
+        """Like `spelled`, for a piece of JSON. A token may hold a quote, as Gemma 4's <|"|> does."""
+        if text.isascii():
+            return text
+        return text.translate(self._json_spellings)
 
     def spelled_value(self, value: Any) -> Any:
         """JSON data with the control tokens in its strings and keys written out again."""

@@ -1,14 +1,17 @@
-"""Give an argument the type that its tool's schema asks for.
+"""Give an argument the type that its tool's schema asks for, and find what else the schema forbids.
 
 Qwen3-Coder writes the string "12345" and the number 12345 alike, and any model may quote a number. Only the schema can
 tell what was meant.
 """
 
 import json
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from hfload import conventions
-from hfload.replies.literals import Elements, Literals, Malformed, Untyped, follow, read_json
+from hfload.errors import show
+from hfload.replies.cursor import Malformed
+from hfload.replies.literals import Elements, Untyped, follow, read_json, read_literal
 
 _PYTHON_TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -48,6 +51,42 @@ class Schema:
             types |= own
         return types
 
+    @property
+    def allows_anything(self) -> bool:
+        return not any(self._alternatives)
+
+    @property
+    def property_names(self) -> set[str]:
+        names: set[str] = set()
+        for alternative in self._alternatives:
+            if isinstance(alternative.get("properties"), dict):
+                names.update(alternative["properties"])
+        return names
+
+    @property
+    def required(self) -> list[str]:
+        """The properties that an object must have, whichever alternative it follows."""
+        lists = []
+        for alternative in self._alternatives_for(dict):
+            names = alternative.get("required")
+            lists.append(names if isinstance(names, list) else [])
+        if not lists:
+            return []
+        return [name for name in lists[0] if isinstance(name, str) and all(name in names for names in lists)]
+
+    def choices_for(self, value: Any) -> list[Any]:
+        """The values that it lists, if a value of this one's type must be among them. Empty otherwise."""
+        choices = []
+        for alternative in self._alternatives_for(type(value)):
+            listed = _listed_values(alternative)
+            if not listed:
+                return []
+            choices += listed
+        return choices
+
+    def _alternatives_for(self, kind: type) -> list[dict[str, Any]]:
+        return [alternative for alternative in self._alternatives if kind in (_types_of(alternative) or {kind})]
+
     def _part(self, path: list[str]) -> "Schema":
         parts = [follow(alternative, path) for alternative in self._alternatives]
         return Schema({"anyOf": [part for part in parts if part]}, self._root)
@@ -81,10 +120,38 @@ def _types_of(schema: dict[str, Any]) -> set[type]:
     types: set[type] = set()
     for name in names:
         types.update(_PYTHON_TYPES.get(str(name), ()))
-    values = [schema["const"]] if "const" in schema else schema.get("enum")
-    if isinstance(values, list):
-        types.update(map(type, values))
+    types.update(map(type, _listed_values(schema)))
     return types
+
+
+def _listed_values(schema: dict[str, Any]) -> list[Any]:
+    values = [schema["const"]] if "const" in schema else schema.get("enum")
+    return values if isinstance(values, list) else []
+
+
+class Fault(NamedTuple):
+    path: str  # such as stops[0].city
+    complaint: str
+
+
+def faults_in(value: Any, schema: Schema, path: str = "", levels_left: int = _MAX_DEPTH) -> Iterator[Fault]:
+    """Each required property that is missing, and each value outside its enum, at any depth."""
+    if value is None or schema.allows_anything or not levels_left:
+        return
+    choices = schema.choices_for(value)
+    if choices and value not in choices:
+        yield Fault(path, f"is {show(value)}, which is not one of {show(choices)}")
+    if isinstance(value, dict):
+        prefix = f"{path}." if path else ""
+        for key in schema.required:
+            if key not in value:
+                yield Fault(prefix + key, "is required, and is missing")
+        for key, item in value.items():
+            yield from faults_in(item, schema.of_property(key), prefix + key, levels_left - 1)
+    elif isinstance(value, list):
+        items = schema.of_items()
+        for index, item in enumerate(value):
+            yield from faults_in(item, items, f"{path}[{index}]", levels_left - 1)
 
 
 class Typed(NamedTuple):
@@ -151,10 +218,10 @@ def _typed_elements(elements: Elements, schema: Schema) -> Typed:
 
 def _literal_or_text(text: str) -> Any:
     """The JSON or Python value that the whole text spells, or else the text."""
-    for read in (read_json, Literals().value):
+    for read in (read_json, read_literal):
         try:
             value, end = read(text, 0)
-        except (Malformed, RecursionError):
+        except Malformed:
             continue
         if not text[end:].strip():
             return value

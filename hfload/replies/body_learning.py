@@ -11,10 +11,11 @@ The sample call has two arguments, KEY: VALUE and OTHER_KEY: OTHER_VALUE. The fi
 import json
 import re
 from collections.abc import Iterator
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
+from hfload.prefixes import common_prefix_length
 from hfload.replies.alphabet import TAG
+from hfload.replies.cursor import Malformed
 from hfload.replies.format import (
     ARGUMENTS_SLOT,
     ID_SLOT,
@@ -27,7 +28,7 @@ from hfload.replies.format import (
     LiteralBody,
     TaggedBody,
 )
-from hfload.replies.literals import Malformed, follow, read_json
+from hfload.replies.literals import follow, read_json
 from hfload.replies.samples import (
     ARGUMENTS,
     EMPTY_CALL,
@@ -171,7 +172,7 @@ def _body_end(after_only_call: str, two_calls: str) -> str:
     after_first_call = two_calls.partition(OTHER_VALUE)[2]
     shared = after_only_call
     if after_first_call:
-        shared = commonprefix([after_only_call, after_first_call])
+        shared = after_only_call[: common_prefix_length(after_only_call, after_first_call)]
     tag_ends = [tag.end() for tag in TAG.finditer(shared)]
     return shared[: tag_ends[-1]] if tag_ends else shared.rstrip()
 
@@ -189,7 +190,7 @@ def _element_body(gaps: _Gaps, body_end: str) -> ElementBody:
 
 
 def _common_suffix(one: str, other: str) -> str:
-    return commonprefix([one[::-1], other[::-1]])[::-1]
+    return one[len(one) - common_prefix_length(one[::-1], other[::-1]) :]
 
 
 def _tagged_body(gaps: _Gaps, body_end: str, samples: Samples) -> TaggedBody:

@@ -21,10 +21,11 @@ from dataclasses import replace
 from hfload.replies.alphabet import TAG
 from hfload.replies.argument_types import Schema, typed
 from hfload.replies.body_learning import json_objects, learn_head_and_body, with_slots
+from hfload.replies.call_patterns import compile_call_reader
 from hfload.replies.calls import Call, CallReader
-from hfload.replies.format import Body, Brackets, CallFormat, ReplyFormat, TaggedBody
-from hfload.replies.literals import Malformed
-from hfload.replies.patterns import compile_call_reader, pattern_for, without_leading
+from hfload.replies.cursor import Cursor, Malformed, result_of
+from hfload.replies.format import Body, Brackets, CallFormat, JsonBody, ReplyFormat, TaggedBody
+from hfload.replies.markers import is_punctuation, pattern_for, without_leading
 from hfload.replies.samples import (
     ANSWER,
     ARGUMENTS,
@@ -47,6 +48,7 @@ from hfload.replies.samples import (
     Samples,
     first_offset,
 )
+from hfload.replies.watcher import Watcher
 
 _TEXT_OR_THOUGHT = re.compile(f"{ANSWER}|{THOUGHT}")
 
@@ -70,7 +72,15 @@ class _SampleReader:
         return start
 
     def first_call(self, sample: str) -> Call:
-        return self._reader.read(sample, self.start(sample))
+        return self._read(Cursor(sample, self.start(sample), is_final=True))
+
+    def first_call_end(self, sample: str) -> int:
+        cursor = Cursor(sample, self.start(sample), is_final=True)
+        self._read(cursor)
+        return cursor.position
+
+    def _read(self, cursor: Cursor) -> Call:
+        return result_of(self._reader.read(cursor, Watcher()))
 
 
 def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None:
@@ -90,7 +100,7 @@ def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None
     except Malformed:
         return None
     opening = one_call[: reader.start(one_call)]
-    call_end = reader.first_call(one_call).end
+    call_end = reader.first_call_end(one_call)
     closer = _without_closing(one_call[call_end:], reply.closing)
     return CallFormat(
         opening=opening,
@@ -102,6 +112,7 @@ def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None
         last_tag=_last_tag(one_call[:call_end] + closer),
         text_opening=text_opening,
         leading_stop=_leading_stop(opening, openers, reply),
+        stated_opener=_stated_opener(samples.instructions, openers, body),
     )
 
 
@@ -121,7 +132,7 @@ def _learn_separator(two_calls: str, reader: _SampleReader) -> str | None:
     """What stands between two calls. None if the second is not printed: Llama 3.1 takes only one."""
     if OTHER_NAME not in two_calls and OTHER_ID not in two_calls:
         return None
-    first_end = reader.first_call(two_calls).end
+    first_end = reader.first_call_end(two_calls)
     return with_slots(two_calls[first_end : reader.start(two_calls, first_end)])
 
 
@@ -151,6 +162,17 @@ def _learn_openers(
             opener = without_leading(before_call, known).lstrip()
             openers.setdefault(opener.rstrip(), opener)
     return tuple(openers.values())
+
+
+def _stated_opener(instructions: str, openers: tuple[str, ...], body: Body) -> str | None:
+    """What the instructions put before a call, where the template prints calls with nothing to announce them.
+
+    A template for Phi-4-mini prints {"name": ...} alone, and tells the model to write functools[{"name": ...}].
+    """
+    if not (isinstance(body, JsonBody) and body.name_path and all(map(is_punctuation, openers))):
+        return None
+    example = re.search(rf'(\w+\[|(?:{TAG.pattern})\[?)\{{\s*"{re.escape(body.name_path[0])}"', instructions)
+    return example[1] if example else None
 
 
 def _reasoning_markers(reply: ReplyFormat) -> list[str]:

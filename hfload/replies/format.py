@@ -2,7 +2,7 @@ r"""How a template writes a reply, as frozen values.
 
 Every marker is the exact text that the template prints, whitespace included, unless its comment says otherwise. Where
 a part of the call stands inside such a text, a slot stands for it. A number in a marker is the call's position, as the
-sample had it. How far a model may stray from these texts is decided in patterns.py.
+sample had it. How far a model may stray from these texts is decided in patterns.py and call_patterns.py.
 
 Qwen2.5 writes two calls like this:
 
@@ -10,6 +10,7 @@ Qwen2.5 writes two calls like this:
     `- opener --'`----------- body -----------'`------- separator --------'`----- body -----'`-- closer --'
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
@@ -49,6 +50,11 @@ class JsonBody:
     def outer_keys(self) -> frozenset[str]:
         """The object's own keys that lead to the name, the id or the arguments."""
         return frozenset(path[0] for path in (self.arguments_path, self.name_path, self.id_path) if path)
+
+    @property
+    def layout_keys(self) -> frozenset[str]:
+        """All keys that the template prints around the arguments, such as Command A's "tool_call_id"."""
+        return frozenset(re.findall(r'"([^"]+)"\s*:', self.layout))
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,19 @@ class CallFormat:
     last_tag: str | None  # the last tag in a reply that ends in a call, be it the body's or the closer's
     text_opening: str | None  # before text that calls follow, less any reasoning; None if it prints no such text
     leading_stop: str | None  # a stop token that calls come after: GigaChat 3 ends an empty reply, then calls
+    stated_opener: str | None = None  # where calls are printed bare, what the instructions ask for: Phi-4's functools[
+
+    @property
+    def marker_text(self) -> str:
+        """All of its markers, in one text."""
+        texts: list[str] = []
+
+        def collect(text: str) -> str:
+            texts.append(text)
+            return text
+
+        with_each_text((self.openers, self.head, self.body, self.separator, self.closer), collect)
+        return " ".join(texts)
 
 
 @dataclass(frozen=True)
@@ -123,6 +142,7 @@ class ReplyFormat:
     after_stop: str  # what the template prints after a reply; a model may too, and nothing is lost
     control_tokens: tuple[str, ...]  # count only as tokens, never as text that spells them; so do all special tokens
     framing_tokens: tuple[str, ...]  # those that the template prints; one in a reply's content is a problem
+    own_reasoning_closer: str | None = None  # the closer, unless it also ends other parts, as gpt-oss's <|end|> does
 
 
 def with_each_text(value: T, change: Callable[[str], str]) -> T:

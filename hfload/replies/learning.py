@@ -11,7 +11,7 @@ from hfload import conventions
 from hfload.replies.alphabet import TAG, TOKEN
 from hfload.replies.call_learning import learn_call_format
 from hfload.replies.format import Brackets, CallFormat, ReplyFormat, with_each_text
-from hfload.replies.patterns import without_leading
+from hfload.replies.markers import without_leading
 from hfload.replies.samples import ANSWER, REASONED, REASONED_CALL, REPLY, SAMPLE_WORD, THOUGHT, Samples, Turns
 
 _CHANNEL_HEADER = re.compile(rf"(?P<opener>{TOKEN})\w+(?P<closer>{TOKEN})")
@@ -50,6 +50,8 @@ def _learn_text_reply(samples: Samples) -> ReplyFormat:
     fillers += [text_opener, repeated_header]
 
     framing_tokens = [token for token in samples.printed_tokens if not token.startswith(conventions.SWITCH_PREFIX)]
+    framing_tokens += samples.unprinted_call_tokens
+    own_reasoning_closer = reasoning.closer if reasoning and not repeated_header.strip() else None
     return ReplyFormat(
         generation_prompt=samples.generation_prompt,
         opening=opening,
@@ -63,6 +65,7 @@ def _learn_text_reply(samples: Samples) -> ReplyFormat:
         after_stop=samples.after_replies(),
         control_tokens=tuple(samples.control_tokens),
         framing_tokens=tuple(framing_tokens),
+        own_reasoning_closer=own_reasoning_closer,
     )
 
 

@@ -1,80 +1,48 @@
-"""Compile a format into the patterns that read marked text. Here it is decided how far a model may stray from it.
-
-Repeats are bounded, so that text which might yet become a marker is never held back for long. Patterns that must tell
-such a partial match are compiled with the `regex` library.
-"""
-
-from __future__ import annotations
+"""Compile a format into the markers that are looked for in a reply's text and in its reasoning."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-import regex
-
 from hfload.base.added import AddedTokens
-from hfload.replies.alphabet import TAG, TOKEN, TOKEN_RANGE, Alphabet
-from hfload.replies.calls import BodyReader, CallReader, ElementReader, JsonReader, LiteralReader, TaggedReader
-from hfload.replies.format import (
-    ID_SLOT,
-    NAME_SLOT,
-    Body,
-    Brackets,
-    CallFormat,
-    ElementBody,
-    JsonBody,
-    LiteralBody,
-    ReplyFormat,
-    TaggedBody,
-    with_each_text,
-)
+from hfload.replies.alphabet import TAG, TOKEN, Alphabet
+from hfload.replies.call_patterns import CallPatterns, compile_calls, trigger_of
+from hfload.replies.cursor import Pattern, ahead, any_of
+from hfload.replies.format import Brackets, CallFormat, ReplyFormat, with_each_text
+from hfload.replies.markers import SPACE, endings_of, is_punctuation, longest_first, pattern_for, starts_with_tag
 
-_NOTHING = "(?!)"
-_SPACE = r"\s{0,32}"
-_POSITION = r"\d{1,9}"
-_TYPE_NAME = r"\w{1,20}"
-_CHANNEL_NAME = r"\w{1,32}"
-_NAME_OR_ID = r"[\w.:/\-]{1,200}"
-_UNANNOUNCED_NAME = r"[\w.\-]{1,200}"  # stricter, since only its looks tell it from text
-_TAGGED_KEY = rf"(?P<key>[^<>\n{TOKEN_RANGE}]{{1,200}}?)"
-_ELEMENT_KEY = r"(?P<key>[^<>/\s]{1,200})"
-_MAX_HEADER_REST = 80  # characters between a call's name and the end of its channel's header
-
-_SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT})")
-_SLOT_PATTERNS = {NAME_SLOT: r"[\w.\-]+", ID_SLOT: r"[\w\-]+"}  # for a name or id that is not read, only passed over
-_SLOT_GROUPS = {NAME_SLOT: "name", ID_SLOT: "id"}
-_MARKER_PART = re.compile(rf"{TAG.pattern}|(?:\w|{NAME_SLOT}|{ID_SLOT})+|\S")
+_CHANNEL_NAME = r"\w{1,32}+"
+_MAX_HEADER_REST = 80  # characters between a channel's name and the end of its header
+_FENCE = r"(?P<fence>```\w{0,16}+)"
+_WRAPPING_TOKEN = f"(?P<token>{TOKEN})"  # Llama 3's <|python_tag|>, Llama 4's <|python_start|>
 
 
 class Effect(Enum):
-    """What a marker in a reply's text does."""
+    """What a marker does."""
 
     REASON = auto()
-    CALL = auto()
-    BARE_CALL = auto()  # no word or token announces it, so it may yet turn out to be text
+    END_REASONING = auto()
     SKIP = auto()
     STOP = auto()
+    CALL = auto()
+    BARE_CALL = auto()  # the format has no word or token to announce it, so it may yet turn out to be text
+    # Slips. Each is a call only if it names an offered tool and can be read, and is text otherwise.
+    HALF_OPENED_CALL = auto()  # only a later tag of the opener is there: Qwen3-Coder's <function=
+    UNOPENED_CALL = auto()  # no tag is there
+
+
+CALL_EFFECTS = frozenset({Effect.CALL, Effect.BARE_CALL, Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL})
 
 
 @dataclass(frozen=True)
 class Marker:
-    """Something to look for in a reply's text. A bare call's pattern has a group, "call", where the call begins."""
+    """Something to look for in a reply. Its pattern has the group "varied" where it allows a slip in a header."""
 
-    pattern: regex.Pattern[str]
+    pattern: Pattern
     effect: Effect
-    first_character: str | None  # by which it is found inside text; None if it counts only where no text precedes it
-
-
-@dataclass(frozen=True)
-class CallPatterns:
-    """What reads calls, once a marker has announced them."""
-
-    rest_of_opener: re.Pattern[str]  # between that marker and the first call
-    reader: CallReader
-    separator: regex.Pattern[str]  # if it has to look into the next call, the group "call" is where that begins
-    closer: regex.Pattern[str]
-    last_tag: str | None
+    first_characters: str  # by which it is found inside text; with none it counts only where no text precedes it
+    needs_name: bool = False  # it counts only before an offered tool's name, since it may be any word
 
 
 @dataclass(frozen=True)
@@ -82,94 +50,50 @@ class ReplyPatterns:
     """A format, compiled for one vocabulary."""
 
     format: ReplyFormat
+    marked: ReplyFormat  # the same in marked text
     alphabet: Alphabet
     stops: str  # the stop tokens' characters
-    markers: tuple[Marker, ...]  # in the order in which they are tried
-    marker_start: re.Pattern[str]  # any marker's first character
-    reasoning_end: Marker | None
+    text_markers: tuple[Marker, ...]  # in the order in which they are tried
+    reasoning_markers: tuple[Marker, ...]
     calls: CallPatterns | None
     framing_token: re.Pattern[str]
-
-    @property
-    def has_bare_calls(self) -> bool:
-        return any(marker.effect is Effect.BARE_CALL for marker in self.markers)
 
 
 def compile_reply(format: ReplyFormat, added: AddedTokens) -> ReplyPatterns:
     """The patterns that read replies of this format."""
     alphabet = Alphabet(added, format.control_tokens)
     marked = with_each_text(format, alphabet.marked)
-    markers = _leading_markers(marked)
     calls = None
+    call_markers: list[Marker] = []
+    slip_markers: list[Marker] = []
     if marked.calls:
-        reader = compile_call_reader(marked.calls.head, marked.calls.body, marked.channel)
-        call_start = _call_start(marked.calls, reader)
-        markers += _call_markers(marked.calls, call_start, marked.channel)
-        calls = _call_patterns(marked.calls, reader, call_start)
-    markers += _fallback_markers(marked)
-    reasoning_end = None
-    if marked.reasoning:
-        reasoning_end = _marker(pattern_for(marked.reasoning.closer), Effect.SKIP, marked.reasoning.closer[0])
+        calls = compile_calls(marked.calls, marked.channel)
+        call_markers = _call_markers(marked.calls, calls.call_start, marked.channel)
+        slip_markers = _slip_markers(marked.calls, calls.call_start, alphabet.characters)
     return ReplyPatterns(
         format=format,
+        marked=marked,
         alphabet=alphabet,
         stops=alphabet.characters_for(format.stop_tokens),
-        markers=tuple(markers),
-        marker_start=_any_of(marker.first_character or "" for marker in markers),
-        reasoning_end=reasoning_end,
+        text_markers=(*_leading_markers(marked), *call_markers, *_fallback_markers(marked), *slip_markers),
+        reasoning_markers=tuple(_reasoning_markers(marked.reasoning, [*call_markers, *slip_markers])),
         calls=calls,
-        framing_token=_any_of(alphabet.characters_for(format.framing_tokens)),
+        framing_token=any_of(alphabet.characters_for(format.framing_tokens)),
     )
 
 
-def pattern_for(marker: str, type_names: Collection[str] = ()) -> str:
-    """A pattern for a marker as models write it: with any whitespace, or none, between its tags, words and signs.
-
-    A number matches any other, since it is a call's position, as in Kimi K2's functions.weather:0. Each of
-    `type_names` matches any word.
-    """
-    parts = []
-    for part in _MARKER_PART.findall(marker):
-        if part.isdigit():
-            parts.append(_POSITION)
-        elif part in type_names:
-            parts.append(_TYPE_NAME)
-        else:
-            parts.append(_escaped(part))
-    return _SPACE.join(parts)
+def _marker(pattern: str, effect: Effect, first_characters: str = "") -> Marker:
+    return Marker(Pattern(pattern), effect, first_characters)
 
 
-def without_leading(text: str, markers: Iterable[str]) -> str:
-    """The text from where none of the markers starts it any more."""
-    known = [pattern_for(marker) for marker in _longest_first(markers) if marker.strip()]
-    if not known:
-        return text
-    return re.sub(rf"^(?:\s*(?:{'|'.join(known)}))*", "", text)
+def _leading_token(text: str) -> str:
+    return text[0] if re.match(TOKEN, text) else ""
 
 
-def _escaped(text: str) -> str:
-    """A pattern for exactly this text, with any name or id in its slots."""
-    return _SLOT.sub(lambda slot: _SLOT_PATTERNS[slot[0]], re.escape(text))
-
-
-def _longest_first(texts: Iterable[str]) -> list[str]:
-    return sorted(texts, key=len, reverse=True)
-
-
-def _any_of(characters: Iterable[str]) -> re.Pattern[str]:
-    members = re.escape("".join(characters))
-    return re.compile(f"[{members}]" if members else _NOTHING)
-
-
-# --- Markers in a reply's text ---
-
-
-def _marker(pattern: str, effect: Effect, first_character: str | None) -> Marker:
-    return Marker(regex.compile(pattern), effect, first_character)
-
-
-def _leading_token(text: str) -> str | None:
-    return text[0] if re.match(TOKEN, text) else None
+def _header_end(channel: Brackets) -> str:
+    """The end of a channel's header. It may say more, as in gpt-oss's final <|constrain|>json, but not to=whom."""
+    more = rf"(?P<varied>[^\w={channel.closer}][^={channel.closer}]{{0,{_MAX_HEADER_REST}}}+)"
+    return f"(?:{SPACE}|{more}){channel.closer}"
 
 
 def _leading_markers(format: ReplyFormat) -> list[Marker]:
@@ -180,8 +104,14 @@ def _leading_markers(format: ReplyFormat) -> list[Marker]:
     markers = []
     if format.reasoning:
         opener = format.reasoning.opener
-        markers.append(_marker(pattern_for(opener), Effect.REASON, _leading_token(opener)))
-    for filler in _longest_first(format.fillers):
+        pattern = pattern_for(opener)
+        if format.channel and opener.endswith(format.channel.closer):
+            pattern = pattern_for(opener.removesuffix(format.channel.closer)) + _header_end(format.channel)
+        markers.append(_marker(pattern, Effect.REASON, _leading_token(opener)))
+    for filler in longest_first(format.fillers):
+        if filler == format.own_reasoning_closer:  # after text it is a problem, since that text may be reasoning
+            markers.append(_marker(pattern_for(filler), Effect.END_REASONING))
+            continue
         first_character = _leading_token(filler)
         if filler == format.closing.strip() and TAG.match(filler):  # Command R7B's <|END_RESPONSE|> follows the text
             first_character = filler[0]
@@ -195,150 +125,79 @@ def _fallback_markers(format: ReplyFormat) -> list[Marker]:
     if format.end_tag:
         markers.append(_marker(pattern_for(format.end_tag), Effect.STOP, format.end_tag[0]))
     if channel := format.channel:
-        header = f"{channel.opener}{_CHANNEL_NAME}{_SPACE}{channel.closer}"
-        markers.append(_marker(header, Effect.SKIP, channel.opener))
+        markers.append(_marker(channel.opener + _CHANNEL_NAME + _header_end(channel), Effect.SKIP, channel.opener))
     return markers
+
+
+def _reasoning_markers(reasoning: Brackets | None, call_markers: Iterable[Marker]) -> list[Marker]:
+    """The closer, an opener that is repeated at once, and the tags of a call that takes the closer's place."""
+    if reasoning is None:
+        return []
+    markers = [
+        _marker(pattern_for(reasoning.closer), Effect.END_REASONING, reasoning.closer[0]),
+        _marker(pattern_for(reasoning.opener), Effect.REASON),
+    ]
+    tagged = (Effect.CALL, Effect.HALF_OPENED_CALL)
+    return markers + [marker for marker in call_markers if marker.effect in tagged and marker.first_characters]
 
 
 def _call_markers(calls: CallFormat, call_start: str, channel: Brackets | None) -> list[Marker]:
     """The markers that announce calls."""
     markers = []
+    if stated := calls.stated_opener:
+        markers.append(_marker(pattern_for(stated) + SPACE + ahead(call_start), Effect.CALL, stated[0]))
     for opener in map(str.strip, calls.openers):
-        if _is_bare(opener):
+        if is_punctuation(opener):
             markers += _bare_call_markers(opener, calls, call_start)
             continue
-        trigger = _trigger(opener, calls)
+        trigger = trigger_of(opener, calls)
         # A tag counts anywhere. Punctuation does if text may precede calls. A word, such as gpt-oss's "to=", does not.
         follows_text = calls.text_opening is not None and channel is None and not trigger[0].isalnum()
-        first_character = trigger[0] if TAG.search(trigger) or follows_text else None
+        first_character = trigger[0] if TAG.search(trigger) or follows_text else ""
         markers.append(_marker(pattern_for(trigger), Effect.CALL, first_character))
         if channel:  # gpt-oss also names the recipient after the channel: <|channel|>commentary to=functions.weather
-            in_header = f"{channel.opener}{_CHANNEL_NAME}{_SPACE}{pattern_for(opener)}"
+            in_header = f"{channel.opener}{_CHANNEL_NAME}{SPACE}{pattern_for(opener)}"
             markers.append(_marker(in_header, Effect.CALL, channel.opener))
     return markers
 
 
-def _is_bare(opener: str) -> bool:
-    """Whether at most punctuation announces a call, as with Llama 3.1's {"name": ...} and Llama 4's [weather(...)]."""
-    return not re.search(rf"\w|{TOKEN}", opener)
-
-
-def _trigger(opener: str, calls: CallFormat) -> str:
-    """Enough of an opener to know that a call is meant: its first tag, such as Mistral's [TOOL_CALLS] without the [.
-
-    A stop token is not enough, since GigaChat 3's also ends a reply that has no call.
-    """
-    tag = TAG.match(opener)
-    if tag is None or tag[0] == calls.leading_stop:
-        return opener
-    return tag[0]
-
-
 def _bare_call_markers(opener: str, calls: CallFormat, call_start: str) -> list[Marker]:
-    """With nothing to announce it, a call is known by its own beginning."""
-    pattern = f"{pattern_for(opener)}{_SPACE}(?P<call>{call_start})"
-    markers = [_marker(f"{TOKEN}?{_SPACE}{pattern}", Effect.BARE_CALL, None)]  # Llama 3 may put <|python_tag|> first
-    starts_with_name = not opener and bool(calls.head)  # inside text, any word might be that
-    if calls.text_opening is not None and not starts_with_name:
-        markers.append(_marker(pattern, Effect.BARE_CALL, opener[:1] or "{"))
+    """With nothing to announce it, a call is known by its own beginning: Llama 3.1's {"name", Llama 4's [weather(."""
+    pattern = pattern_for(opener) + SPACE + ahead(call_start)
+    markers = [_marker(f"{_WRAPPING_TOKEN}?{SPACE}{pattern}", Effect.BARE_CALL)]
+    first_character = _bare_first_character(opener, calls)
+    if calls.text_opening is not None and first_character:
+        markers.append(_marker(pattern, Effect.BARE_CALL, first_character))
     return markers
 
 
-def _call_start(calls: CallFormat, reader: CallReader) -> str:
-    """A pattern for enough of a call to tell it from text: a name and a bracket or token, or a known first key."""
-    if isinstance(calls.body, JsonBody) and not calls.head:
-        keys = "|".join(map(_escaped, sorted(calls.body.outer_keys | {"type"})))
-        return rf'\{{{_SPACE}"(?:{keys})"'
-    tokens = "".join(re.findall(TOKEN, reader.head.pattern)) or TOKEN_RANGE
-    return f"{_UNANNOUNCED_NAME}{_SPACE}[({{{tokens}]"
+def _bare_first_character(opener: str, calls: CallFormat) -> str:
+    """Empty for a call that starts with its name, since inside text any word might be that."""
+    if opener:
+        return opener[0]
+    return "" if calls.head else "{"
 
 
-# --- Calls ---
+def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marker]:
+    """The markers of calls that lack the start of their opener, or all of it, or that stand in a code fence.
 
-
-def _call_patterns(calls: CallFormat, reader: CallReader, call_start: str) -> CallPatterns:
-    rests = [""]
-    for opener in map(str.strip, calls.openers):
-        if not _is_bare(opener):
-            rests.append(pattern_for(opener.removeprefix(_trigger(opener, calls))))
-    if calls.separator and calls.separator.strip():
-        separator = pattern_for(calls.separator)
-    else:  # Llama 3.1's template takes one call, but the model writes several, with a comma or a semicolon between
-        separator = f"[,;]?{_SPACE}(?P<call>{call_start})"
-    return CallPatterns(
-        rest_of_opener=re.compile(f"{_SPACE}(?:{'|'.join(_longest_first(rests))})"),
-        reader=reader,
-        separator=regex.compile(separator),
-        closer=regex.compile(pattern_for(calls.closer)),
-        last_tag=calls.last_tag,
-    )
-
-
-def compile_call_reader(head: str, body: Body, channel: Brackets | None) -> CallReader:
-    """What reads one call with this head and body, which are in marked text."""
-    header_end = channel.closer if channel and isinstance(body, JsonBody) else None
-    return CallReader(re.compile(_SPACE + _head_pattern(head, header_end)), _body_reader(body))
-
-
-def _head_pattern(head: str, header_end: str | None) -> str:
-    """A pattern with the groups "name" and "id", for those that the head has."""
-    if not head:
-        return ""
-    pattern = ""
-    seen = set()
-    position = 0
-    for found in _SLOT.finditer(head):
-        slot = found[0]
-        step = _NAME_OR_ID  # Glimmer writes the name twice, and the first is read
-        if slot not in seen:
-            step = f"(?P<{_SLOT_GROUPS[slot]}>{step})"
-        if before := head[position : found.start()]:
-            step = f"{_SPACE}{pattern_for(before)}{_SPACE}{step}"
-        if slot == ID_SLOT and NAME_SLOT in seen:  # Mistral Small 3.2 may leave out the [CALL_ID] after a name
-            step = f"(?:{step})?"
-        pattern += step
-        seen.add(slot)
-        position = found.end()
-    rest = head[position:]
-    if header_end and rest.rstrip().endswith(header_end):  # gpt-oss varies its header: " json", "<|constrain|>json"
-        return pattern + rf"(?![\w.\-])[^{header_end}{{]{{0,{_MAX_HEADER_REST}}}{header_end}"
-    return pattern + _SPACE + pattern_for(rest)
-
-
-def _body_reader(body: Body) -> BodyReader:
-    if isinstance(body, JsonBody):
-        return JsonReader(body)
-    if isinstance(body, LiteralBody):
-        return LiteralReader(body)
-    if isinstance(body, ElementBody):
-        return ElementReader(
-            body,
-            start_tag=re.compile(_SPACE + pattern_for(body.before_key) + _ELEMENT_KEY + pattern_for(body.after_key)),
-            end=re.compile(_SPACE + pattern_for(body.after_last_element)),
-        )
-    return _tagged_reader(body)
-
-
-def _tagged_reader(body: TaggedBody) -> TaggedReader:
-    key = _TAGGED_KEY + _SPACE + _before_value_pattern(body)
-    # Without its first tag, GLM's </arg_value><arg_key> is what a model writes that forgets to close a value.
-    key_opener = TAG.sub("", body.before_next_key, count=1).strip()
-    return TaggedReader(
-        body,
-        first_key=re.compile(_SPACE + pattern_for(body.before_first_key) + key),
-        value_end=re.compile(f"{pattern_for(body.before_next_key)}{key}|{pattern_for(body.after_last_value)}"),
-        stray_key=re.compile(pattern_for(key_opener) + key if key_opener else _NOTHING),
-        no_arguments=re.compile(_SPACE + pattern_for(body.without_arguments)),
-    )
-
-
-def _before_value_pattern(body: TaggedBody) -> str:
-    """What stands between a key and its value. The group "string" matches if that says the value is a string.
-
-    A word that only a number has before it names the type, as in Kimi K3's type="number". Other types have other words.
+    With no tag left, a call counts only before any text, as a reply may quote one. Bare calls never have a tag, so they
+    count anywhere.
     """
-    before_string = pattern_for(body.before_string)
-    if body.before_string == body.before_number:
-        return before_string
-    type_names = set(re.findall(r"\w+", body.before_number)) - set(re.findall(r"\w+", body.before_string))
-    return f"(?:(?P<string>{before_string})|{pattern_for(body.before_number, type_names)})"
+    openers = [opener.strip() for opener in calls.openers]
+    endings = longest_first(dict.fromkeys(ending for opener in openers for ending in endings_of(opener)))
+    tagged = filter(starts_with_tag, endings)
+    markers = [_marker(pattern_for(ending), Effect.HALF_OPENED_CALL, ending[0]) for ending in tagged]
+    bare_openers = list(filter(is_punctuation, openers))
+    untagged = [*bare_openers, *(ending for ending in endings if not starts_with_tag(ending))]
+    start = f"(?:{'|'.join([*map(pattern_for, untagged), ''])}){SPACE}{ahead(call_start)}"
+    if bare_openers and (first_character := _bare_first_character(bare_openers[0], calls)):
+        opened = pattern_for(bare_openers[0]) + SPACE + ahead(call_start)
+        pattern = f"(?:{_FENCE}|{_WRAPPING_TOKEN})?{SPACE}{opened}"
+        markers.append(_marker(pattern, Effect.UNOPENED_CALL, f"`{first_character}{tokens}"))
+    if not calls.head:
+        markers.append(_marker(f"{_FENCE}?{SPACE}{start}", Effect.UNOPENED_CALL))
+        return markers
+    for lead in filter(None, untagged):
+        markers.append(_marker(pattern_for(lead) + SPACE + ahead(call_start), Effect.UNOPENED_CALL))
+    return [*markers, Marker(Pattern(""), Effect.UNOPENED_CALL, "", needs_name=True)]

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from hfload.base.engine import Engine, require_ids
 from hfload.base.offsets import token_positions
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
-from hfload.chat.request import Fields, function_of, read_tools, tool_name
+from hfload.chat.request import Fields, read_tools
+from hfload.chat.request.reply_settings import ReplySettings, ToolChoice
 from hfload.chat.tracing import plain
 from hfload.chat.turns import Turns
 from hfload.errors import ArgumentError, ReplyFormatError, TokenError, show
 from hfload.memo import Memo
-from hfload.replies.argument_types import Schema
+from hfload.replies.draft import CallIds
+from hfload.replies.format import ReplyFormat
 from hfload.replies.learning import learn_reply_format
+from hfload.replies.offer import offer_of
 from hfload.replies.parser import ReplyDecoder
 from hfload.replies.patterns import ReplyPatterns, compile_reply
 from hfload.replies.reader import Reader
@@ -24,7 +28,7 @@ _CONTEXT_IDS = 8  # enough of a prompt to decode what follows it
 
 
 @dataclass(frozen=True)
-class _Prompt:
+class Prompt:
     """What reading needs to know of the prompt."""
 
     turns: Turns
@@ -32,6 +36,7 @@ class _Prompt:
     text: str  # up to the reply
     prefill: str = ""  # the start of the reply, marked
     context: list[int] = field(default_factory=list)  # the ids to decode the reply after
+    settings: ReplySettings = field(default_factory=ReplySettings)
 
 
 class ReplyReading:
@@ -65,25 +70,41 @@ class ReplyReading:
         """
         given_tools = None if tools is None else read_tools(tools, [])
         if isinstance(prompt, TokenizedChat):
-            known = self._chat_prompt(prompt, given_tools)
+            known = self.chat_prompt(prompt, given_tools)
         elif prompt is None or isinstance(prompt, str):
             known = self._text_prompt(prompt, given_tools)
         else:
             known = self._ids_prompt(prompt, given_tools)
 
         patterns = self.patterns(known.turns)
-        if strict and known.tools and patterns.calls is None:
+        offer = offer_of(known.tools, _settings(known, given_tools))
+        if strict and known.tools and patterns.calls is None and not offer.forbids_calls:
             raise ReplyFormatError(
                 f"{known.turns.renderer.program.where} does not print tool calls in a form that can be read back, so "
                 "their format cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
             )
-        # A model that was offered no tools and answers in JSON is not calling one.
-        json_is_an_answer = known.tools == [] and patterns.has_bare_calls
-        reader = Reader(patterns, _parameters_by_name(known.tools), known.text, read_calls=not json_is_an_answer)
-        reader.feed(known.prefill)
-        return ReplyDecoder(self.chats.engine, reader, known.context)
+        stops = read_stops(stop)
+        stop_strings = [item for item in stops if isinstance(item, str)]
+        new_reader = partial(
+            Reader,
+            patterns,
+            offer,
+            CallIds(None if prompt is None else known.text),
+            starts_in_reasoning=_ends_in_reasoning(known.text, patterns.format),
+        )
+        reader = new_reader(
+            stop_strings={*stop_strings, *map(patterns.alphabet.marked, stop_strings)},
+            stream_arguments=stream_arguments,
+        )
+        if known.prefill and not include_prefill:
+            prefilled = new_reader()
+            prefilled.prefill(known.prefill)
+            reader.leave_out(prefilled)
+        reader.prefill(known.prefill)
+        stop_ids = frozenset(item for item in stops if isinstance(item, int))
+        return ReplyDecoder(self.chats.engine, reader, known.context, stop_ids)
 
-    def _text_prompt(self, text: str | None, tools: list[Fields] | None) -> _Prompt:
+    def _text_prompt(self, text: str | None, tools: list[Fields] | None) -> Prompt:
         """With no chat to say which template applies, it is the one for tools if there may have been any."""
         with_tools = bool(tools)
         if tools is None:
@@ -91,9 +112,9 @@ class ReplyReading:
         turns = self.chats.default_encoder(has_tools=with_tools).turns
         if text is None:
             text = self.patterns(turns).format.generation_prompt
-        return _Prompt(turns, tools, text)
+        return Prompt(turns, tools, text)
 
-    def _ids_prompt(self, prompt: Iterable[int], tools: list[Fields] | None) -> _Prompt:
+    def _ids_prompt(self, prompt: Iterable[int], tools: list[Fields] | None) -> Prompt:
         try:
             ids = require_ids(prompt)
         except TokenError:
@@ -104,17 +125,20 @@ class ReplyReading:
         known = self._text_prompt(engine.decode(ids, include_special=True), tools)
         return replace(known, context=context_of(engine, ids))
 
-    def _chat_prompt(self, chat: TokenizedChat, tools: list[Fields] | None) -> _Prompt:
-        """A prefill is split off the chat's text, since the message includes it."""
+    def chat_prompt(self, chat: TokenizedChat, tools: list[Fields] | None) -> Prompt:
+        """What a chat says of its reply. A prefill is split off the chat's text, since the message includes it."""
         state = state_of(chat)
         request = state.request
         finder = self.chats.encoder_for(request).finder_for(request)
         turns = finder.turns
+        settings = request.reply
         if tools is None:
             tools = request.tools or []
+        elif not request.tools:  # its tool_choice was about having none
+            settings = settings._replace(tool_choice=ToolChoice())
         context = context_of(self.chats.engine, chat.ids)
         if request.continued_field is None:
-            return _Prompt(turns, tools, chat.text, context=context)
+            return Prompt(turns, tools, chat.text, context=context, settings=settings)
 
         regions = finder.find(request)
         text = plain(regions.traced)
@@ -123,7 +147,7 @@ class ReplyReading:
         prefill = text[start:]
         prefill_ids = _last_ids(self.chats.engine, chat, len(prefill)) if state.has_note("escaped") else None
         marked = self.patterns(turns).alphabet.marked(prefill, prefill_ids)
-        return _Prompt(turns, tools, text[:start], marked, context)
+        return Prompt(turns, tools, text[:start], marked, context, settings)
 
 
 def context_of(engine: Engine, prompt_ids: list[int]) -> list[int]:
@@ -146,11 +170,33 @@ def _last_ids(engine: Engine, chat: TokenizedChat, characters: int) -> set[int]:
     return set(chat.ids[boundary.tokens_ended :])
 
 
-def _parameters_by_name(tools: list[Fields] | None) -> dict[str, Schema] | None:
-    if tools is None:
-        return None
-    schemas = {}
-    for tool in tools:
-        function = function_of(tool)
-        schemas[tool_name(tool) or ""] = Schema(function.get("parameters") or function.get("input_schema"))
-    return schemas
+def _settings(prompt: Prompt, given_tools: list[Fields] | None) -> ReplySettings:
+    """What the request asked of the reply. Given `tools=[]`, it may have no calls, whatever the request said."""
+    if given_tools == []:
+        return prompt.settings._replace(tool_choice=ToolChoice("none"))
+    return prompt.settings
+
+
+def _ends_in_reasoning(prompt: str, format: ReplyFormat) -> bool:
+    """Whether the prompt has opened the reasoning, as QwQ's does with <think>. Text or ids may go on inside it."""
+    if format.reasoning is None:
+        return False
+    before, opener, after = prompt.rpartition(format.reasoning.opener)
+    if not opener or format.reasoning.closer in after:
+        return False
+    if not after.strip():
+        return True
+    header = format.generation_prompt.partition(opener)[0].strip()
+    follows_header = bool(header) and before.rstrip().endswith(header)
+    return follows_header and header not in after
+
+
+def read_stops(stop: str | Iterable[str | int] | None) -> tuple[str | int, ...]:
+    """The caller's stop strings and ids. None, as an API request has it, is no stop."""
+    if stop is None:
+        return ()
+    is_single = isinstance(stop, str) or not isinstance(stop, Iterable)
+    stops: tuple[Any, ...] = (stop,) if is_single else tuple(stop)
+    if not all(type(item) is int or (isinstance(item, str) and item) for item in stops):
+        raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
+    return stops

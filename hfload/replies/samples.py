@@ -73,7 +73,15 @@ class Samples:
         self.prints_calls = turns.renderer.probe.calls.is_printed
         self.stop_tokens = sorted({*format.stop_tokens, *turns.eos})
         self.printed_tokens = _printed_control_tokens(turns, self._sampler)
-        self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens]))
+        self.unprinted_call_tokens = [
+            token
+            for token in turns.added.special
+            if token not in self.printed_tokens and any(word in token for word in conventions.CALL_TOKEN_WORDS)
+        ]
+        # Qwen3's </think> is no special token, but it is one token, and the model writes it as that.
+        tags = self.known_reasoning_tags()
+        closers = [tags[1]] if tags and tags[1] in turns.added.ids else []
+        self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens, *closers]))
         self.alphabet = Alphabet(turns.added, self.control_tokens)
         self.end_tag = _end_tag(turns)
         self._header_length = len(without_whitespace(_header_before_markers(turns, self._sampler, header.core)))
@@ -97,6 +105,11 @@ class Samples:
     def after_replies(self) -> str:
         """All that is printed after a reply's text, and after a call's last value."""
         return "".join(self._sampler.sample(USER, reply).after(_REPLY_INDEX) or "" for reply in (REPLY, ONE_CALL))
+
+    @property
+    def instructions(self) -> str:
+        """The template's own text, marked. It may tell the model how to write calls."""
+        return self.alphabet.marked(self._turns.renderer.program.literal_text)
 
     def known_reasoning_tags(self) -> tuple[str, str] | None:
         """The tags that the template's source mentions, or else the usual ones if the vocabulary has them."""

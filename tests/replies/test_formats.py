@@ -4,12 +4,14 @@ import json
 from dataclasses import asdict
 
 import pytest
-from support import CHATML, FIXTURES, TOOLS, A, U, copy_of
+from support import CHATML, FIXTURES, PROPERTIES, A, U, copy_of
 
 import hfload
 from hfload.replies import reading
 from hfload.replies.format import Brackets, ElementBody, JsonBody, LiteralBody, TaggedBody
 
+# The same tool with every argument optional, so that a call may be short.
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"properties": PROPERTIES}}}]
 TOKENS = ["<|a|>", "<|b|>", "<|q|>", "<|stop|>", "/quiet"]
 OSLO = {"name": "weather", "arguments": {"city": "Oslo"}}
 TEXT = "{{ m.content }}"

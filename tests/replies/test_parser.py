@@ -3,10 +3,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CHATML, TOOLS, A, U, calling, fixture, with_template
+from support import CHATML, PROPERTIES, A, U, calling, fixture, with_template
 
 import hfload
 
+# The same tool with every argument optional, so that a call may be short.
+TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"properties": PROPERTIES}}}]
 ARGUMENTS = {"city": 'São "Paulo", (SP)\n  two', "zip": "12345", "days": 3, "units": ["c", {"f": None}]}
 EACH = "{% for key, value in c.arguments.items() %}"
 RAW = "{{ value if value is string else value | tojson }}"
@@ -155,10 +157,10 @@ def test_a_control_marker_counts_only_as_its_token():
         ('<call>{oops}</call><call>{"name": "weather", "arguments": {}}</call><|end|>', "malformed", 1),
         ('<call>{"name": "wether", "arguments": {}}</call><|end|>', "not one of the tools", 1),
         ('<call>{"name": "weather", "arguments": {"days": "many"}}</call><|end|>', "does not fit its schema", 1),
-        ('<call>{"name": "weather", "arguments": {}}<|end|>', "not closed", 1),
+        ('<call>{"name": "weather", "arguments": {}} and<|end|>', "not closed", 1),
         ('<call>{"name": "", "arguments": {}}</call><|end|>', "malformed", 0),
         ('<call>{"name": "weather", "arguments": {"units": [NaN]}}</call><|end|>', "NaN is not JSON", 0),
-        ('{"name": "weather", "arguments": {}}</call><|end|>', "holds '</call>'", 0),
+        ('So {"name": "weather", "arguments": {}}</call><|end|>', "holds '</call>'", 0),
         ("Hi<|turn|>user<|end|>", "holds '<|turn|>'", 0),
         ("Hi<|end|>\n<|turn|>user\nmore<|end|>", "follows the stop token", 0),
         ('<call>{"name": "weather", "arguments": {"city": "\\ud800"}}</call><|end|>', "half of a character", 0),
@@ -234,7 +236,7 @@ def test_padding_after_the_stop_is_no_problem():
 
 
 def test_a_value_that_is_not_closed_does_not_swallow_the_next():
-    response = parse("<call>weather<key>city</key><is>Oslo<key>days</key><is>3</is></call><|end|>", model("tagged"))
+    response = parse("<call>weather<key>city</key><is>Oslo<key>other</key><is>3</is></call><|end|>", model("tagged"))
     assert functions(response.message) == []
     assert "does not end" in response.problems[0]
 

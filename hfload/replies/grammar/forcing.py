@@ -35,7 +35,7 @@ class ReplyForcing:
                 "the chat does not end where a reply begins; tokenize it with add_generation_prompt=True"
             )
         settings = _settings(request, tool_choice, parallel_calls, json_schema)
-        prompt = self._reading._chat_prompt(chat, None)
+        prompt = self._reading.chat_prompt(chat, None)
         prefill = self._reading.patterns(prompt.turns).alphabet.spelled(prompt.prefill)
         reply = self._grammar(prompt.turns).reply(prompt.text, prefill, _callable_tools(request, settings), settings)
         # Parts are shared within the grammar and between grammars, so the caller gets a copy.

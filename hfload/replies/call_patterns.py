@@ -1,0 +1,229 @@
+"""Compile a call's format into what reads it. Here it is decided how far a call may stray from that format.
+
+A slip is the template's own marker with some of its units left out (markers.py), where what follows leaves no doubt.
+"""
+
+import re
+from dataclasses import dataclass
+
+from hfload.prefixes import common_prefix_length
+from hfload.replies.alphabet import TAG, TOKEN, TOKEN_RANGE
+from hfload.replies.calls import BodyReader, CallReader, ElementReader, JsonReader, LiteralReader, TaggedReader
+from hfload.replies.cursor import NOTHING, Pattern, ahead
+from hfload.replies.format import (
+    ID_SLOT,
+    NAME_SLOT,
+    Body,
+    Brackets,
+    CallFormat,
+    ElementBody,
+    JsonBody,
+    LiteralBody,
+    TaggedBody,
+)
+from hfload.replies.markers import (
+    SLOT,
+    SPACE,
+    any_part_of,
+    endings_of,
+    escaped,
+    is_punctuation,
+    longest_first,
+    one_of,
+    pattern_for,
+    starts_with_tag,
+    units_of,
+)
+
+_NAME_OR_ID = r"[\w.:/\-]{1,200}"
+_UNANNOUNCED_NAME = r"[\w.\-]{1,200}+"  # stricter, since only its looks tell it from text
+_TAGGED_KEY = rf"(?P<key>[^<>\n{TOKEN_RANGE}]{{1,200}}?)"
+_ELEMENT_KEY = r"(?P<key>[^<>/\s]{1,200})"
+_ENTITY = r"(?P<entity>&#?\w{1,32};)"
+_MAX_HEADER_REST = 80  # characters between a call's name and the end of its channel's header
+_SLOT_GROUPS = {NAME_SLOT: "name", ID_SLOT: "id"}
+
+
+@dataclass(frozen=True)
+class CallPatterns:
+    """What reads calls, once a marker has announced them. Each loose pattern is for a slip in the one before it."""
+
+    call_start: str  # enough of a call to tell it from text
+    rest_of_opener: Pattern  # between that marker and the first call
+    loose_rest_of_opener: Pattern
+    reader: CallReader
+    separator: Pattern
+    loose_separator: Pattern
+    closer: Pattern
+    loose_closer: Pattern
+    last_tag: str | None
+
+
+def compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
+    """The patterns for calls of this format, which is in marked text."""
+    separator = calls.separator or ""
+    next_call = [separator, *filter(starts_with_tag, endings_of(separator))]
+    reader = compile_call_reader(calls.head, calls.body, channel, after_call=one_of([*next_call, calls.closer]))
+    call_start = _call_start(calls, reader)
+
+    rests = [opener.removeprefix(trigger_of(opener, calls)) for opener in map(str.strip, calls.openers)]
+    separator_pattern = pattern_for(separator)
+    if not separator_pattern:  # Llama 3.1's template takes one call, but the model parts several with ;
+        separator_pattern = f"[,;]?{SPACE}{ahead(call_start)}"
+    stray_bracket = rf"(?:[}}\]]{SPACE})?"
+    return CallPatterns(
+        call_start=call_start,
+        rest_of_opener=Pattern(f"{SPACE}(?:{'|'.join(map(pattern_for, longest_first(rests)))})"),
+        loose_rest_of_opener=Pattern(any_part_of(longest_first(rests)[0])),
+        reader=reader,
+        separator=Pattern(separator_pattern),
+        loose_separator=Pattern(
+            f"{stray_bracket}{one_of(next_call)}|{any_part_of(separator)}{SPACE}{ahead(call_start)}"
+        ),
+        closer=Pattern(pattern_for(calls.closer)),
+        loose_closer=Pattern(f"(?P<whole>{stray_bracket}{pattern_for(calls.closer)})|{any_part_of(calls.closer)}"),
+        last_tag=calls.last_tag,
+    )
+
+
+def trigger_of(opener: str, calls: CallFormat) -> str:
+    """Enough of an opener to know that a call is meant: its first tag, such as Mistral's [TOOL_CALLS] without the [.
+
+    A stop token is not enough, since GigaChat 3's also ends a reply that has no call.
+    """
+    tag = TAG.match(opener)
+    if tag is None or tag[0] == calls.leading_stop or is_punctuation(opener):
+        return opener
+    return tag[0]
+
+
+def _call_start(calls: CallFormat, reader: CallReader) -> str:
+    """A pattern for enough of a call to tell it from text: a name and a bracket or token, or a known first key."""
+    if isinstance(calls.body, JsonBody) and not calls.head:
+        keys = "|".join(map(escaped, sorted(calls.body.layout_keys | {"type"})))
+        return rf'\{{{SPACE}"(?:{keys})"'
+    tokens = "".join(re.findall(TOKEN, reader.head.source)) or TOKEN_RANGE
+    return f"{_UNANNOUNCED_NAME}{SPACE}[({{{tokens}]"
+
+
+def compile_call_reader(head: str, body: Body, channel: Brackets | None, after_call: str = NOTHING) -> CallReader:
+    """What reads one call with this head and body, in marked text. `after_call` is a pattern for what may follow it."""
+    return CallReader(Pattern(SPACE + _head_pattern(head, body, channel)), _body_reader(body, after_call))
+
+
+def _head_pattern(head: str, body: Body, channel: Brackets | None) -> str:
+    """A pattern with the groups "name" and "id", for those that the head has."""
+    if not head:
+        return ""
+    pattern = ""
+    seen = set()
+    position = 0
+    for found in SLOT.finditer(head):
+        slot = found[0]
+        step = _NAME_OR_ID  # Glimmer writes the name twice, and the first is read
+        if slot not in seen:
+            step = f"(?P<{_SLOT_GROUPS[slot]}>{step})"
+        if before := head[position : found.start()]:
+            step = f"{SPACE}{pattern_for(before)}{SPACE}{step}"
+        if slot == ID_SLOT and NAME_SLOT in seen:  # Mistral Small 3.2 may leave out the [CALL_ID] after a name
+            step = f"(?:{step})?"
+        pattern += step
+        seen.add(slot)
+        position = found.end()
+    rest = head[position:]
+    if not isinstance(body, JsonBody):
+        return pattern + SPACE + pattern_for(rest)
+    if channel and rest.rstrip().endswith(channel.closer):  # gpt-oss varies its header: " json", "<|constrain|>json"
+        return pattern + rf"(?![\w.\-])[^{channel.closer}{{]{{0,{_MAX_HEADER_REST}}}{channel.closer}"
+    # The brace shows where the arguments start, should Ministral's [ARGS] be left out.
+    varied = f"{pattern}(?P<varied>{any_part_of(rest)}){SPACE}{ahead('[{]')}"
+    return f"(?:{pattern}{SPACE}{pattern_for(rest)}|{varied})"
+
+
+def _body_reader(body: Body, after_call: str) -> BodyReader:
+    if isinstance(body, JsonBody):
+        return JsonReader(body, call_end=Pattern(ahead(after_call)))
+    if isinstance(body, LiteralBody):
+        return LiteralReader(body)
+    if isinstance(body, ElementBody):
+        return ElementReader(
+            body,
+            start_tag=Pattern(SPACE + pattern_for(body.before_key) + _ELEMENT_KEY + pattern_for(body.after_key)),
+            end=Pattern(rf"{SPACE}(?:{pattern_for(body.after_last_element)}|(?P<short>\Z))"),
+        )
+    return _tagged_reader(body, after_call)
+
+
+def _tagged_reader(body: TaggedBody, after_call: str) -> TaggedReader:
+    """Qwen3-Coder's markers, as their units are named here:
+
+    </parameter>   <parameter=          </parameter>   </function> </tool_call>
+    value_closer   key_opener           value_closer   body_closers
+    """
+    between = units_of(body.before_next_key)
+    at_end = units_of(body.after_last_value)
+    shared = common_prefix_length(between, at_end)
+    value_closer = " ".join(between[:shared])
+    key_opener = " ".join(between[shared:])
+    body_closers = at_end[shared:]
+
+    key = _TAGGED_KEY + SPACE + _before_value_pattern(body)
+    call_is_over = ahead(rf"{SPACE}(?:{after_call}|(?P<at_end>\Z))")
+    short_closers = one_of(_shortened(body_closers))
+    after_closer = ""  # whitespace, which a model may write though it leaves the closer out
+    unclosed = NOTHING
+    short = NOTHING
+    broken = [body.before_string] if TAG.search(body.before_string) else []
+    if value_closer and key_opener and body_closers:
+        any_closers = one_of([" ".join(body_closers), *_shortened(body_closers)])
+        after_closer = _leading_space(body.before_next_key.partition(between[shared - 1])[2])
+        unclosed = f"(?:{re.escape(after_closer)})?(?:{pattern_for(key_opener)}{key}|{any_closers}{call_is_over})"
+        short = f"{pattern_for(value_closer)}(?:{SPACE}{short_closers}|{call_is_over})"
+        broken.append(body.before_next_key)
+    ends = [
+        pattern_for(body.before_next_key) + key,
+        pattern_for(body.after_last_value),
+        f"(?P<short>{short})",
+        f"(?P<unclosed>{unclosed})",
+        f"(?P<broken>{one_of(broken)})",
+    ]
+    padding = _leading_space(body.before_next_key)
+    value_end = f"(?:{re.escape(padding)})?(?:{'|'.join(ends)})"
+    markers = [padding, after_closer, *between, *at_end, *map(str.strip, broken)]
+    if body.escapes_entities:
+        value_end += f"|{_ENTITY}"
+        markers.append("&")
+    first_characters = "".join(marker[:1] for marker in markers)
+    return TaggedReader(body, _tagged_start(body, key), Pattern(value_end, first_characters), value_closer)
+
+
+def _leading_space(marker: str) -> str:
+    return marker.removesuffix(marker.lstrip())
+
+
+def _shortened(units: list[str]) -> list[str]:
+    """The ways to write these units with one of them left out, or with only the first few."""
+    without_one = [units[:index] + units[index + 1 :] for index in range(len(units))]
+    beginnings = [units[:length] for length in range(1, len(units))]
+    return [" ".join(kept) for kept in without_one + beginnings if kept and starts_with_tag(kept[0])]
+
+
+def _tagged_start(body: TaggedBody, key: str) -> Pattern:
+    """A body starts with its first key, or else has no arguments. Then it needs one of its closing tags at least."""
+    units = units_of(body.without_arguments)
+    beginnings = [" ".join(units[:length]) for length in range(1, len(units))]
+    short = one_of(filter(TAG.search, beginnings))
+    first_key = pattern_for(body.before_first_key) + key
+    return Pattern(f"{SPACE}(?:{first_key}|{pattern_for(body.without_arguments)}|(?P<short>{short}))")
+
+
+def _before_value_pattern(body: TaggedBody) -> str:
+    """What stands between a key and its value. The group "string" matches if that says the value is a string.
+
+    A word that only a number has before it names the type, as in Kimi K3's type="number". Other types have other words.
+    """
+    before_string = pattern_for(body.before_string)
+    if body.before_string == body.before_number:
+        return before_string
+    type_names = set(re.findall(r"\w+", body.before_number)) - set(re.findall(r"\w+", body.before_string))
+    return f"(?:(?P<string>{before_string})|{pattern_for(body.before_number, type_names)})"

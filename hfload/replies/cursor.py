@@ -1,0 +1,225 @@
+"""Read text that is still arriving, as if all of it were there.
+
+A *reading* is a generator. It yields when the text so far does not settle what comes next, is resumed when there is
+more, and returns what it read. So it looks like any parser, with `yield from` before each step:
+
+    def greeting(cursor):
+        if not (yield from cursor.match(Pattern("Hello"))):
+            raise Malformed("no greeting")
+        return (yield from cursor.next_visible())
+
+No step decides until more text could not change its result, which is why it does not matter how the text is cut. And
+nothing is read twice while it waits, which keeps the time linear.
+"""
+
+import re
+from collections.abc import Callable, Generator
+from typing import Generic, TypeAlias, TypeVar
+
+import regex
+
+from hfload.lazy import lazy
+
+T = TypeVar("T")
+Reading: TypeAlias = Generator[None, None, T]
+Match: TypeAlias = "regex.Match[str]"
+Sink = Callable[[str], object]
+
+NOTHING = "(?!)"  # a pattern that matches nowhere
+_VISIBLE = re.compile(r"\S")
+
+
+class Malformed(Exception):
+    """The text is not what the format asks for."""
+
+
+def skip_space(text: str, at: int) -> int:
+    """The first offset from `at` on that is not whitespace."""
+    visible = _VISIBLE.search(text, at)
+    return visible.start() if visible else len(text)
+
+
+def any_of(characters: str) -> re.Pattern[str]:
+    """A pattern for any one of these characters."""
+    return re.compile(f"[{re.escape(characters)}]" if characters else NOTHING)
+
+
+def ahead(pattern: str) -> str:
+    """A pattern for what must follow a match, but is left unread."""
+    return f"(?P<ahead>{pattern})"
+
+
+class Pattern:
+    """A regular expression that can tell whether more text might change its match. Its repeats must be bounded."""
+
+    def __init__(self, source: str, first_characters: str = "") -> None:
+        """`first_characters` are those that a match may start with. Only `Cursor.until` needs them."""
+        self.source = source
+        self.start = any_of(first_characters)
+
+    @lazy
+    def compiled(self) -> "regex.Pattern[str]":
+        return regex.compile(self.source)
+
+    @lazy
+    def failing(self) -> "regex.Pattern[str]":
+        """It fails after trying every way to match, so it matches partially if any of them ran out of text."""
+        return regex.compile(f"(?:{self.source}){NOTHING}")
+
+
+class Cursor:
+    """A place in a growing text.
+
+    Attributes:
+        text: The end of the text, from `at` or before.
+        is_final: No more text will come, so no step waits.
+        was_stopped: The writer ended the text, and no limit on its length did.
+    """
+
+    def __init__(self, text: str = "", at: int = 0, *, is_final: bool = False) -> None:
+        self.text = text
+        self.at = at
+        self.is_final = is_final
+        self.was_stopped = False
+        self._passed: list[str] = []  # what precedes `text`
+        self._passed_length = 0
+
+    def append(self, text: str) -> None:
+        """Add text at the end."""
+        if self.at:
+            self._passed.append(self.text[: self.at])
+            self._passed_length += self.at
+        self.text = self.text[self.at :] + text
+        self.at = 0
+
+    @property
+    def position(self) -> int:
+        """How many characters have been read."""
+        return self._passed_length + self.at
+
+    def rewind(self, position: int) -> None:
+        """Go back to an earlier `position`."""
+        pieces = [self.text]
+        while self._passed_length > position:
+            pieces.append(self._passed.pop())
+            self._passed_length -= len(pieces[-1])
+        self.text = "".join(reversed(pieces))
+        self.at = position - self._passed_length
+
+    def take(self, length: int) -> str:
+        """Read this many characters, which must have arrived."""
+        self.at += length
+        return self.text[self.at - length : self.at]
+
+    def take_before(self, pattern: re.Pattern[str], least: int = 0) -> str:
+        """Read `least` characters, and on up to the pattern, or else all that has arrived."""
+        found = pattern.search(self.text, self.at + least)
+        start = self.at
+        self.at = found.start() if found else len(self.text)
+        return self.text[start : self.at]
+
+    def take_space(self) -> str:
+        """Read the whitespace that has arrived."""
+        return self.take_before(_VISIBLE)
+
+    def look(self, length: int) -> Reading[str]:
+        """The next characters, unread. They are fewer only at the end of the text."""
+        while len(self.text) - self.at < length and not self.is_final:
+            yield
+        return self.text[self.at : self.at + length]
+
+    def next_visible(self) -> Reading[str]:
+        """Read any whitespace, and give the character after it, unread. It is empty at the end of the text."""
+        while not (visible := _VISIBLE.search(self.text, self.at)):
+            self.at = len(self.text)
+            if self.is_final:
+                return ""
+            yield
+        self.at = visible.start()
+        return visible[0]
+
+    def sees(self, literal: str) -> Reading[bool]:
+        """Whether exactly this text comes next. It is left unread."""
+        while not self.text.startswith(literal, self.at):
+            if self.is_final or not literal.startswith(self.text[self.at : self.at + len(literal)]):
+                return False
+            yield
+        return True
+
+    def skip(self, literal: str) -> Reading[bool]:
+        """Read exactly this text, if it comes next."""
+        is_next = yield from self.sees(literal)
+        if is_next:
+            self.at += len(literal)
+        return is_next
+
+    def match(self, pattern: Pattern) -> Reading["Match | None"]:
+        """Read the pattern if it matches here, but not the part of it that is `ahead`."""
+        while not self.is_final and pattern.failing.match(self.text, self.at, partial=True):
+            yield
+        match = pattern.compiled.match(self.text, self.at)
+        if match:
+            looked_ahead = group(match, "ahead") is not None
+            self.at = match.start("ahead") if looked_ahead else match.end()
+        return match
+
+    def until(self, pattern: Pattern, sink: Sink) -> Reading["Match | None"]:
+        """Pass text to the sink as it arrives, and read the first match. None if the text ends without one."""
+        while True:
+            if passed := self.take_before(pattern.start):
+                sink(passed)
+            if self.at < len(self.text):
+                if match := (yield from self.match(pattern)):
+                    return match
+                sink(self.take(1))
+            elif self.is_final:
+                return None
+            else:
+                yield
+
+    def until_text(self, literal: str, sink: Sink) -> Reading[bool]:
+        """Like `until`, for exactly this text."""
+        start = any_of(literal[0])
+        while (yield from self.look(1)):
+            if (yield from self.skip(literal)):
+                return True
+            sink(self.take_before(start, least=1))
+        return False
+
+
+def group(match: Match, name: str) -> str | None:
+    """What a group matched. None if it took no part, or the pattern has no such group."""
+    return match[name] if name in match.re.groupindex else None
+
+
+def result_of(reading: Reading[T]) -> T:
+    """What a reading returns, once its cursor is final."""
+    try:
+        next(reading)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("a reading waited at the end of its text")
+
+
+class Pipe(Generic[T]):
+    """Runs a reading on text that another reading finds, such as the JSON inside a string."""
+
+    def __init__(self, read: Callable[[Cursor], Reading[T]]) -> None:
+        self._cursor = Cursor()
+        self._reading = self._to_the_end(read)
+
+    def write(self, text: str) -> None:
+        """Raises `Malformed` if the reading does."""
+        self._cursor.append(text)
+        next(self._reading)
+
+    def close(self) -> T:
+        self._cursor.is_final = True
+        return result_of(self._reading)
+
+    def _to_the_end(self, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
+        result = yield from read(self._cursor)
+        if (yield from self._cursor.next_visible()):
+            raise Malformed("more text follows a value")
+        return result
