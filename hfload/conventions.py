@@ -53,3 +53,58 @@ CALL_WORDS = (*ARGUMENTS_KEYS, "args", "json", "parameter", "name", "action", "i
 
 # MiniMax M3 writes a list as a row of elements with this name: <item>a</item><item>b</item>.
 LIST_ITEM_ELEMENT = "item"
+
+# --- Switching reasoning ---
+
+# A variable whose name holds one of these may switch reasoning: Qwen3's enable_thinking, Command A's reasoning.
+THINKING_WORDS = ("think", "reason")
+
+# This one is a switch even where it changes only the history.
+USUAL_THINKING_SWITCH = "enable_thinking"
+
+# A switch whose name has one of these words is on when it is False: no_think.
+NEGATIONS = ("no", "non", "skip", "disable")
+
+# The words for on and off, where a switch takes text: DeepSeek V3.2's own encoder has "thinking" and "chat".
+SWITCH_SETTINGS = (("enabled", "disabled"), ("on", "off"), ("thinking", "chat"))
+
+# A variable whose name holds one of these says how hard to think: gpt-oss's reasoning_effort.
+EFFORT_WORDS = ("effort", "reasoning_strength", "reasoning_level", "thinking_level")
+
+# One whose name holds this is a number of tokens, and 0 turns reasoning off: Seed-OSS's thinking_budget.
+BUDGET_WORD = "budget"
+
+# Efforts that mean no reasoning at all, where a template names them. Solar Open has "minimal".
+NO_EFFORT = ("none", "no_think", "off", "minimal")
+
+# Servers send these to every model, so one that a template does not read is no misspelling.
+COMMON_VARIABLES = ("enable_thinking", "thinking", "reasoning_effort", "preserve_thinking", "clear_thinking")
+
+# --- Images ---
+
+# What a processor writes for one image, where that is more than its token repeated. The key is how the name of its
+# class, or the model's type, begins, in lower case and without underscores; the first that fits counts. {start} and
+# {end} are the tokens that the model's files name. None: it depends on the image's shape, so a count of tokens is not
+# enough.
+IMAGE_LAYOUTS = {
+    "gemma3": "\n\n{start}{tokens}{end}\n\n",
+    "gemma4": "{start}{tokens}{end}",
+    "internvl": "{start}{tokens}{end}",
+    "ayavision": None,
+    "cohere2vision": None,
+    "idefics": None,
+    "kimivl": None,
+    "lfm2vl": None,
+    "llama4": None,
+    "minicpm": None,
+    "mistral3": None,
+    "mllama": None,
+    "molmo": None,
+    "paligemma": None,
+    "phi3v": None,
+    "pixtral": None,
+    "smolvlm": None,
+}
+
+# With these, every image has the number of tokens that the processor's settings state.
+FIXED_SIZE_IMAGE_LAYOUTS = (IMAGE_LAYOUTS["gemma3"],)

@@ -14,7 +14,7 @@ from hfload.chat.batches import tokenize_batch
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import EncodeOptions, TokenizedChat, TokenizeOptions, TrainOn, Truncation
 from hfload.chat.rendering import Capabilities, ChatTemplate, templates_of
-from hfload.chat.request import OnLoss, RenderOptions
+from hfload.chat.request import Continuation, OnLoss, RenderOptions, Thinking
 from hfload.collate import collate
 from hfload.config import Config
 from hfload.edges import ids_after, ids_before
@@ -349,12 +349,14 @@ class Tokenizer:
         tools: Iterable[Any] | None = None,
         documents: Iterable[Any] | None = None,
         add_generation_prompt: bool | None = None,
-        continue_final_message: bool = False,
+        continue_final_message: Continuation = False,
         template: str | None = None,
         variables: Mapping[str, Any] | None = None,
         now: date | None = None,
         on_loss: OnLoss = "raise",
+        thinking: Thinking | None = None,
         allowed_special: AllowedSpecial = (),
+        media_tokens: Iterable[int] | None = None,
         train_on: TrainOn = "assistant",
         add_eos: bool = False,
         max_length: int | None = None,
@@ -371,17 +373,23 @@ class Tokenizer:
             'Hello<|end|>'
 
         Args:
-            messages: OpenAI-style dicts, `Message` objects, dataclasses or the OpenAI SDK's objects.
-            tools: JSON schemas, or functions with type hints and Google-style docstrings.
+            messages: Dicts, dataclasses or SDK objects in the shape of OpenAI's Chat Completions or Responses, or of
+                Anthropic's Messages; or `Message` objects.
+            tools: JSON schemas in any of those APIs' spellings or MCP's, or functions with type hints and Google-style
+                docstrings.
             documents: Dicts, for templates that take them.
             add_generation_prompt: End with the header of a new reply. By default, unless the assistant spoke last.
-            continue_final_message: Leave the last message open, for the model to go on with.
+            continue_final_message: Leave the last message open, for the model to go on with; or with
+                "reasoning_content", its reasoning. A last reply with "prefix": True is continued too.
             template: The name of one of the model's templates.
             variables: What else the template reads, such as {"enable_thinking": False}.
             now: The time that the template sees. By default, the present.
             on_loss: What to do if the template would leave out part of the request: "raise", "warn" or "ignore".
+            thinking: False, True, "low", "medium" or "high". It sets whichever variables the template has for that.
             allowed_special: The control tokens that the caller's text may spell, or "all".
-            train_on: "assistant" trains every reply, "last" the last one, and "all" every token.
+            media_tokens: How many tokens each image, in order, stands for. Its placeholder is repeated so often.
+            train_on: "assistant" trains every reply, "last" the last one, "last_turn" those after the last user
+                message, and "all" every token.
             add_eos: Append a trained stop token if the template leaves the last reply open.
             max_length: The most ids to return.
             truncation: What to do past that: "error", drop the oldest "turns", or cut at the "left" or the "right".
@@ -394,7 +402,7 @@ class Tokenizer:
             TooLongError: The chat does not fit in `max_length`.
         """
         options = EncodeOptions(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
-        render_options: RenderOptions = {
+        request_options: TokenizeOptions = {
             "tools": tools,
             "documents": documents,
             "add_generation_prompt": add_generation_prompt,
@@ -403,8 +411,53 @@ class Tokenizer:
             "variables": variables,
             "now": now,
             "on_loss": on_loss,
+            "thinking": thinking,
+            "media_tokens": media_tokens,
         }
-        return self._chats.tokenize(self._chats.templates.read(messages, render_options), options)
+        return self._chats.tokenize(self._chats.templates.read(messages, request_options), options)
+
+    def tokenize_request(self, body: Any, **options: Unpack[TokenizeOptions]) -> TokenizedChat:
+        """The prompt for a whole request of OpenAI's Chat Completions or Responses API, or of Anthropic's Messages.
+
+        It reads all that shapes the prompt or the reply, and passes over sampling settings. The chat keeps the
+        request's `tool_choice` and answer format, for `response_parser` and `structural_tag`.
+
+            >>> tok.tokenize_request({"model": "m", "instructions": "Be brief", "input": "Hi"}).messages
+            [{'role': 'system', 'content': 'Be brief'}, {'role': 'user', 'content': 'Hi'}]
+
+        Args:
+            body: The request's parsed JSON.
+            **options: Those of `tokenize_messages`. They win over what the body says.
+
+        Raises:
+            ArgumentError: A field cannot be honoured, such as `previous_response_id`. The message names it.
+            HfloadError: As `tokenize_messages` does.
+        """
+        checked = self._chats.read_options(options)
+        return self._chats.tokenize(self._chats.templates.read_body(body, options), checked)
+
+    def tokenize_turns(self, messages: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
+        """As few chats as train every reply once, each after the prompt that the model really sees.
+
+        Many templates drop a reply's reasoning once a later user message follows. With those, each turn gets a chat of
+        its own. With the others, the whole chat is the one sample.
+
+            >>> question = {"role": "user", "content": "Hi"}
+            >>> reply = {"role": "assistant", "content": "Hello", "reasoning_content": "Easy."}
+            >>> samples = tok.tokenize_turns([question, reply, question, reply])
+            >>> [tok.decode([label for label in chat.labels if label != -100]) for chat in samples]
+            ['<think>Easy.</think>Hello', '<think>Easy.</think>Hello']
+
+        Args:
+            messages: As for `tokenize_messages`. Any after the last reply are left out, since they train nothing.
+            **options: Those of `tokenize_messages`, for each sample.
+
+        Raises:
+            ArgumentError: `train_on` is "all", or the last message is to be continued.
+            HfloadError: As `tokenize_messages` does.
+        """
+        checked = self._chats.read_options(options)
+        return self._chats.tokenize_turns(self._chats.templates.read(messages, options), checked)
 
     def tokenize_batch(self, conversations: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
         """`tokenize_messages` for several conversations, whose texts are encoded on every core.
@@ -415,8 +468,8 @@ class Tokenizer:
             [False, True]
 
         Args:
-            conversations: Each is a list of messages, or a dict with "messages" and its own "tools", "documents" or
-                "variables".
+            conversations: Each is a list of messages, or a dict with "messages" and its own "tools", "documents",
+                "variables" or "media_tokens".
             **options: Those of `tokenize_messages`, for all of them.
 
         Raises:
@@ -524,11 +577,12 @@ class Tokenizer:
 
     def extend(
         self,
-        chat: TokenizedChat,
+        chat: TokenizedChat | Iterable[int],
         sampled_ids: Iterable[int],
         new_messages: Iterable[Any],
         *,
         allowed_special: AllowedSpecial = (),
+        media_tokens: Iterable[int] | None = None,
     ) -> TokenizedChat:
         """A rollout's next prompt. Its ids start with `chat.ids + sampled_ids`, and only sampled ids are trained.
 
@@ -538,10 +592,12 @@ class Tokenizer:
             'Hello<|end|>\\n<|turn|>user\\nBye<|end|>\\n<|turn|>assistant\\n'
 
         Args:
-            chat: The prompt that was sampled from.
+            chat: The prompt that was sampled from. Its bare ids do too, but then its messages, tools and variables are
+                not known, and the new messages are printed as after a first question.
             sampled_ids: The one reply, through its stop token, with no prompt before it and no padding after.
             new_messages: What follows it: tools' results or a user's message. With none, the episode ends there.
             allowed_special: The control tokens that their text may spell, or "all".
+            media_tokens: How many tokens each of their images stands for.
 
         Raises:
             ArgumentError: `chat` is no prompt, or `sampled_ids` are not just one reply.
@@ -549,8 +605,8 @@ class Tokenizer:
         """
         from hfload.replies.rollout import extend
 
-        sampled = require_ids(sampled_ids)
-        return extend(self._replies, chat, sampled, new_messages, self._engine.allowed(allowed_special))
+        allowed = self._engine.allowed(allowed_special)
+        return extend(self._replies, chat, require_ids(sampled_ids), new_messages, allowed, media_tokens)
 
 
 def chats_of(tokenizer: Tokenizer) -> ChatTokenizer:

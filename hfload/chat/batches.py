@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from hfload.chat.chat_tokenizer import ChatTokenizer
-from hfload.chat.encoding import Encoded, Encoder, TokenizedChat, TokenizeOptions
+from hfload.chat.encoding import Encoded, EncodeOptions, Encoder, TokenizedChat, TokenizeOptions
 from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request, as_list
 from hfload.errors import HfloadError, MessageError, TokenError, nearest
 
-_OWN_KEYS = ("messages", "tools", "documents", "variables")  # those that a conversation may have
+_OWN_KEYS = ("messages", "tools", "documents", "variables", "media_tokens")  # those that a conversation may have
 _DATASET_KEYS = ("system", "functions", "chat_template_kwargs")
 _NEAR_MISS = 0.8  # how alike a key must be to a known one, to count as a misspelling of it
 
@@ -25,21 +25,25 @@ def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Ma
             encoder = chats.encoder_for(request)
             rendered.append((encoder, encoder.render(request, options)))
 
-    encoded_together = _encode_together(chats, rendered)
+    encoded_together = _encode_together(chats, rendered, options)
     tokenized = []
     for index, (encoder, rendering) in enumerate(rendered):
         with _naming(index):
-            encoded = encoded_together.get(index) or encoder.encode(rendering, options.allowed)
-            tokenized.append(encoder.finish(rendering, encoded, options))
+            if index in encoded_together:
+                tokenized.append(encoder.finish(rendering, encoded_together[index], options))
+            else:
+                tokenized.append(encoder.tokenize_rendered(rendering, options))
     return tokenized
 
 
-def _encode_together(chats: ChatTokenizer, rendered: list[tuple[Encoder, Rendering]]) -> dict[int, Encoded]:
-    """Encode the texts that need no escaping in one call, which uses every core. They are returned by their index."""
+def _encode_together(
+    chats: ChatTokenizer, rendered: list[tuple[Encoder, Rendering]], options: EncodeOptions
+) -> dict[int, Encoded]:
+    """Encode the texts that need no further care in one call, which uses every core. They go by their index."""
     texts = {
         index: rendering.text
         for index, (encoder, rendering) in enumerate(rendered)
-        if encoder.needs_no_escaping(rendering)
+        if encoder.can_encode_as_it_is(rendering, options)
     }
     try:
         rows = chats.engine.encode_texts(list(texts.values()))
@@ -49,7 +53,7 @@ def _encode_together(chats: ChatTokenizer, rendered: list[tuple[Encoder, Renderi
 
 
 def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, given: Mapping[str, Any]) -> Request:
-    """Read a list of messages, or a dict. Its tools and documents replace those in `given`; variables are merged."""
+    """Read a list of messages, or a dict. Its own options replace those in `given`, and variables are merged."""
     if not isinstance(conversation, Mapping):
         return chats.templates.read(conversation, given)
     if "messages" not in conversation:
@@ -59,7 +63,7 @@ def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, give
             _refuse_if_meant_as_an_option(str(key), value)
 
     options = dict(given)
-    for key in ("tools", "documents"):
+    for key in ("tools", "documents", "media_tokens"):
         if conversation.get(key) is not None:
             options[key] = conversation[key]
     variables = conversation.get("variables")

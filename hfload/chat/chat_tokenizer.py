@@ -11,6 +11,7 @@ from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, Tokenize
 from hfload.chat.rendering import MAX_RENDERERS, Renderer, RendererKey, TemplateSet
 from hfload.chat.rendering.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.request import Request, require_options
+from hfload.chat.turn_samples import tokenize_turns
 from hfload.chat.turns import TurnFormat, TurnSampler
 from hfload.config import Config
 from hfload.errors import TemplateError, TokenError
@@ -41,6 +42,9 @@ class ChatTokenizer:
     def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
         return self.encoder_for(request).tokenize(request, options)
 
+    def tokenize_turns(self, request: Request, options: EncodeOptions) -> list[TokenizedChat]:
+        return tokenize_turns(self.encoder_for(request), request, options)
+
     def encoder_for(self, request: Request) -> Encoder:
         return self._encoder_of(self.templates.renderer_for(request))
 
@@ -54,7 +58,7 @@ class ChatTokenizer:
             return encoder
         self._require_printed_tokens(renderer)
         eos = [text for text in self._declared_stops.values() if text]
-        return self._encoders.remember(renderer.key, Encoder(renderer, self.engine, eos, self.cache))
+        return self._encoders.remember(renderer.key, Encoder(renderer, self.engine, self.config, eos, self.cache))
 
     def _require_printed_tokens(self, renderer: Renderer) -> None:
         """A bos_token that the vocabulary lacks would be spelled out at the start of every prompt."""

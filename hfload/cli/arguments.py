@@ -111,6 +111,8 @@ def add_render_options(parser: argparse.ArgumentParser) -> None:
         help="default: unless the assistant spoke last",
     )
     add("--continue-final-message", action="store_true", help="leave the last message open, as a prefill")
+    add("--continue-reasoning", action="store_true", help="leave the last message's reasoning open")
+    add("--thinking", choices=("off", "on", "low", "medium", "high"), help="default: as the template has it")
     add("--template", metavar="NAME", help="one of the model's named templates")
     add(
         "--var",
@@ -133,6 +135,10 @@ def add_render_options(parser: argparse.ArgumentParser) -> None:
 def render_options(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `render`. Tools and documents are there only if given, so that a chat's own can stand."""
     given = _values(options, "add_generation_prompt", "continue_final_message", "template", "now", "on_loss")
+    if options.continue_reasoning:
+        given["continue_final_message"] = "reasoning_content"
+    if options.thinking:
+        given["thinking"] = {"off": False, "on": True}.get(options.thinking, options.thinking)
     if options.tools:
         tools = read_json(options.tools)
         if isinstance(tools, list):  # as when they are in the chat's file
@@ -170,7 +176,7 @@ def add_tokenize_options(parser: argparse.ArgumentParser, *, add_eos: bool) -> N
     )
     add(
         "--train-on",
-        choices=("assistant", "last", "all"),
+        choices=("assistant", "last", "last_turn", "all"),
         default="assistant",
         help="which messages the loss applies to",
     )

@@ -59,4 +59,4 @@ def _read_messages(given: Any) -> Conversation:
         messages.append(alias_reasoning(checked_data(present, strings, f"message {index}", lenient=True)))
     if not messages:
         raise MessageError("conversation is empty; pass at least one message")
-    return Conversation(messages, frozenset(), strings)
+    return Conversation(messages, strings)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hfload.chat.encoding import Encoded, Encoder
 from hfload.chat.rendering import Rendering
-from hfload.chat.request import Conversation, Fields, Request, read_conversation
+from hfload.chat.request import AnyMessage, Conversation, Fields, Request, read_conversation
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.chat.turns import RegionFinder, Regions, Reply, Stretch
 from hfload.errors import HfloadError, LossError, MaskError, MessageError, TemplateError
@@ -32,8 +32,9 @@ class Bridge(NamedTuple):
     text: str
     stretches: list[Stretch]  # in characters of `text`, without the generation prompt at its end
     notes: list[Note]
-    request: Request  # the whole history
-    whole_text: str  # that history as the template prints it
+    closes_the_reply: bool  # the model was cut off, so the bridge has its stop token
+    rendered_reply: Conversation  # the reply in a form that the template takes
+    whole_text: str  # the history as the template prints it
 
 
 class _History(NamedTuple):
@@ -42,6 +43,7 @@ class _History(NamedTuple):
     rendering: Rendering  # with all its inputs traced
     regions: Regions
     reply: Reply
+    rendered_reply: Conversation
 
 
 def build_bridge(
@@ -49,50 +51,62 @@ def build_bridge(
 ) -> Bridge:
     """The bridge from a reply to `prompt`, over the `new` messages, to the next reply."""
     finder = encoder.finder_for(prompt)
-    history = _render_history(finder, prompt, sampled.message, new)
-    rendering = history.rendering
+    history = _render_history(encoder, prompt, sampled.message, new)
     start = _bridge_start(finder, history, sampled)
     encoded = _encode_from(encoder, history, start, sampled, allowed)
-
-    notes = [*rendering.notes, *encoded.notes]
-    if sampled.stop is None and start < history.reply.end:
-        text = f"reply {prompt.reply_index} was cut off, and has been closed with tokens that are not trained"
-        notes.append(Note("reply_cut_off", text))
     of_messages = finder.stretches(history.regions)[:-1]
-    stretches = [Stretch(end - start, message) for end, message in of_messages if end > start]
-    return Bridge(encoded.ids, rendering.text[start:], stretches, notes, rendering.request, rendering.text)
+    return Bridge(
+        encoded.ids,
+        history.rendering.text[start:],
+        [Stretch(end - start, message) for end, message in of_messages if end > start],
+        [*history.rendering.notes, *encoded.notes],
+        closes_the_reply=sampled.stop is None and start < history.reply.end,
+        rendered_reply=history.rendered_reply,
+        whole_text=history.rendering.text,
+    )
 
 
-def _render_history(finder: RegionFinder, prompt: Request, reply: Fields, new: Conversation) -> _History:
+def _render_history(encoder: Encoder, prompt: Request, reply: Fields, new: Conversation) -> _History:
     """Render with the first form of the reply that the template takes. With none, raise its first complaint."""
-    renderer = finder.turns.renderer
-    index = prompt.reply_index
     failure: HfloadError | None = None
     for message in _stand_ins(reply, new):
         try:
-            request = prompt.followed_by(read_conversation([message]), new)
-            request = request._replace(add_generation_prompt=True, already_encoded=index + 1)
-            trace = renderer.trace(request, all_inputs=True)
-            regions = finder.find(request, trace.text)
-            found = [reply for reply in regions.replies if reply.run.message == index]
-            if len(found) != 1:
-                continue
-            # A new message that is printed before the reply, as DeepSeek does with system text, is not in the bridge.
-            after_reply = slice_traced(trace.text, found[0].run.end, len(trace.text))
-            checked = renderer.checked(request, trace._replace(text=after_reply))
+            if history := _render_with(encoder, prompt, read_conversation([message]), new):
+                return history
         except (TemplateError, LossError, MaskError, MessageError) as error:
             failure = failure or error
-            continue
-        rendering = checked._replace(text=plain(trace.text), traced=trace.text, all_inputs_traced=True)
-        return _History(rendering, regions, found[0])
     raise failure or TemplateError(
-        f"{renderer.program.where} does not print earlier replies, so a rollout cannot go on; use tokenize_messages"
+        f"{encoder.renderer.program.where} does not print earlier replies, so a rollout cannot go on; "
+        "use tokenize_messages"
     )
+
+
+def _render_with(encoder: Encoder, prompt: Request, reply: Conversation, new: Conversation) -> _History | None:
+    """None unless the template prints the reply as one turn."""
+    index = prompt.reply_index
+    request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True, already_encoded=index + 1)
+    trace = encoder.renderer.trace(request, all_inputs=True)
+    rendering = Rendering(
+        request, plain(trace.text), request.caller_text(), tuple(trace.adaptation.notes), trace.text, True
+    )
+    rendering = encoder.with_images_expanded(rendering)
+    regions = encoder.finder_for(request).find(request, rendering.traced)
+    found = [turn for turn in regions.replies if turn.run.message == index]
+    if len(found) != 1:
+        return None
+    # A new message that is printed before the reply is not in the bridge.
+    after_reply = slice_traced(regions.traced, found[0].run.end, len(rendering.text))
+    checked = encoder.renderer.checked(request, trace._replace(text=after_reply))
+    rendering = rendering._replace(notes=checked.notes, text_was_altered=checked.text_was_altered)
+    return _History(rendering, regions, found[0], reply)
 
 
 def _stand_ins(reply: Fields, new: Conversation) -> Iterator[Fields]:
     """The reply as a message, then plainer ones for a template that will not take it. Only what follows it is used."""
-    if calls := _calls_for(reply, new):
+    calls = calls_for(reply, new)
+    if not calls:  # the caller may have read a call where the parser found none
+        calls = calls_for({"tool_calls": [_stub_call(result) for result in _results_in(new)]}, new)
+    if calls:
         yield {**reply, "tool_calls": calls}
         yield {"role": "assistant", "content": "", "tool_calls": calls}
         yield {"role": "assistant", "content": "", "tool_calls": calls[:1]}
@@ -101,16 +115,21 @@ def _stand_ins(reply: Fields, new: Conversation) -> Iterator[Fields]:
     yield {"role": "assistant", "content": "."}
 
 
-def _calls_for(reply: Fields, new: Conversation) -> list[Fields]:
-    """The reply's calls, made to fit the results that follow: some templates find a result's tool by its call."""
-    results = [message for message in new.messages if message["role"] == "tool"]
+def _results_in(new: Conversation) -> list[AnyMessage]:
+    return [message for message in new.messages if message["role"] == "tool"]
+
+
+def _stub_call(result: AnyMessage) -> Fields:
+    return {"function": {"name": result.get("name", "tool"), "arguments": {}}}
+
+
+def calls_for(reply: Fields, new: Conversation) -> list[Fields]:
+    """The reply's calls, with the ids of the results that follow, if those are of the caller's own making."""
+    results = _results_in(new)
     calls: list[Fields] = list(reply.get("tool_calls", ()))
-    if not calls:  # the caller read a call where the parser found none
-        calls = [{"function": {"name": result.get("name", "tool"), "arguments": {}}} for result in results]
     call_ids = [call.get("id") for call in calls]
     if all(result.get("tool_call_id") in call_ids for result in results):
         return calls
-    # The results carry ids of the caller's own making.
     for place, result in enumerate(results[: len(calls)]):
         if "tool_call_id" in result:
             calls[place] = {**calls[place], "id": result["tool_call_id"]}

@@ -7,17 +7,18 @@ the next. `bridge.py` finds the bridge, and this module puts the three together.
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+from hfload.base.engine import require_ids
 from hfload.base.offsets import token_positions
 from hfload.base.stream import Stream
 from hfload.chat.chat_tokenizer import ChatTokenizer
-from hfload.chat.encoding import ChatState, KnownMask, TokenizedChat, TokenRange, state_of
-from hfload.chat.request import Fields, as_list, read_conversation
+from hfload.chat.encoding import ChatState, Encoder, KnownMask, TokenizedChat, TokenRange, media, state_of
+from hfload.chat.request import Conversation, Fields, as_list, read_conversation
 from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
 from hfload.notes import Note
 from hfload.prefixes import common_prefix_length
-from hfload.replies.bridge import Bridge, SampledReply, build_bridge
+from hfload.replies.bridge import Bridge, SampledReply, build_bridge, calls_for
 from hfload.replies.reading import ReplyReading, context_of
 
 _CHECKED_IDS = 4  # how many of a prompt's last ids are compared with its text
@@ -37,13 +38,15 @@ class _Sampled(NamedTuple):
 
 def extend(
     reading: ReplyReading,
-    chat: TokenizedChat,
+    prompt: TokenizedChat | Iterable[int],
     sampled_ids: list[int],
     new_messages: Iterable[Any],
     allowed: Collection[str],
+    media_tokens: Iterable[int] | None,
 ) -> TokenizedChat:
     """See `Tokenizer.extend`."""
     chats = reading.chats
+    chat = prompt if isinstance(prompt, TokenizedChat) else _chat_of_ids(chats, prompt)
     _require_prompt(chats, chat)
     _require_one_reply(chats, chat, sampled_ids)
     state = state_of(chat)
@@ -54,22 +57,59 @@ def extend(
     if not new_messages:
         return _finished(chats, state, reply, sampled)
     encoder = chats.encoder_for(state.request)
-    new = read_conversation(new_messages, encoder.renderer.setting.expected)
-    if new.messages[0]["role"] == "assistant":
-        raise MessageError("new_messages start with an assistant message, but sampled_ids are that reply; leave it out")
+    new = _read_new_messages(encoder, new_messages, media_tokens)
     bridge = build_bridge(encoder, state.request, reply, new, allowed)
+    request = state.request.followed_by(bridge.rendered_reply, new)._replace(add_generation_prompt=True)
 
     text = sampled.text + bridge.text
-    notes = list(dict.fromkeys([*state.notes, *bridge.notes]))
-    if text != bridge.whole_text and not state.has_note("history_differs"):
+    notes = [*state.notes, *new.notes, *bridge.notes, *media.notes_on(new)]
+    if bridge.closes_the_reply:
+        index = state.callers_index(state.request.reply_index)
+        notes.append(Note("reply_cut_off", f"reply {index} was cut off, and has been closed with untrained tokens"))
+    if state.knows_history and text != bridge.whole_text and not state.has_note("history_differs"):
         notes.append(_history_differs(text, bridge.whole_text))
-    mask = KnownMask(sampled.trained, _with_bridge(chats, state, sampled, bridge), [])
-    state = state._replace(request=bridge.request, mask=mask, notes=tuple(notes), is_rollout=True)
+    new_spans = media.find_spans(bridge.ids, new.images, chats.config, chats.engine) if new.images else ()
+    state = state._replace(
+        request=request,
+        given=_given_with(state, {**reply.message, "tool_calls": calls_for(reply.message, new)}).followed_by(new),
+        mask=KnownMask(sampled.trained, _with_bridge(chats, state, sampled, bridge), []),
+        notes=tuple(dict.fromkeys(notes)),
+        media_spans=(
+            *state.media_spans,
+            *((len(sampled.ids) + start, len(sampled.ids) + stop) for start, stop in new_spans),
+        ),
+        is_rollout=True,
+    )
     return TokenizedChat(sampled.ids + bridge.ids, text, state)
 
 
+def _chat_of_ids(chats: ChatTokenizer, prompt: Iterable[int]) -> TokenizedChat:
+    """A prompt of which only the ids are known. A question stands in for its messages, and belongs to no message."""
+    if isinstance(prompt, str) or not (ids := require_ids(prompt)):
+        raise ArgumentError(f"chat is {show(prompt)}; pass what tokenize_messages returned, or the prompt's ids")
+    request = chats.templates.read([{"role": "user", "content": "."}], {})
+    mask = KnownMask([], [Stretch(len(ids), NOBODY), Stretch(len(ids), NOBODY)], [])
+    state = ChatState(request, mask, (), given=Conversation([], []), knows_history=False)
+    return TokenizedChat(ids, chats.engine.decode(ids, include_special=True), state)
+
+
+def _read_new_messages(encoder: Encoder, messages: list[Any], media_tokens: Iterable[int] | None) -> Conversation:
+    new = read_conversation(messages, encoder.renderer.setting.expected)
+    if new.messages[0]["role"] == "assistant":
+        raise MessageError("new_messages start with an assistant message, but sampled_ids are that reply; leave it out")
+    return new if media_tokens is None else new.with_media_tokens(media_tokens)
+
+
+def _given_with(state: ChatState, reply: Fields) -> Conversation:
+    """The caller's messages, and the reply, which takes the place of one that it continues."""
+    given = state.conversation
+    if state.request.continued_field:
+        given = given.select(range(len(given.messages) - 1))
+    return given.followed_by(read_conversation([reply]))
+
+
 def _require_prompt(chats: ChatTokenizer, chat: TokenizedChat) -> None:
-    if not isinstance(chat, TokenizedChat) or not state_of(chat).request.is_prompt:
+    if not state_of(chat).request.is_prompt:
         raise ArgumentError(
             f"chat is {show(chat)}, not a prompt to sample from; make it with add_generation_prompt=True"
         )
@@ -109,7 +149,7 @@ def _read_reply(reading: ReplyReading, chat: TokenizedChat, ids: list[int]) -> S
 
 def _as_message(reading: ReplyReading, chat: TokenizedChat, ids: list[int]) -> Fields:
     try:
-        decoder = reading.start(chat, None, strict=False)
+        decoder = reading.start(chat if state_of(chat).knows_history else chat.ids, None, strict=False)
     except ReplyFormatError:
         return {"role": "assistant", "content": reading.chats.engine.decode(ids)}
     message = decoder.read_all(ids).message
@@ -137,8 +177,9 @@ def _finished(chats: ChatTokenizer, state: ChatState, reply: SampledReply, sampl
     """The whole episode, which is no prompt."""
     has_stopped = not chats.stop_ids.isdisjoint(reply.ids[-2:])  # a newline may follow the stop
     mask = KnownMask(sampled.trained, sampled.stretches, [] if has_stopped else [_LAST_REPLY_CUT_OFF])
-    request = state.request.followed_by(read_conversation([reply.message]))._replace(add_generation_prompt=False)
-    return TokenizedChat(sampled.ids, sampled.text, state._replace(request=request, mask=mask, is_rollout=True))
+    request = state.request._replace(add_generation_prompt=False, continued_field=None)
+    state = state._replace(request=request, given=_given_with(state, reply.message), mask=mask, is_rollout=True)
+    return TokenizedChat(sampled.ids, sampled.text, state)
 
 
 def _history_differs(text: str, templates_text: str) -> Note:

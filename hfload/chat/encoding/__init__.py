@@ -4,8 +4,10 @@ An `Encoder` puts one renderer on one vocabulary. It encodes the text so that no
 token, closes an open reply if asked, and cuts the chat to `max_length`. The mask is worked out only when it is read.
 """
 
+from hfload.chat.encoding import media
+from hfload.chat.encoding.derived_masks import KnownMask
 from hfload.chat.encoding.encoder import Encoded, Encoder
-from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, KnownMask, MaskSource, TokenRange
+from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, MaskSource, TokenRange, first_trained
 from hfload.chat.encoding.options import EncodeOptions, TokenizeOptions, TrainOn, Truncation
 from hfload.chat.encoding.result import IGNORED, ChatState, TokenizedChat, state_of
 
@@ -23,5 +25,7 @@ __all__ = [
     "TokenizedChat",
     "TrainOn",
     "Truncation",
+    "first_trained",
+    "media",
     "state_of",
 ]

@@ -1,29 +1,35 @@
 """From a request to a tokenized chat: render, escape, encode, close and truncate."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from hfload.base.added import Match
 from hfload.base.engine import Engine, require_text
 from hfload.base.segment_cache import SegmentCache
-from hfload.chat.encoding import truncation
+from hfload.chat.encoding import media, truncation
 from hfload.chat.encoding.escaping import separate
-from hfload.chat.encoding.masks import ChatMask, LazyRegions
+from hfload.chat.encoding.masks import ChatMask, LazyRegions, Spelled, TokenRange
 from hfload.chat.encoding.options import EncodeOptions
 from hfload.chat.encoding.result import ChatState, TokenizedChat
 from hfload.chat.encoding.screen import Screen
 from hfload.chat.rendering import Renderer, Rendering, holds_a_stand_in
 from hfload.chat.rendering.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.request import Request
+from hfload.chat.tracing import plain, slice_traced
 from hfload.chat.turns import RegionFinder, Reply, TurnFormat, Turns, TurnSampler
+from hfload.config import Config
 from hfload.errors import TokenError, TooLongError
 from hfload.lazy import lazy
 from hfload.memo import Memo
 from hfload.notes import Note
 
 _MAX_EXACT_FINDERS = 16
+_HUGE_TEXT = 1_000_000  # characters
+_SPARE_TOKENS = 256
 
 
 class Encoded(NamedTuple):
@@ -34,26 +40,53 @@ class Encoded(NamedTuple):
 class Encoder:
     """One renderer on one vocabulary. `eos` are the stop tokens that the model's files name, the main one first."""
 
-    def __init__(self, renderer: Renderer, engine: Engine, eos: Sequence[str], cache: SegmentCache) -> None:
+    def __init__(
+        self, renderer: Renderer, engine: Engine, config: Config, eos: Sequence[str], cache: SegmentCache
+    ) -> None:
         self.renderer = renderer
         self.engine = engine
+        self.config = config
         self.turns = Turns(renderer, engine.added, eos)
         self._cache = cache
         self._finder = RegionFinder(self.turns)
         self._exact_finders: Memo[str, RegionFinder] = Memo(_MAX_EXACT_FINDERS)
 
     def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
-        rendering = self.render(request, options)
-        return self.finish(rendering, self.encode(rendering, options.allowed), options)
+        return self.tokenize_rendered(self.render(request, options), options)
 
     def render(self, request: Request, options: EncodeOptions) -> Rendering:
         """Closing a reply takes its regions, so with `add_eos` the one render is a traced one."""
         return self.renderer.render(request, trace=options.add_eos)
 
+    def tokenize_rendered(self, rendering: Rendering, options: EncodeOptions) -> TokenizedChat:
+        """Expand images, encode, close and truncate."""
+        if options.max_length is not None and self.is_plainly_too_long(rendering, options.max_length):
+            return self._truncated(rendering, None, options.max_length, options)
+        rendering = self.with_images_expanded(rendering)
+        return self.finish(rendering, self.encode(rendering, options.allowed), options)
+
+    def with_images_expanded(self, rendering: Rendering) -> Rendering:
+        images = rendering.request.conversation.images
+        if not images or all(image.tokens is None for image in images):
+            return rendering
+        if any(note.kind == "results_reordered" for note in rendering.notes):
+            media.require_fixed_order(rendering.request)
+        traced = self.renderer.with_all_inputs_traced(rendering)
+        traced = media.expand(traced, images, self._image_format, self.engine)
+        return rendering._replace(text=plain(traced), traced=traced, all_inputs_traced=True)
+
+    @lazy
+    def _image_format(self) -> media.ImageFormat:
+        return media.learn_image_format(self.config, self.engine, self.renderer.program.literal_text)
+
     # Escaping and encoding
 
-    def needs_no_escaping(self, rendering: Rendering) -> bool:
-        """Whether the text is sure to give the right ids as it stands."""
+    def can_encode_as_it_is(self, rendering: Rendering, options: EncodeOptions) -> bool:
+        """Whether the engine's ids for the whole text are all that `finish` needs."""
+        is_too_long = options.max_length is not None and self.is_plainly_too_long(rendering, options.max_length)
+        return not is_too_long and not rendering.request.conversation.images and self._needs_no_escaping(rendering)
+
+    def _needs_no_escaping(self, rendering: Rendering) -> bool:
         return not self.engine.may_fold_into_special and not self._may_spell_a_control_token(rendering)
 
     def _may_spell_a_control_token(self, rendering: Rendering) -> bool:
@@ -135,18 +168,33 @@ class Encoder:
 
     def finish(self, rendering: Rendering, encoded: Encoded, options: EncodeOptions) -> TokenizedChat:
         """The chat, closed and truncated as the options say."""
-        ids, text = encoded.ids, rendering.text
+        chat = self._as_chat(rendering, encoded, range(len(rendering.text)), options)
+        if options.max_length is None or len(chat.ids) <= options.max_length:
+            return chat
+        return self._truncated(rendering, chat, options.max_length, options)
+
+    def _as_chat(
+        self, rendering: Rendering, encoded: Encoded, characters: range, options: EncodeOptions
+    ) -> TokenizedChat:
+        """`encoded` spells these characters of the rendering's text."""
+        request = rendering.request
+        notes = rendering.notes + encoded.notes
+        spans: tuple[TokenRange, ...] = ()
+        if request.conversation.images or request.conversation.has_other_media:
+            spans = media.find_spans(encoded.ids, request.conversation.images, self.config, self.engine)
+            notes += media.notes_on(request.conversation)
+
+        ids = encoded.ids
+        text = rendering.text
         regions = LazyRegions(rendering, self.finder_for)
-        open_reply = regions.open_reply() if options.add_eos else None
+        open_reply = regions.open_reply() if options.add_eos and characters.stop == len(text) else None
         if open_reply:
             token = _closing_token(regions.finder.turns.format, open_reply)
             ids = [*ids, self._stop_id(token)]
             text += token
-        mask = ChatMask(self.engine, regions, ids, options.train_on, closed=open_reply is not None)
-        chat = TokenizedChat(ids, text, ChatState(rendering.request, mask, rendering.notes + encoded.notes))
-        if options.max_length is None or len(ids) <= options.max_length:
-            return chat
-        return self._truncated(chat, options.max_length, options)
+        spelled = Spelled(encoded.ids, characters, spans)
+        mask = ChatMask(self.engine, regions, spelled, options.train_on, closed=open_reply is not None)
+        return TokenizedChat(ids, text, ChatState(request, mask, notes, media_spans=spans))
 
     def _stop_id(self, token: str) -> int:
         id = self.engine.token_to_id(token)
@@ -156,16 +204,50 @@ class Encoder:
             )
         return id
 
-    def _truncated(self, chat: TokenizedChat, max_length: int, options: EncodeOptions) -> TokenizedChat:
+    def is_plainly_too_long(self, rendering: Rendering, max_length: int) -> bool:
+        """Whether the text is huge, and cannot fit however it is encoded. Encoding takes some 150 bytes a character."""
+        if len(rendering.text) < _HUGE_TEXT or rendering.request.conversation.images:
+            return False
+        return self._characters_to_fill(max_length) < len(rendering.text)
+
+    def _characters_to_fill(self, max_length: int) -> float:
+        """So many characters are sure to give more than `max_length` tokens, with room to spare at the cut end."""
+        longest = self.engine.max_chars_per_token
+        return math.inf if longest is None else (max_length + _SPARE_TOKENS) * longest
+
+    def _truncated(
+        self, rendering: Rendering, whole: TokenizedChat | None, max_length: int, options: EncodeOptions
+    ) -> TokenizedChat:
+        """`whole` is the rendering as a chat, unless it is plainly too long."""
         if options.truncation == "error":
+            size = f"{len(whole.ids)} tokens" if whole else f"{len(rendering.text):,} characters"
             raise TooLongError(
-                f"the chat has {len(chat.ids)} tokens, over max_length={max_length}; shorten it, raise max_length, "
+                f"the chat has {size}, over max_length={max_length}; shorten it, raise max_length, "
                 "or pass truncation='turns', 'left' or 'right'"
             )
         if options.truncation == "turns":
-            unlimited = replace(options, max_length=None, truncation="error")
-            return truncation.drop_turns(chat, max_length, lambda request: self.tokenize(request, unlimited))
-        return truncation.cut_tokens(chat, max_length, options.truncation, self.engine)
+            tokenize = partial(self._tokenize_if_short, max_length=max_length, options=options)
+            return truncation.drop_turns(rendering.request, whole, max_length, tokenize)
+        chat = whole or self._tokenize_one_end(rendering, max_length, options)
+        return truncation.cut_tokens(chat, max_length, options.truncation, self.engine, is_whole=whole is not None)
+
+    def _tokenize_if_short(self, request: Request, max_length: int, options: EncodeOptions) -> TokenizedChat | None:
+        rendering = self.render(request, options)
+        if self.is_plainly_too_long(rendering, max_length):
+            return None
+        return self.tokenize_rendered(rendering, replace(options, max_length=None, truncation="error"))
+
+    def _tokenize_one_end(self, rendering: Rendering, max_length: int, options: EncodeOptions) -> TokenizedChat:
+        """Just enough of a huge text to fill `max_length`, from the end that the cut keeps."""
+        total = len(rendering.text)
+        count = int(self._characters_to_fill(max_length))
+        kept = range(total - count, total) if options.truncation == "left" else range(count)
+        traced = self.renderer.with_all_inputs_traced(rendering)
+        part = slice_traced(traced, kept.start, kept.stop)
+        encoded = self.encode(
+            rendering._replace(text=plain(part), traced=part, all_inputs_traced=True), options.allowed
+        )
+        return self._as_chat(rendering._replace(traced=traced), encoded, kept, options)
 
 
 def _closing_token(format: TurnFormat, reply: Reply) -> str:

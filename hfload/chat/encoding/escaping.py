@@ -7,11 +7,12 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from hfload.base.added import AddedTokens, Match
-from hfload.chat.tracing import BLURRED, GENERATION, NOBODY, Origin, Span, plain, spans_of
+from hfload.chat.tracing import BLURRED, NOBODY, Origin, Span, plain, spans_of
 from hfload.errors import TemplateError, first_few
 from hfload.notes import Note
 
 _MOST_LISTED = 4
+_THE_TEMPLATES_OWN = ("generation", "placeholder")  # the kinds of span that are not the caller's text
 
 
 class Separated(NamedTuple):
@@ -42,8 +43,11 @@ class _CallerSpans:
     """Finds a span of the caller's that overlaps a given part of the prompt."""
 
     def __init__(self, traced: str) -> None:
-        spans = [(start, end, origin) for start, end, origin in spans_of(traced) if start < end]
-        spans = sorted((span for span in spans if span[2] is not GENERATION), key=itemgetter(0))
+        spans = [
+            (start, end, origin)
+            for start, end, origin in sorted(spans_of(traced), key=itemgetter(0))
+            if start < end and origin.kind not in _THE_TEMPLATES_OWN
+        ]
         self._starts = [start for start, _, _ in spans]
         self._furthest = list(accumulate(spans, _ending_later))  # of all the spans up to each place
         self._blurred = [(start, end) for start, end, origin in spans if origin is BLURRED]

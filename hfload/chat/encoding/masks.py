@@ -1,22 +1,21 @@
 """Turn a chat's regions, which count characters, into ranges of tokens."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hfload.base.engine import Engine
 from hfload.base.offsets import Boundary, token_positions
 from hfload.chat.encoding.options import TrainOn
+from hfload.chat.encoding.passages import printed_places, without
 from hfload.chat.rendering import Rendering, lost_reasoning
 from hfload.chat.request import Request
 from hfload.chat.tracing import NOBODY
 from hfload.chat.turns import RegionFinder, Regions, Reply, Stretch
-from hfload.errors import MaskError, first_few
+from hfload.errors import first_few
 from hfload.lazy import lazy
 from hfload.notes import Note
 
 NOTHING_TO_TRAIN = Note("nothing_to_train", "nothing is left to train on")
-_NOTHING_AFTER_THE_CUT = Note("nothing_to_train", "nothing is left to train on after the cut")
 _NO_STOP = Note(
     "no_stop_token", "no stop token ends the last reply, so the model will not learn to stop; pass add_eos=True"
 )
@@ -35,6 +34,9 @@ class MaskSource(Protocol):
 
     def notes(self) -> list[Note]:
         """What would spoil training."""
+
+    def replies_without_reasoning(self) -> list[int]:
+        """The trained replies whose reasoning the template left out."""
 
 
 class LazyRegions:
@@ -64,23 +66,43 @@ class LazyRegions:
         return reply
 
 
-class ChatMask:
-    """The mask of a rendered chat. `closed`: the last of `ids` is a stop token that the text does not have."""
+class Spelled(NamedTuple):
+    """The ids of a rendering's text, or of only these of its characters, if it is far too long."""
 
-    def __init__(
-        self, engine: Engine, regions: LazyRegions, ids: list[int], train_on: TrainOn, closed: bool = False
-    ) -> None:
+    ids: list[int]
+    characters: range
+    media_spans: tuple[TokenRange, ...] = ()
+
+
+def first_trained(roles: list[str], train_on: TrainOn) -> int:
+    """The index of the first message that is trained if it is a reply."""
+    if train_on == "last":
+        return max((index for index, role in enumerate(roles) if role == "assistant"), default=0)
+    if train_on == "last_turn":
+        return max((index for index, role in enumerate(roles) if role == "user"), default=0)
+    return 0
+
+
+class ChatMask:
+    """The mask of a rendered chat. `closed`: a stop token that the text does not have follows the `spelled` ids."""
+
+    def __init__(self, engine: Engine, regions: LazyRegions, spelled: Spelled, train_on: TrainOn, closed: bool) -> None:
         self._engine = engine
         self._regions = regions
         self._rendering = regions.rendering
+        self._spelled = spelled
         self._train_on = train_on
         self._closed = closed
-        self._ids = ids
-        self._length = len(ids)  # the caller may append to that list
+        self._spelled_length = len(spelled.ids)  # the caller may append to that list
+        self._length = len(spelled.ids) + 1 if closed else len(spelled.ids)
 
     def _boundaries(self, offsets: list[int]) -> list[Boundary]:
-        spelled = self._length - 1 if self._closed else self._length
-        return token_positions(self._engine, self._rendering.text, self._ids[:spelled], offsets)
+        text = self._rendering.text
+        encoded = self._spelled.characters
+        if len(encoded) < len(text):
+            text = text[encoded.start : encoded.stop]
+            offsets = [min(max(offset - encoded.start, 0), len(text)) for offset in offsets]
+        return token_positions(self._engine, text, self._spelled.ids[: self._spelled_length], offsets)
 
     def trained(self) -> list[TokenRange]:
         return self._trained
@@ -88,7 +110,18 @@ class ChatMask:
     @lazy
     def _trained(self) -> list[TokenRange]:
         ranges = self._all_but_masked() if self._train_on == "all" else self._of_replies()
-        return [(start, stop) for start, stop in ranges if start < stop]
+        return without(ranges, [*self._untrained_passages(), *self._spelled.media_spans])
+
+    def _untrained_passages(self) -> list[TokenRange]:
+        """A token that is only partly in such a passage is trained."""
+        untrained = self._rendering.request.conversation.untrained
+        if not untrained:
+            return []
+        places = printed_places(self._regions.found.traced, untrained)
+        boundaries = self._boundaries([offset for place in places for offset in place])
+        starts = [boundary.tokens_begun for boundary in boundaries[0::2]]
+        stops = [boundary.tokens_ended for boundary in boundaries[1::2]]
+        return [(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
 
     def _all_but_masked(self) -> list[TokenRange]:
         masked = self._rendering.request.conversation.masked
@@ -117,9 +150,7 @@ class ChatMask:
     def _chosen_replies(self) -> list[Reply]:
         replies = self._regions.found.replies
         masked = self._rendering.request.conversation.masked
-        first = 0
-        if self._train_on == "last" and replies:
-            first = replies[-1].run.message
+        first = first_trained(self._regions.found.roles, self._train_on)
         return [reply for reply in replies if reply.run.message >= first and reply.run.message not in masked]
 
     def stretches(self) -> list[Stretch]:
@@ -140,94 +171,23 @@ class ChatMask:
             return []
         if not self.trained():
             return [NOTHING_TO_TRAIN]
-        notes = self._notes_on_reasoning()
+        notes = []
+        if lost := self.replies_without_reasoning():
+            listed = first_few([str(index) for index in lost])
+            text = f"message {listed} is trained without its reasoning, which is not printed there; see tokenize_turns"
+            notes.append(Note("trained_without_reasoning", text))
         if not self._closed and self._regions.open_reply():
             notes.append(_NO_STOP)
         return notes
 
-    def _notes_on_reasoning(self) -> list[Note]:
-        request = self._rendering.request
-        trained = {reply.run.message for reply in self._chosen_replies()}
-        lost = [index for index in lost_reasoning(request, self._regions.found.traced) if index in trained]
-        if not lost:
+    def replies_without_reasoning(self) -> list[int]:
+        return self._replies_without_reasoning
+
+    @lazy
+    def _replies_without_reasoning(self) -> list[int]:
+        if not self._rendering.text_was_altered and not self._rendering.request.has_reasoning:
             return []
-        listed = first_few([str(index) for index in lost])
-        text = f"trained without its reasoning, which the template does not print there: message {listed}"
-        return [Note("trained_without_reasoning", text)]
-
-
-@dataclass(frozen=True)
-class SlicedMask:
-    """The mask of the tokens from `start` to `stop`."""
-
-    whole: MaskSource
-    start: int
-    stop: int
-
-    def _moved(self, position: int) -> int:
-        return min(max(position, self.start), self.stop) - self.start
-
-    def trained(self) -> list[TokenRange]:
-        moved = [(self._moved(start), self._moved(stop)) for start, stop in self.whole.trained()]
-        return [(start, stop) for start, stop in moved if start < stop]
-
-    def stretches(self) -> list[Stretch]:
-        return [Stretch(self._moved(end), message) for end, message in self.whole.stretches()]
-
-    def notes(self) -> list[Note]:
-        if self.whole.trained() and not self.trained():
-            return [_NOTHING_AFTER_THE_CUT]
-        return self.whole.notes()
-
-
-@dataclass(frozen=True)
-class RenumberedMask:
-    """The mask of a chat from which messages were dropped. `kept` has the indices that the others had before."""
-
-    shortened: MaskSource
-    kept: list[int]
-    had_replies: bool
-
-    def trained(self) -> list[TokenRange]:
-        return self.shortened.trained()
-
-    def stretches(self) -> list[Stretch]:
+        trained = {reply.run.message for reply in self._chosen_replies()}
         return [
-            Stretch(end, NOBODY if message == NOBODY else self.kept[message])
-            for end, message in self.shortened.stretches()
+            index for index in lost_reasoning(self._rendering.request, self._regions.found.traced) if index in trained
         ]
-
-    def notes(self) -> list[Note]:
-        if self.had_replies and not self.trained():
-            return [_NOTHING_AFTER_THE_CUT]
-        return self.shortened.notes()
-
-
-@dataclass(frozen=True)
-class KnownMask:
-    """A mask that is worked out already, and so needs no tokenizer. An error stands for what could not be."""
-
-    known_trained: list[TokenRange] | MaskError
-    known_stretches: list[Stretch] | MaskError
-    known_notes: list[Note]
-
-    @classmethod
-    def of(cls, mask: MaskSource) -> "KnownMask":
-        try:
-            return cls(mask.trained(), mask.stretches(), mask.notes())
-        except MaskError as error:
-            without_traceback = MaskError(*error.args)
-            return cls(without_traceback, without_traceback, [])
-
-    def trained(self) -> list[TokenRange]:
-        if isinstance(self.known_trained, MaskError):
-            raise MaskError(*self.known_trained.args)
-        return self.known_trained
-
-    def stretches(self) -> list[Stretch]:
-        if isinstance(self.known_stretches, MaskError):
-            raise MaskError(*self.known_stretches.args)
-        return self.known_stretches
-
-    def notes(self) -> list[Note]:
-        return self.known_notes

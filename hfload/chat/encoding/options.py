@@ -1,6 +1,6 @@
 """The options that shape a chat's ids and mask, but not its text."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -8,7 +8,7 @@ from hfload.base.protocol import AllowedSpecial
 from hfload.chat.request import RenderOptions
 from hfload.errors import ArgumentError, require_choice, show
 
-TrainOn = Literal["assistant", "last", "all"]
+TrainOn = Literal["assistant", "last", "last_turn", "all"]
 Truncation = Literal["error", "turns", "left", "right"]
 
 
@@ -16,6 +16,7 @@ class TokenizeOptions(RenderOptions, total=False):
     """The keywords of `Tokenizer.tokenize_messages`, which describes each."""
 
     allowed_special: AllowedSpecial
+    media_tokens: Iterable[int] | None
     train_on: TrainOn
     add_eos: bool
     max_length: int | None

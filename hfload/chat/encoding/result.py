@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hfload.chat.encoding.masks import KnownMask, MaskSource
-from hfload.chat.request import Request
+from hfload.chat.encoding.derived_masks import KnownMask
+from hfload.chat.encoding.masks import MaskSource, TokenRange
+from hfload.chat.request import Conversation, Request
+from hfload.chat.tracing import NOBODY
 from hfload.errors import MaskError, show
 from hfload.lazy import lazy
 from hfload.notes import Note
@@ -21,9 +23,18 @@ class ChatState(NamedTuple):
     notes: tuple[Note, ...]  # all but the mask's own
     is_rollout: bool = False  # `extend` made it, so only sampled ids are trained
     dropped: range = range(0)  # the caller's messages that truncation took out of `request`
+    given: Conversation | None = None  # the caller's messages, where `request` has others
+    knows_history: bool = True  # false if it began as bare ids, for which `request` has one stand-in message
+    media_spans: tuple[TokenRange, ...] = ()
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.given or self.request.conversation
 
     def callers_index(self, index: int) -> int:
         """The index that a message of `request` has among the caller's messages."""
+        if not self.knows_history:
+            return max(index - 1, NOBODY)
         return index + len(self.dropped) if index >= self.dropped.start else index
 
     def has_note(self, kind: str) -> bool:
@@ -83,6 +94,22 @@ class TokenizedChat:
         for end, message in self._state.mask.stretches():
             indices += [message] * (end - len(indices))
         return indices
+
+    @lazy
+    def messages(self) -> list[dict[str, Any]]:
+        """The request's messages in the one form, which is Chat Completions', and those that `extend` has added.
+
+        `message_indices` and the notes count these. They are a copy, and can be tokenized again.
+        """
+        return self._state.conversation.as_given()
+
+    @property
+    def media_spans(self) -> list[tuple[int, int]]:
+        """For each image that the ids hold, the start and stop of its tokens.
+
+        Without `media_tokens` that is its one placeholder, and the list is empty if the model's files do not name it.
+        """
+        return list(self._state.media_spans)
 
     @lazy
     def notes(self) -> tuple[Note, ...]:

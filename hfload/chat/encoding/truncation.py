@@ -1,72 +1,104 @@
 """Make a chat fit in `max_length`."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hfload.base.engine import Engine
-from hfload.chat.encoding.masks import RenumberedMask, SlicedMask
+from hfload.chat.encoding.derived_masks import RenumberedMask, SlicedMask
+from hfload.chat.encoding.masks import TokenRange
 from hfload.chat.encoding.result import TokenizedChat, state_of
 from hfload.chat.request import ChatMessage, Request
 from hfload.errors import TooLongError
 from hfload.notes import Note
 
-Tokenize = Callable[[Request], TokenizedChat]
+TokenizeIfShort = Callable[[Request], TokenizedChat | None]  # None: plainly too long, and so not encoded
 
 
-def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine) -> TokenizedChat:
-    """Cut ids and mask together, from the "left" or the "right"."""
+def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine, is_whole: bool) -> TokenizedChat:
+    """Cut ids and mask together, from the "left" or the "right". An image that the cut would go through goes too.
+
+    `is_whole` is false if only that end of a huge text was encoded.
+    """
     state = state_of(chat)
     total = len(chat.ids)
     start = total - max_length if side == "left" else 0
     stop = start + max_length
+    for image_start, image_stop in _with_their_markers(state.media_spans, chat.ids, engine):
+        if image_start < start < image_stop:
+            start = image_stop
+        if image_start < stop < image_stop:
+            stop = image_start
+    if start >= stop:
+        raise TooLongError(
+            f"an image alone has more tokens than max_length={max_length}; raise it, or shrink the image"
+        )
     ids = chat.ids[start:stop]
+    spans = tuple((left - start, right - start) for left, right in state.media_spans if start <= left < stop)
 
-    note = f"cut {total - len(ids)} of {total} tokens from the {side} to fit max_length={max_length}"
+    amount = f"{total - len(ids)} of {total}" if is_whole else f"all but {len(ids)}"
+    note = f"cut {amount} tokens from the {side} to fit max_length={max_length}"
+    if len(spans) < len(state.media_spans):
+        note += f", among them the {'first' if side == 'left' else 'last'} {len(state.media_spans) - len(spans)} images"
     request = state.request
-    if side == "right" and request.add_generation_prompt:
+    if side == "right" and request.is_prompt:
         note += ", and with them the generation prompt"
-        request = request._replace(add_generation_prompt=False)
-    state = state._replace(
-        request=request, mask=SlicedMask(state.mask, start, stop), notes=(*state.notes, Note("truncated", note))
-    )
+        request = request._replace(add_generation_prompt=False, continued_field=None)
+    mask = SlicedMask(state.mask, start, stop)
+    state = state._replace(request=request, mask=mask, media_spans=spans, notes=(*state.notes, Note("truncated", note)))
     return TokenizedChat(ids, engine.decode(ids, include_special=True), state)
 
 
-def drop_turns(chat: TokenizedChat, max_length: int, tokenize: Tokenize) -> TokenizedChat:
-    """Drop the oldest turns, and keep the leading system messages. `tokenize` must not truncate."""
-    request = state_of(chat).request
-    endings = _Endings(request, tokenize)
-    if not endings.starts or len(endings.chat(0).ids) > max_length:
-        last_turn = endings.chat(0) if endings.starts else chat
+def _with_their_markers(spans: Sequence[TokenRange], ids: list[int], engine: Engine) -> list[TokenRange]:
+    """Each image with a special token on either side, if it has both: Qwen-VL fails on a lone <|vision_start|>."""
+    widened = []
+    for start, stop in spans:
+        neighbours = ids[max(start - 1, 0) : start] + ids[stop : stop + 1]
+        has_markers = sum(id in engine.added.special_ids and id != ids[start] for id in neighbours) == 2
+        widened.append((start - 1, stop + 1) if has_markers else (start, stop))
+    return widened
+
+
+def drop_turns(
+    request: Request, whole: TokenizedChat | None, max_length: int, tokenize: TokenizeIfShort
+) -> TokenizedChat:
+    """Drop the oldest turns, and keep the leading system messages. `whole` is what `tokenize` gave for the request."""
+    endings = _Endings(request, tokenize, max_length)
+    if not endings.starts or endings.is_too_long(0):
+        last_turn = endings.chat(0) if endings.starts else whole
+        count = f"{len(last_turn.ids)} tokens" if last_turn else "too many tokens"
         raise TooLongError(
-            f"the last turn alone, with any system message and tools, has {len(last_turn.ids)} tokens, over "
+            f"the last turn alone, with any system message and tools, has {count}, over "
             f"max_length={max_length}; shorten it, raise max_length, or pass truncation='left' or 'right'"
         )
-    best = endings.longest_within(max_length)
+    best = endings.longest_that_fits()
     shorter = endings.chat(best)
+    assert shorter
     state = state_of(shorter)
     dropped = range(endings.head, endings.starts[best])
 
-    note = (
-        f"dropped messages {dropped[0]} to {dropped[-1]} ({len(chat.ids) - len(shorter.ids)} tokens) "
-        f"to fit max_length={max_length}"
-    )
+    note = f"dropped messages {dropped[0]} to {dropped[-1]}"
+    if whole:
+        note += f" ({len(whole.ids) - len(shorter.ids)} tokens)"
+    note += f" to fit max_length={max_length}"
+    if images := sum(image.message in dropped for image in request.conversation.images):
+        note += f", and with them {images} images"
     if state.notes:
         note += "; the other notes count only the messages that were kept"
     has_replies = any(message["role"] == "assistant" for message in request.messages)
     mask = RenumberedMask(state.mask, endings.kept(best), has_replies and not request.add_generation_prompt)
-    state = state._replace(mask=mask, notes=(*state.notes, Note("truncated", note)), dropped=dropped)
+    notes = (*state.notes, Note("truncated", note))
+    state = state._replace(mask=mask, notes=notes, dropped=dropped, given=request.conversation)
     return TokenizedChat(shorter.ids, shorter.text, state)
 
 
 class _Endings:
     """The ways to shorten a chat. Ending 0 keeps only its last turn, ending 1 the last two, and so on."""
 
-    def __init__(self, request: Request, tokenize: Tokenize) -> None:
-        # The whole chat has given its warnings already.
-        self._request = request._replace(on_loss="ignore") if request.on_loss == "warn" else request
+    def __init__(self, request: Request, tokenize: TokenizeIfShort, max_length: int) -> None:
+        self._request = request.without_warnings()  # the whole chat has given them
         self._tokenize = tokenize
-        self._chats: dict[int, TokenizedChat] = {}
+        self._max_length = max_length
+        self._chats: dict[int, TokenizedChat | None] = {}
         roles = [message["role"] for message in request.messages]
         self.head = next((index for index, role in enumerate(roles) if role not in ("system", "developer")), 0)
         self.starts = [index for index in _turn_starts_from_the_end(request.messages) if index > self.head]
@@ -74,23 +106,23 @@ class _Endings:
     def kept(self, ending: int) -> list[int]:
         return [*range(self.head), *range(self.starts[ending], len(self._request.messages))]
 
-    def chat(self, ending: int) -> TokenizedChat:
+    def chat(self, ending: int) -> TokenizedChat | None:
         if ending not in self._chats:
             conversation = self._request.conversation.select(self.kept(ending))
             self._chats[ending] = self._tokenize(self._request._replace(conversation=conversation))
         return self._chats[ending]
 
-    def longest_within(self, max_length: int) -> int:
+    def is_too_long(self, ending: int) -> bool:
+        chat = self.chat(ending)
+        return chat is None or len(chat.ids) > self._max_length
+
+    def longest_that_fits(self) -> int:
         """Ending 0 must fit. Doubling from there, then halving, renders little more than what is kept."""
-
-        def is_too_long(ending: int) -> bool:
-            return len(self.chat(ending).ids) > max_length
-
         count = len(self.starts)
         bound = 1
-        while bound < count and not is_too_long(bound):
+        while bound < count and not self.is_too_long(bound):
             bound *= 2
-        first_too_long = bisect_left(range(count), True, lo=bound // 2, hi=min(bound, count), key=is_too_long)
+        first_too_long = bisect_left(range(count), True, lo=bound // 2, hi=min(bound, count), key=self.is_too_long)
         return first_too_long - 1
 
 

@@ -5,70 +5,62 @@ unharmed, so every character of the prompt is still known by the caller's own me
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from hfload.chat.rendering.adaptation import Adaptation, Entry
 from hfload.chat.rendering.forms import CallForm, with_arguments
 from hfload.chat.rendering.linking import link_calls
+from hfload.chat.rendering.ordering import is_regular, put_in_order, with_reasoning
 from hfload.chat.rendering.probing import Probe
 from hfload.chat.request import AnyMessage, Fields, as_parts
 from hfload.chat.tracing import carry, join, join_with, plain
 from hfload.errors import show
-from hfload.notes import Note
+
+_ERROR_LABEL = "Error: "
 
 
-@dataclass(slots=True)
-class Adaptation:
-    """A request's messages as one template needs them."""
-
-    messages: list[AnyMessage] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    omitted_parts: list[str] = field(default_factory=list)  # those that the template has no placeholder for
-    keeps_all_text: bool = True  # if not, the omission check must trace the request to say what is missing
-
-
-def adapt(messages: Sequence[AnyMessage], probe: Probe) -> Adaptation:
-    result = Adaptation()
-    if any("tool_calls" in message for message in messages):
-        messages = link_calls(messages, probe, result.notes)
-    waiting: list[AnyMessage] = []  # system messages, on their way into the next user message
-    for index, message in enumerate(messages):
-        if message["role"] == "developer" and not probe.knows_developer:
-            message = {**message, "role": "system"}
-        role = message["role"]
-        form = probe.content_form(role)
-        if type(message["content"]) is list:
-            message = {**message, "content": _adapt_parts(message, index, probe, result)}
-        if role == "system" and form is None:
-            waiting.append(message)
-            continue
-        if role == "user" and waiting:
-            message = {**message, "content": _fold(waiting, message["content"])}
-            waiting = []
-            text = f"the template has no system role, so system text was put at the start of message {index}"
-            result.notes.append(Note("system_moved", text))
-        if "reasoning_content" in message and probe.reasoning.key not in (None, "reasoning_content"):
-            message = {str(probe.reasoning.key): message["reasoning_content"], **message}
-        if form == "parts" and isinstance(message["content"], str):
-            message = {**message, "content": as_parts(message["content"])}
-        if "tool_calls" in message and probe.calls.is_printed:
-            message = _adapt_calls(message, probe.calls, result)
-        result.messages.append(message)
-    if waiting:
-        result.keeps_all_text = False
+def adapt(
+    messages: Sequence[AnyMessage], probe: Probe, result_data: Mapping[int, Any], already_encoded: int = 0
+) -> Adaptation:
+    """The messages as the probed template needs them. `result_data` is the conversation's, traced if they are."""
+    result = Adaptation(already_encoded)
+    if _needs_nothing(messages, probe):
+        result.messages += messages
+        return result
+    entries = [
+        Entry(index, _adapt_role_and_parts(message, index, probe, result)) for index, message in enumerate(messages)
+    ]
+    has_system = any(message["role"] == "system" for _, message in entries)
+    if not is_regular(entries) or (has_system and probe.content_form("system") is None):
+        entries = put_in_order(entries, probe, result)
+    if any("tool_calls" in message for _, message in entries):
+        entries = link_calls(entries, probe, result)
+    for index, message in entries:
+        if message["role"] == "tool":
+            message = _adapt_result(message, index, result_data.get(index), probe, result)
+        result.messages.append(_adapt_content(message, index, probe, result))
     return result
 
 
-def _fold(system: list[AnyMessage], content: str | list[Fields]) -> str | list[Fields]:
-    """A user's content, with the system messages' texts before it, each followed by a blank line."""
-    pieces = []
-    for message in system:
-        pieces.append(message["content"])
-        if message["content"]:
-            pieces.append("\n\n")
-    if isinstance(content, str):
-        return join([*pieces, content])
-    return [*as_parts(join(pieces)), *content]
+def _needs_nothing(messages: Sequence[AnyMessage], probe: Probe) -> bool:
+    """Whether the user and the assistant take turns in plain text, after any system text, which needs no change."""
+    first = 1 if messages[0]["role"] == "system" else 0
+    roles = ("user", "assistant")
+    for place, message in enumerate(messages[first:]):
+        if len(message) != 2 or message["role"] != roles[place % 2] or type(message["content"]) is list:
+            return False
+    if type(messages[0]["content"]) is list:
+        return False
+    return all(probe.content_form(message["role"]) == "string" for message in messages[: first + len(roles)])
+
+
+def _adapt_role_and_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> AnyMessage:
+    if message["role"] == "developer" and not probe.knows_developer:
+        message = {**message, "role": "system"}
+    if type(message["content"]) is list:
+        message = {**message, "content": _adapt_parts(message, index, probe, result)}
+    return message
 
 
 def _adapt_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> str | list[Fields]:
@@ -81,11 +73,12 @@ def _adapt_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptati
         given_type = plain(part["type"])
         known_type = _type_with_room(given_type, message["role"], kept, probe)
         if known_type is None:
-            result.omitted_parts.append(f"part {number} ({show(given_type, 42)}) of message {index}")
+            if index >= result.already_encoded:
+                result.omitted_parts.append(f"part {number} ({show(given_type, 42)}) of message {index}")
         elif known_type == given_type:
             kept.append(part)
         else:
-            kept.append({**part, "type": known_type, known_type: part.get(given_type, "")})
+            kept.append({**part, "type": known_type, known_type: part.get(given_type, part.get(known_type, ""))})
     if all(part["type"] == "text" for part in kept):
         return join_with("\n", [part["text"] for part in kept])
     return kept
@@ -106,6 +99,73 @@ def _type_with_room(given_type: str, role: str, earlier: list[Fields], probe: Pr
     return None
 
 
+def _adapt_result(message: AnyMessage, index: int, data: Any, probe: Probe, result: Adaptation) -> AnyMessage:
+    """`data` is the dict or list that the result was given as, if it was."""
+    content = message["content"]
+    form = probe.results
+    if message.get("is_error") is True and not form.prints_errors and not _says_error(content):
+        text = f"the template cannot mark a result as an error, so {_ERROR_LABEL!r} was put before message {index}"
+        result.note("error_labelled", text, index)
+        labelled = join((_ERROR_LABEL, content)) if isinstance(content, str) else [*as_parts(_ERROR_LABEL), *content]
+        return {**message, "content": labelled}
+    if data is not None and form.encodes(data):
+        return {**message, "content": data}
+    if form.quotes_text and isinstance(content, str) and _is_json_object_or_list(content):
+        text = (
+            f"the template encodes results itself, so the JSON text of message {index} is quoted twice; pass an object"
+        )
+        result.note("result_quoted_twice", text, index)
+    return message
+
+
+def _says_error(content: str | list[Fields]) -> bool:
+    return isinstance(content, str) and plain(content).lstrip().lower().startswith("error")
+
+
+def _is_json_object_or_list(text: str) -> bool:
+    try:
+        return text.lstrip().startswith(("{", "[")) and json.loads(text) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _adapt_content(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> AnyMessage:
+    """Put the reasoning, the text and the calls where the template reads them."""
+    has_calls = "tool_calls" in message and probe.calls.is_printed
+    if has_calls and message["content"] and message.get("reasoning_content") and not probe.calls.takes_both_texts:
+        message = _text_as_reasoning(message, index, result)
+    if probe.content_form(message["role"]) == "parts" and isinstance(message["content"], str):
+        message = {**message, "content": as_parts(message["content"])}
+    if has_calls:
+        message = _adapt_calls(message, probe.calls, result)
+    if "reasoning_content" in message:
+        message = _adapt_reasoning(message, probe)
+    return message
+
+
+def _text_as_reasoning(message: AnyMessage, index: int, result: Adaptation) -> AnyMessage:
+    """gpt-oss prints text beside a call as reasoning, and refuses a call that has both."""
+    if not isinstance(message["content"], str) or not isinstance(message["reasoning_content"], str):
+        return message
+    text = f"the template takes reasoning or text beside a call, so the text of message {index} follows its reasoning"
+    result.note("text_moved_to_reasoning", text, index)
+    result.keeps_all_text = False  # the template may drop earlier reasoning
+    reasoning = join_with("\n\n", [message["reasoning_content"], message["content"]])
+    return with_reasoning({**message, "content": ""}, reasoning)
+
+
+def _adapt_reasoning(message: AnyMessage, probe: Probe) -> AnyMessage:
+    form = probe.reasoning
+    reasoning = message["reasoning_content"]
+    if form.key not in (None, "reasoning_content"):
+        return {str(form.key): reasoning, **message}
+    if form.key is None and form.as_part and reasoning and message["role"] == "assistant":
+        content = message.get("content") or []
+        parts = as_parts(content) if isinstance(content, str) else content
+        return {**message, "content": [{"type": "thinking", "thinking": reasoning}, *parts]}
+    return message
+
+
 def _adapt_calls(message: AnyMessage, form: CallForm, result: Adaptation) -> AnyMessage:
     if form.arguments_as_text:
         calls = [
@@ -113,10 +173,10 @@ def _adapt_calls(message: AnyMessage, form: CallForm, result: Adaptation) -> Any
             for call in message["tool_calls"]
         ]
         message = {**message, "tool_calls": calls}
+    if message["content"] == "" and form.no_text == "empty string":
+        return message  # with the string that it has, which may be traced
     if message["content"] in ("", as_parts("")):
-        # An empty string is kept as it is, because it may be traced.
-        is_in_form = message["content"] == "" and form.no_text == "empty string"
-        return message if is_in_form else form.without_text(message)
+        return form.without_text(message)
     if form.text_hides_calls:
         result.keeps_all_text = False
         return form.without_text(message)

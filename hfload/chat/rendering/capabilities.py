@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hfload.chat.rendering.probing import Probe
-from hfload.chat.request import RESERVED_VARIABLES
+from hfload.chat.request import RESERVED_VARIABLES, Thinking
 
 _MEDIA = ("image", "audio", "video")
 
@@ -26,6 +26,7 @@ class Capabilities:
         tool_results: It prints tools' results.
         parts: The types of part that a user's message may have, of "text", "image", "audio" and "video".
         reasoning: It prints the assistant's reasoning.
+        thinking: The values of `thinking=` that it has variables for.
         documents: It reads `documents`.
         variables: The other variables that it reads.
     """
@@ -38,6 +39,7 @@ class Capabilities:
     tool_results: bool
     parts: tuple[str, ...]
     reasoning: bool
+    thinking: tuple[Thinking, ...]
     documents: bool
     variables: tuple[str, ...]
 
@@ -61,6 +63,7 @@ def learn_capabilities(without_tools: Probe, with_tools: Probe) -> Capabilities:
         tool_results=with_tools.content_form("tool") is not None,
         parts=tuple(parts),
         reasoning=bool(probe.reasoning.key or with_tools.reasoning.key),
+        thinking=probe.thinking.choices(),
         documents="documents" in program.names,
         variables=tuple(sorted(program.inputs - not_variables)),
     )

@@ -15,8 +15,10 @@ def shows_everything(messages: Sequence[AnyMessage], tools: Sequence[Fields], pr
     """`messages` and `tools` are the very objects that the template was given."""
     for message in messages:
         content = message.get("content")
-        if content and id(content) not in printed and not _shows_parts(content, printed):
-            return False
+        if content and id(content) not in printed:
+            may_be_data = message["role"] == "tool"  # a result's own list is no list of parts
+            if may_be_data or not _shows_parts(content, printed):
+                return False
         if "tool_calls" in message and not all(_shows_call(call, printed) for call in message["tool_calls"]):
             return False
         if not MEDIA_KEYS.isdisjoint(message):

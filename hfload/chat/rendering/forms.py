@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from hfload.chat.request import AnyMessage, Fields, as_parts
 from hfload.conventions import STRICT_CALL_ID_LENGTH
@@ -14,12 +14,28 @@ ContentForm = Literal["string", "parts"] | None
 NoText = Literal["empty string", "null", "no key", "empty part", "empty list"]
 
 
+# The keys that a tool may lack.
+ToolKey = Literal["description", "parameters", "properties", "required", "parameter description"]
+
+
+class SchemaStep(NamedTuple):
+    """One step into a JSON schema, such as from an "array" to its "items"."""
+
+    type: str | tuple[str, ...] | None
+    keyword: str
+
+
+SchemaPath = tuple[SchemaStep, ...]
+
+
 @dataclass(frozen=True)
 class ToolForm:
     """How it takes tools."""
 
     takes_wrapped: bool  # {"type": "function", "function": {"name": ...}}
     takes_bare: bool  # {"name": ...}
+    prints_whole: bool = False  # it prints any schema as JSON, so every parameter is shown
+    needs: frozenset[ToolKey] = frozenset()  # it fails on a tool that lacks one of these
 
     def shaped(self, tool: Fields) -> Fields:
         """The tool with or without the wrapper, where only one of the two works."""
@@ -40,6 +56,7 @@ class CallForm:
     arguments_as_text: bool = False  # it prints the arguments as they are, so they must be JSON already
     no_text: NoText = "empty string"
     text_hides_calls: bool = False  # DeepSeek-R1 prints a message's calls only if it has no text
+    takes_both_texts: bool = True  # reasoning and text beside one call, which gpt-oss refuses
     takes_parallel_calls: bool = False
     takes_short_ids: bool = True
     takes_long_ids: bool = True  # Mistral's templates insist on nine characters, and OpenAI's ids are longer
@@ -79,7 +96,16 @@ def with_arguments(call: Fields, arguments: object) -> Fields:
 class ResultForm:
     """How it takes a tool's result."""
 
-    needs_name: bool  # it fails on a result that does not name its tool
+    needs_name: bool = False  # it fails on a result that does not name its tool
+    takes_several: bool = True  # the results of two calls in one message
+    linked_by_id: bool = False  # it prints the id beside both call and result, so their order does not matter
+    prints_errors: bool = False  # it reads Anthropic's is_error
+    quotes_text: bool = False  # it prints every result as JSON, a string too, as Llama 3.1 does
+    formats_dicts: bool = False  # it has a notation of its own for a dict, or that JSON
+
+    def encodes(self, data: Any) -> bool:
+        """Whether a result that was given as this dict or list should reach the template as that."""
+        return self.formats_dicts and (self.quotes_text or (isinstance(data, dict) and bool(data)))
 
 
 @dataclass(frozen=True)
@@ -87,4 +113,5 @@ class ReasoningForm:
     """How it takes the assistant's reasoning."""
 
     key: str | None  # the message's key under which it prints reasoning
+    as_part: bool  # it prints a part {"type": "thinking", "thinking": ...} of the content, as Magistral does
     tags: tuple[str, str] | None  # those that its source puts around reasoning, such as <think> and </think>

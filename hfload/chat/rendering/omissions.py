@@ -69,7 +69,7 @@ def find_omissions(request: Request, origins: list[Origin], traced: str) -> Omis
 
 def _check_text(origin: Origin, request: Request, printed: _Printed, found: Omissions) -> None:
     found.text_was_altered |= bool(origin.split_at)
-    if printed.is_unbroken(origin):
+    if printed.is_unbroken(origin) or printed.has(origin.message, "data"):
         return
     index = origin.message
     message = request.messages[index]

@@ -1,30 +1,35 @@
 """End a prompt in the middle of the last message, for the model to continue.
 
 As in transformers, a mark is put after the text, the whole chat is rendered, and the result is cut at the mark.
+Reasoning that the template would move or drop is instead put after the generation prompt, as it is.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-from hfload.chat.request import REASONING_FIELDS, AnyMessage, Declared
-from hfload.chat.sandbox.program import Program
+from hfload.chat.rendering.forms import ReasoningForm
+from hfload.chat.rendering.sampling import Setting
+from hfload.chat.request import REASONING_FIELDS, AnyMessage
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.errors import TemplateError
 
 _MARK = "ZqContinueHere "  # if its space is trimmed, so would the text's own have been
 
 
-def with_mark(messages: Sequence[AnyMessage], field: str, program: Program) -> list[AnyMessage]:
-    """The messages with the mark at the end of this field of the last one. Reasoning is marked under all its names."""
-    *earlier, last = messages
-    names = [field]
+def _names_of(field: str, message: AnyMessage) -> list[str]:
+    """The keys under which a message has this field. Reasoning goes by several."""
     if field in REASONING_FIELDS:
-        names = [name for name in REASONING_FIELDS if last.get(name) == last.get(field)]
-    if field not in last or not any(name in program.source for name in names):
-        raise TemplateError(
-            f"the last message's {field!r} is missing, or {program.where} never prints it; continue another field"
-        )
-    return [*earlier, {**last, **{name: _marked(last[name], len(earlier)) for name in names}}]
+        return [name for name in REASONING_FIELDS if message.get(name) == message.get(field)]
+    return [field]
+
+
+def with_mark(messages: Sequence[AnyMessage], field: str) -> list[AnyMessage]:
+    """The messages with the mark at the end of this field of the last one."""
+    *earlier, last = messages
+    if field not in last:
+        raise TemplateError(f"the last message's {field!r} is missing; continue another field")
+    marked = {name: _marked(last.get(name), len(earlier)) for name in _names_of(field, last)}
+    return [*earlier, {**last, **marked}]
 
 
 def _marked(content: Any, index: int) -> Any:
@@ -40,26 +45,43 @@ def _marked(content: Any, index: int) -> Any:
     raise TemplateError(f"message {index} has no text to continue; give it some, or leave continue_final_message out")
 
 
-def cut_at_mark(text: str, program: Program, declared: Declared) -> str:
+def cut_at_mark(text: str, setting: Setting) -> str:
     """The rendered chat up to the mark."""
     end = text.rfind(_MARK.rstrip())
     if end < 0:
         raise TemplateError(
-            f"{program.where} leaves out the end of the last message, so it cannot be continued; "
+            f"{setting.program.where} leaves out the end of the last message, so it cannot be continued; "
             "change its role or text"
         )
     if not text.startswith(_MARK, end):
-        end = len(plain(text)[:end].rstrip(" " if declared.trims_only_spaces else None))
+        trimmed = " " if setting.expected.declared.trims_only_spaces else None
+        end = len(plain(text)[:end].rstrip(trimmed))
     return slice_traced(text, 0, end)
 
 
-def after_prompt(prompt: str, reply: str, tags: tuple[str, str]) -> str:
-    """A generation prompt followed by a reply that opens the reasoning, such as "<think>So".
+def follows_the_prompt(last: AnyMessage, field: str, form: ReasoningForm) -> bool:
+    """Whether the prefill is reasoning that the template does not print, or a text such as "<think>So"."""
+    if form.tags is None:
+        return False
+    if field == "reasoning_content":
+        return form.key is None and not form.as_part
+    opener, _ = form.tags
+    return isinstance(last["content"], str) and last["content"].lstrip().startswith(opener)
 
-    The prompt may end with "<think>" itself, or with an empty block, and then the reply's opener takes its place.
+
+def after_prompt(prompt: str, last: AnyMessage, field: str, form: ReasoningForm) -> str:
+    """The generation prompt, then a prefill for which `follows_the_prompt` holds, with one opener between them.
+
+    DeepSeek-R1's prompt ends with "<think>" itself, and Qwen3's may end with an empty block.
     """
-    opener, closer = tags
+    assert form.tags
+    opener, closer = form.tags
+    text: str = last[field]
+    if field == "reasoning_content":
+        if prompt.rstrip().endswith(opener):
+            return join((prompt, text))
+        text = join((opener, text))
     opened = prompt.rfind(opener)
     if opened >= 0 and prompt[opened + len(opener) :].strip() in ("", closer):
         prompt = slice_traced(prompt, 0, opened)
-    return join((prompt, reply))
+    return join((prompt, text))

@@ -1,12 +1,29 @@
 """Learn what a template accepts, by rendering sample chats and looking for their words in the text."""
 
+import json
 import re
 from dataclasses import replace
+from string import ascii_lowercase
 
 from hfload.chat.rendering import samples
-from hfload.chat.rendering.forms import CallForm, ContentForm, NoText, ReasoningForm, ResultForm, ToolForm
-from hfload.chat.rendering.samples import ANSWER, ASK, ASK_AGAIN, ID, KEY, NAME, RULES, THOUGHT, VALUE, call, says
+from hfload.chat.rendering.forms import CallForm, ContentForm, NoText, ReasoningForm, ResultForm, SchemaPath, ToolForm
+from hfload.chat.rendering.samples import (
+    ANSWER,
+    ASK,
+    ASK_AGAIN,
+    ID,
+    KEY,
+    NAME,
+    RESULT_TEXT,
+    RULES,
+    THOUGHT,
+    VALUE,
+    call,
+    says,
+)
 from hfload.chat.rendering.sampling import Sampler, Setting
+from hfload.chat.rendering.thinking import ThinkingSwitch, learn_thinking_switch
+from hfload.chat.rendering.tool_probing import learn_tool_form, shows_parameter
 from hfload.chat.request import Fields, alias_reasoning, as_parts
 from hfload.conventions import BRACKETED_REASONING_TAG, REASONING_KEYS, REASONING_TAG_WORDS
 from hfload.lazy import lazy
@@ -14,6 +31,8 @@ from hfload.memo import Memo
 
 _MAX_ROLES = 100
 _MAX_PART_TYPES = 100  # callers choose them
+_MAX_ORDERS = 200
+_MAX_SCHEMA_PATHS = 1000
 _SHORT_ID = ID[:4]
 _LONG_ID = f"call_{ID}{ID}"
 _REASONING_TAG = re.compile(
@@ -28,6 +47,8 @@ class Probe:
     def __init__(self, setting: Setting) -> None:
         self.setting = setting
         self._content_forms: Memo[str, ContentForm] = Memo(_MAX_ROLES)
+        self._kept_orders: Memo[tuple[tuple[str, ...], bool], bool] = Memo(_MAX_ORDERS)
+        self._shown_paths: Memo[SchemaPath, bool] = Memo(_MAX_SCHEMA_PATHS)
         self._placeholders: Memo[tuple[str, str], int] = Memo(_MAX_PART_TYPES)
 
     def sampler(self) -> Sampler:
@@ -87,6 +108,17 @@ class Probe:
         is_named = "developer" in program.literal_text and "developer" in program.roles
         return is_named and self.content_form("developer") is not None
 
+    def keeps(self, roles: tuple[str, ...], *, in_place: bool = False) -> bool:
+        """Whether it prints every message of a chat with these roles. With `in_place`, they must be in order too."""
+        try:
+            return self._kept_orders[roles, in_place]
+        except KeyError:
+            words = [f"{RULES}{letter}" for letter, _ in zip(ascii_lowercase, roles, strict=False)]
+            text = self.sampler().render(*map(self.message, roles, words))
+        places = [text.rfind(word) for word in words]
+        is_kept = min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
+        return self._kept_orders.remember((roles, in_place), is_kept)
+
     def takes_text_parts(self, role: str) -> bool:
         text = self._render_in_place(self.sampler(), role, as_parts(RULES))
         return RULES in text and not _prints_parts_as_data(text)
@@ -112,17 +144,18 @@ class Probe:
 
     @lazy
     def tools(self) -> ToolForm:
-        bare = [tool["function"] for tool in samples.TOOLS]
-        return ToolForm(takes_wrapped=self._shows_tools(samples.TOOLS), takes_bare=self._shows_tools(bare))
+        return learn_tool_form(Sampler(self.setting, None))
 
     @property
     def takes_tools(self) -> bool:
         return "tools" in self.setting.program.names and (self.tools.takes_wrapped or self.tools.takes_bare)
 
-    def _shows_tools(self, tools: list[Fields]) -> bool:
-        sampler = Sampler(self.setting, tools)
-        text = sampler.render(samples.USER) or sampler.render(says("user", as_parts(ASK)))
-        return NAME in text and KEY in text
+    def shows_parameter(self, path: SchemaPath) -> bool:
+        """Whether it prints the name of a parameter that lies at this path in a tool's schema."""
+        try:
+            return self._shown_paths[path]
+        except KeyError:
+            return self._shown_paths.remember(path, shows_parameter(Sampler(self.setting, None), self.tools, path))
 
     @lazy
     def calls(self) -> CallForm:
@@ -135,11 +168,14 @@ class Probe:
             return sampler.render(self.question, form.sample(*calls))
 
         with_text = form.sample(call()) | self.message("assistant", ANSWER)
+        with_both = alias_reasoning(with_text | {"reasoning_content": THOUGHT})
+        prints_text = ANSWER in sampler.render(self.question, with_text)
         two_calls = render(*samples.TWO_CALLS["tool_calls"])
         reply = render(call()).rpartition(ASK)[2]
         return replace(
             form,
             text_hides_calls=VALUE not in sampler.render(self.question, with_text),
+            takes_both_texts=not prints_text or sampler.render(self.question, with_both) != "",
             takes_parallel_calls=VALUE in two_calls and samples.OTHER_VALUE in two_calls,
             takes_short_ids=render(call(id=_SHORT_ID)) != "",
             takes_long_ids=render(call(id=_LONG_ID)) != "",
@@ -169,17 +205,43 @@ class Probe:
     @lazy
     def results(self) -> ResultForm:
         if self.content_form("tool") is None:
-            return ResultForm(needs_name=False)
-        nameless = self.message("tool", samples.RESULT_TEXT, tool_call_id=ID)
-        text = self.sampler().render(self.question, self.calls.sample(call()), nameless)
-        return ResultForm(needs_name=samples.RESULT_TEXT not in text)
+            return ResultForm()
+        sampler = self.sampler()
+        start = [self.question, self.calls.sample(call())]
+        nameless = self.message("tool", RESULT_TEXT, tool_call_id=ID)
+        result = nameless | {"name": NAME}
+        text = sampler.render(*start, result)
+
+        other_result = self.message("tool", ANSWER, tool_call_id=samples.OTHER_ID, name=samples.OTHER_NAME)
+        two_calls = self.calls.sample(*samples.TWO_CALLS["tool_calls"])
+        several = sampler.render(self.question, two_calls, result, other_result)
+
+        data = {samples.OTHER_KEY: RESULT_TEXT}
+        as_data = sampler.render(*start, result | {"content": data})
+        as_json = sampler.render(*start, result | {"content": json.dumps(data)})
+        is_string = self.content_form("tool") == "string"
+        return ResultForm(
+            needs_name=RESULT_TEXT not in sampler.render(*start, nameless),
+            takes_several=all(word in several for word in (VALUE, samples.OTHER_VALUE, RESULT_TEXT, ANSWER)),
+            linked_by_id=text.count(ID) > 1,
+            prints_errors=sampler.render(*start, result | {"is_error": True}) != text,
+            quotes_text=is_string and f'"{RESULT_TEXT}"' in text,
+            formats_dicts=is_string and RESULT_TEXT in as_data and as_data != as_json and repr(data) not in as_data,
+        )
 
     # Reasoning
 
     @lazy
     def reasoning(self) -> ReasoningForm:
         sampler = self.sampler()
-        return ReasoningForm(self._reasoning_key(sampler), self._reasoning_tags(sampler))
+        parts = [{"type": "thinking", "thinking": THOUGHT}, *as_parts(RULES)]
+        text = sampler.render(self.question, says("assistant", parts))
+        as_part = THOUGHT in text and RULES in text and not _prints_parts_as_data(text)
+        return ReasoningForm(self._reasoning_key(sampler), as_part, self._reasoning_tags(sampler))
+
+    @lazy
+    def thinking(self) -> ThinkingSwitch:
+        return learn_thinking_switch(self.setting, self.sampler(), self.question)
 
     def _reasoning_key(self, sampler: Sampler) -> str | None:
         """Some templates print reasoning only beside text, and others only beside a call."""

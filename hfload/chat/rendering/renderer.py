@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hfload.chat.rendering import prefill
-from hfload.chat.rendering.adapting import Adaptation, adapt
+from hfload.chat.rendering.adaptation import Adaptation
+from hfload.chat.rendering.adapting import adapt
 from hfload.chat.rendering.evidence import shows_everything
 from hfload.chat.rendering.omissions import find_omissions
 from hfload.chat.rendering.probing import Probe
 from hfload.chat.rendering.sampling import SampleBudget, Setting
+from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
 from hfload.chat.rendering.variables import VariableCheck
 from hfload.chat.request import AnyMessage, Fields, Request, function_of
 from hfload.chat.sandbox.objects import Clock
@@ -72,17 +74,18 @@ class Renderer:
             return self._render_literally(request, trace)
         if self.program.uses_random:
             raise TemplateError(f"{self.program.where}: gives another text each time it runs; remove its use of random")
-        notes = []
+        notes = [*request.notes, *request.conversation.notes]
         if request.variables or request.now_was_given:
-            notes = self._variable_check.notes(request)
+            notes += self._variable_check.notes(request)
         caller_text = request.caller_text()
 
         # Documents have no fixed keys to look for, and a prefill is cut out of a longer text.
         if not trace and not request.documents and not request.continued_field:
-            adaptation = adapt(request.messages, self.probe)
-            text, is_whole = self._run_recorded(request, adaptation.messages, len(caller_text))
+            adaptation = adapt(request.messages, self.probe, request.conversation.result_data)
+            tools = self._adapted_tools(request)
+            text, is_whole = self._run_recorded(request, adaptation.messages, tools.tools, len(caller_text))
             if is_whole and adaptation.keeps_all_text and not adaptation.omitted_parts:
-                return Rendering(request, text, caller_text, (*notes, *adaptation.notes))
+                return Rendering(request, text, caller_text, (*notes, *tools.notes, *adaptation.notes))
         rendering = self.checked(request, self.trace(request))
         return rendering._replace(notes=(*notes, *rendering.notes))
 
@@ -120,20 +123,21 @@ class Renderer:
     def _render_literally(self, request: Request, trace: bool) -> Rendering:
         caller_text = request.caller_text()
         if not trace and not request.continued_field:
-            text, _ = self._run_recorded(request, request.messages, len(caller_text))
+            text, _ = self._run_recorded(request, request.messages, request.tools or [], len(caller_text))
             return Rendering(request, text, caller_text)
         traced = self.trace(request, all_inputs=True).text
         return Rendering(request, plain(traced), caller_text, (), traced, all_inputs_traced=True)
 
-    def _run_recorded(self, request: Request, messages: Sequence[AnyMessage], size: int) -> tuple[str, bool]:
+    def _run_recorded(
+        self, request: Request, messages: Sequence[AnyMessage], tools: list[Fields], size: int
+    ) -> tuple[str, bool]:
         """An untraced render: its text, and whether that is sure to hold all the messages and tools."""
-        tools = self._shaped(request.tools, request)
         given: set[int] = set()
         if tools and not request.is_literal:
             given = _ids_of_schemas_and_arguments(tools, messages)
         runtime = RecordingRuntime(size, len(messages), given)
-        text = self.program.run(self._context(request, messages=messages, tools=tools), runtime)
-        return text, not request.is_literal and shows_everything(messages, tools or (), runtime.printed_ids())
+        text = self.program.run(self._context(request, messages=messages, tools=tools or request.tools), runtime)
+        return text, not request.is_literal and shows_everything(messages, tools, runtime.printed_ids())
 
     def trace(self, request: Request, *, all_inputs: bool = False, budget: SampleBudget | None = None) -> Trace:
         """Render with the messages, the documents and the tools' names traced. Nothing is checked.
@@ -145,44 +149,41 @@ class Renderer:
         """
         tracer = Tracer()
         messages = [tracer.message(message, index) for index, message in enumerate(request.messages)]
+        results = {index: tracer.result_data(data, index) for index, data in request.conversation.result_data.items()}
         inputs: Fields = {}
         if request.variables and all_inputs:
             inputs = tracer.variables(request.variables, {*TOKEN_FIELDS, *self.setting.tokens})
-        if tools := self._shaped(request.tools, request):
-            inputs["tools"] = tracer.tools(tools, names_only=not all_inputs)
+        tools = self._adapted_tools(request)
+        if tools.tools:
+            inputs["tools"] = tracer.tools(tools.tools, names_only=not all_inputs)
         if request.documents:
             inputs["documents"] = tracer.documents(request.documents)
 
         def run(request: Request, messages: Sequence[AnyMessage]) -> Trace:
-            adaptation = Adaptation(list(messages)) if request.is_literal else adapt(messages, self.probe)
+            if request.is_literal:
+                adaptation = Adaptation(messages=list(messages))
+            else:
+                adaptation = adapt(messages, self.probe, results, request.already_encoded)
+                adaptation.notes[:0] = tools.notes
             context = self._context(request, **inputs, messages=adaptation.messages)
             runtime = TracingRuntime(request.size(), len(adaptation.messages), tracer.wholes)
             text = budget.run(context, runtime) if budget else self.program.run(context, runtime)
             return Trace(text, tracer.origins, adaptation)
 
-        if request.continued_field is None:
+        field = request.continued_field
+        if field is None:
             return run(request, messages)
-        if tags := self._tags_that_the_prefill_opens(request):
-            # The template would move or drop the reasoning, so the text follows the generation prompt as it is.
-            prompt = run(request._replace(add_generation_prompt=True), messages[:-1])
-            return prompt._replace(text=prefill.after_prompt(prompt.text, messages[-1]["content"], tags))
-        whole = run(request, prefill.with_mark(messages, request.continued_field, self.program))
-        return whole._replace(text=prefill.cut_at_mark(whole.text, self.program, self.setting.expected.declared))
+        *earlier, last = messages
+        if earlier and not request.is_literal and prefill.follows_the_prompt(last, field, self.probe.reasoning):
+            prompt = run(request._replace(add_generation_prompt=True), earlier)
+            return prompt._replace(text=prefill.after_prompt(prompt.text, last, field, self.probe.reasoning))
+        whole = run(request, prefill.with_mark(messages, field))
+        return whole._replace(text=prefill.cut_at_mark(whole.text, self.setting))
 
-    def _tags_that_the_prefill_opens(self, request: Request) -> tuple[str, str] | None:
-        """The reasoning tags, if the last message is a reply such as "<think>So"."""
-        if request.is_literal or len(request.messages) == 1:
-            return None
-        tags = self.probe.reasoning.tags
-        content = request.messages[-1]["content"]
-        if tags and isinstance(content, str) and content.lstrip().startswith(tags[0]):
-            return tags
-        return None
-
-    def _shaped(self, tools: list[Fields] | None, request: Request) -> list[Fields] | None:
-        if not tools or request.is_literal:
-            return tools
-        return [self.probe.tools.shaped(tool) for tool in tools]
+    def _adapted_tools(self, request: Request) -> AdaptedTools:
+        if not request.tools or request.is_literal:
+            return AdaptedTools(request.tools or [], [])
+        return adapt_tools(request.tools, self.probe)
 
     def _context(self, request: Request, /, **inputs: object) -> Fields:
         """All that the template can read. `inputs` take the place of the request's own values."""

@@ -61,7 +61,7 @@ class Sampler:
         self._tools = tools
         self._budget = SampleBudget(setting)
 
-    def render(self, *messages: Fields) -> str:
+    def render(self, *messages: Fields, variables: Fields | None = None) -> str:
         """The text, with a generation prompt unless the assistant spoke last. It is empty if the template fails."""
         context = {
             "messages": list(messages),
@@ -70,5 +70,6 @@ class Sampler:
             "add_generation_prompt": messages[-1]["role"] != "assistant",
             "strftime_now": Clock(samples.NOW),
             **self._setting.context(),
+            **(variables or {}),
         }
         return self._budget.run(context, Runtime(self._budget.characters, len(messages)))

@@ -7,7 +7,18 @@ from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
 from hfload.chat.rendering.renderer import Renderer, RendererKey
 from hfload.chat.rendering.sampling import Setting
 from hfload.chat.rendering.variables import for_learning
-from hfload.chat.request import Expected, Fields, Request, read_conversation, read_declared, read_request, read_tools
+from hfload.chat.request import (
+    Expected,
+    Fields,
+    Request,
+    Thinking,
+    read_body,
+    read_conversation,
+    read_declared,
+    read_request,
+    read_thinking,
+    read_tools,
+)
 from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.fields import TOKEN_FIELDS
@@ -50,7 +61,7 @@ class TemplateSet:
         return TemplateSet, (self.sources, self.special_tokens, self._why_none)
 
     def read(self, messages: Iterable[Any], options: Mapping[str, Any]) -> Request:
-        """Check and copy a request, and choose its template. `options` are `RenderOptions`."""
+        """Check and copy a request, and choose its template. `options` are `RenderOptions`, and `media_tokens`."""
         strings: list[str] = []
         tools = []
         if options.get("tools") is not None:
@@ -59,7 +70,32 @@ class TemplateSet:
         if name is None:
             name = self.name_for(has_tools=bool(tools))
         conversation = read_conversation(messages, self._compiled(name).expected)
-        return read_request(conversation, tools, strings, name, options)
+        if options.get("media_tokens") is not None:
+            conversation = conversation.with_media_tokens(options["media_tokens"])
+        request = read_request(conversation, tools, strings, name, options)
+        if options.get("thinking") is None:
+            return request
+        return self._with_thinking(request, read_thinking(options["thinking"]))
+
+    def read_body(self, given: Any, options: Mapping[str, Any]) -> Request:
+        """The same for an API's whole body. `options` win over what it says, and their variables join its own."""
+        body = read_body(given)
+        merged = {**body.options, **{name: value for name, value in options.items() if value is not None}}
+        if options.get("continue_final_message") and options.get("add_generation_prompt") is None:
+            merged["add_generation_prompt"] = None
+        if options.get("add_generation_prompt") and not options.get("continue_final_message"):
+            merged["continue_final_message"] = False
+        if isinstance(body.options["variables"], Mapping) and isinstance(options.get("variables"), Mapping):
+            merged["variables"] = {**body.options["variables"], **options["variables"]}
+        request = self.read(body.messages, merged)
+        reply = body.reply_for(request.tools or [], default=request.reply.tool_choice)
+        return request._replace(reply=reply, notes=(*body.notes, *request.notes))
+
+    def _with_thinking(self, request: Request, thinking: Thinking) -> Request:
+        renderer = self.renderer(request.template, has_tools=bool(request.tools))
+        explicit = request.variables or {}
+        variables, note = renderer.probe.thinking.variables_for(thinking, explicit, renderer.program.where)
+        return request._replace(variables=(variables | explicit) or None, notes=(note,) if note else ())
 
     # Choosing
 

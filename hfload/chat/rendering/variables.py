@@ -6,11 +6,12 @@ from typing import Any
 from hfload.chat.rendering.samples import VARIABLE_NUMBER, VARIABLE_TEXT
 from hfload.chat.request import RESERVED_VARIABLES, Fields, Request
 from hfload.chat.sandbox.program import Program
+from hfload.conventions import COMMON_VARIABLES
 from hfload.errors import ArgumentError, nearest, warn
 from hfload.memo import Memo
 from hfload.notes import Note
 
-_NEAR_MISS = 0.66  # how alike an unread variable must be to one that is read, to count as a misspelling
+_NEAR_MISS = 0.75  # how alike an unread variable must be to one that is read, to count as a misspelling
 _MAX_UNREAD_NAMES = 256
 _STAND_INS: dict[type, Any] = {
     str: VARIABLE_TEXT,
@@ -70,6 +71,8 @@ class VariableCheck:
 
     def _unread(self, name: str, request: Request) -> Note:
         problem = f"{self._program.where} does not read the variable {name!r}"
+        if name in COMMON_VARIABLES:
+            return Note("variable_unread", f"{problem}; thinking= sets whichever switch it has")
         guess = self._guess(name, self._known.difference(request.variables or (), self._tokens))
         if guess is None:
             return Note("variable_unread", f"{problem}; it reads {', '.join(sorted(self._known)) or 'none'}")

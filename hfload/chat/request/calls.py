@@ -18,6 +18,11 @@ def read_calls(calls: Any, where: str, strings: list[str]) -> list[ToolCall]:
 
 def _read_call(given: Any, where: str, strings: list[str]) -> ToolCall:
     fields = present_fields(given, where, "{'type': 'function', 'function': {'name': ..., 'arguments': ...}}")
+    if fields.get("type") == "custom" and "function" not in fields:
+        raise MessageError(
+            f"{where} has the type 'custom', which is not supported, because templates write a call's arguments as an "
+            "object; make the tool a function with one string parameter"
+        )
     if "function" not in fields:  # {"name": "f", "args": {...}}
         fields["function"] = {key: fields.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in fields}
     fields["function"] = _read_function(fields["function"], where)

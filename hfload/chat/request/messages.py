@@ -1,20 +1,34 @@
 """Bring messages of any accepted shape to the one form."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 from hfload.chat.request.calls import read_calls
-from hfload.chat.request.content import read_content
+from hfload.chat.request.content import AUDIO_AND_VIDEO_TYPES, IMAGE_TYPES, read_content
+from hfload.chat.request.conversation import Conversation, Image
 from hfload.chat.request.declared import Declared
-from hfload.chat.request.form import REASONING_FIELDS, ROLES, ChatMessage, Fields
+from hfload.chat.request.form import REASONING_FIELDS, ROLES, Fields
 from hfload.chat.request.plain_data import as_list, checked_data, present_fields, unshared
+from hfload.chat.request.shapes import as_messages
+from hfload.chat.request.training import Passage, take_flag, take_untrained_details, untrained_parts
 from hfload.errors import MessageError, choices, nearest, show
+from hfload.notes import Note
 
 _USUAL_ROLES = frozenset(ROLES)
 _SPEAKERS = _USUAL_ROLES - {"tool"}
 _USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
-_KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix"}
-_LOSS_SWITCHES = ("train", "training", "trainable", "loss")  # other trainers' words for `weight`
+_KNOWN_KEYS = _USUAL_KEYS | {
+    "id",
+    "type",
+    "eot",
+    "ipython",
+    "tools",
+    "prefix",
+    "partial",
+    "is_error",
+    "status",
+    "phase",
+}
 _NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" to count as a misspelling of it
 # What other formats call a role. They are only suggested: such a message has other misnamed keys too.
 _ROLE_HINTS = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "ai": "assistant"}
@@ -30,45 +44,108 @@ class Expected(NamedTuple):
 _NOTHING_EXPECTED = Expected()
 
 
-class Conversation(NamedTuple):
-    messages: list[ChatMessage]
-    masked: frozenset[int]  # the indices of the messages that are left out of the loss
-    strings: list[str]  # every string in the messages
-
-    def select(self, indices: Sequence[int]) -> "Conversation":
-        """The conversation of just these messages."""
-        messages = [self.messages[index] for index in indices]
-        masked = frozenset(place for place, index in enumerate(indices) if index in self.masked)
-        strings: list[str] = []
-        checked_data(messages, strings, "messages")
-        return Conversation(messages, masked, strings)
-
-
 def read_conversation(given: Iterable[Any], expected: Expected = _NOTHING_EXPECTED) -> Conversation:
     """Check and copy the caller's messages. Raises `MessageError`, which names the message."""
-    given = as_list(given, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
-    if not given:
+    items = as_list(given, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
+    if not items:
         raise MessageError("messages is empty; pass at least one message")
-    messages: list[Any] = []
-    masked = []
-    strings: list[str] = []
-    for message in given:
-        if _is_role_and_text(message):
-            content = unshared(message["content"])
-            messages.append({**message, "content": content})
-            strings.append(content)
-            continue
-        index = len(messages)
-        where = f"message {index}"
-        fields = present_fields(message, where, "a dict with 'role' and 'content'")
-        fields["role"] = _read_role(fields, where, expected)
-        if not fields.keys() <= _USUAL_KEYS:
-            if _take_mask(fields, where):
-                masked.append(index)
+    return _Reader(expected).read(items)
+
+
+class _Reader:
+    """Gathers the fields of one `Conversation`."""
+
+    def __init__(self, expected: Expected) -> None:
+        self.expected = expected
+        self.messages: list[Any] = []
+        self.strings: list[str] = []
+        self.masked: list[int] = []
+        self.untrained: dict[int, list[Passage]] = {}
+        self.result_data: dict[int, Any] = {}
+        self.images: list[Image] = []
+        self.has_other_media = False
+        self.notes: list[Note] = []
+
+    def read(self, items: list[Any]) -> Conversation:
+        for given_index, message in as_messages(items, self.notes):
+            if _is_role_and_text(message):
+                content = unshared(message["content"])
+                self.messages.append({**message, "content": content})
+                self.strings.append(content)
+            else:
+                self.messages.append(self._read_message(message, f"message {given_index}"))
+        return Conversation(
+            self.messages,
+            self.strings,
+            frozenset(self.masked),
+            self.untrained,
+            self.result_data,
+            tuple(self.images),
+            self.has_other_media,
+            tuple(self.notes),
+        )
+
+    def _read_message(self, given: Any, where: str) -> Fields:
+        fields = present_fields(given, where, "a dict with 'role' and 'content'")
+        fields["role"] = _read_role(fields, where, self.expected)
+        is_usual = fields.keys() <= _USUAL_KEYS
+        if not is_usual or type(fields.get("content")) is not str:
+            self._take_training_keys(fields, where)
+        if not is_usual:
             _settle_aliases(fields)
             _refuse_misnamed_keys(fields, where)
-        messages.append(_copy_message(fields, where, strings, expected.declared))
-    return Conversation(messages, frozenset(masked), strings)
+
+        # The keys keep the caller's order, which a template that prints the whole dict shows.
+        message = {}
+        for key, value in fields.items():
+            value = self._read_field(key, value, fields["role"], where)
+            if value or key not in ("tool_calls", "annotations"):  # the OpenAI SDK leaves these as empty lists
+                message[key] = value
+        if "tool_calls" in message and message["role"] != "assistant":
+            raise MessageError(
+                f"{where} has tool_calls, but its role is {message['role']!r}; only the assistant calls tools"
+            )
+        message.setdefault("content", "")
+        return message if is_usual else alias_reasoning(message)
+
+    def _read_field(self, key: str, value: Any, role: str, where: str) -> Any:
+        if key == "role":
+            return value
+        if key == "content":
+            return self._read_content(value, role, where)
+        if key == "tool_calls":
+            return read_calls(value, where, self.strings)
+        self.strings.append(key)
+        value = checked_data(value, self.strings, f"{where}: {key}", lenient=True)
+        return unshared(value) if key in REASONING_FIELDS and type(value) is str else value
+
+    def _read_content(self, given: Any, role: str, where: str) -> str | list[Fields]:
+        index = len(self.messages)
+        content, data = read_content(given, role, where, self.strings, self.expected.declared)
+        if data is not None:
+            self.result_data[index] = data
+        if isinstance(content, list):
+            self.images += [Image(index) for part in content if part["type"] in IMAGE_TYPES]
+            self.has_other_media |= any(part["type"] in AUDIO_AND_VIDEO_TYPES for part in content)
+        return content
+
+    def _take_training_keys(self, fields: Fields, where: str) -> None:
+        index = len(self.messages)
+        is_reply = fields["role"] == "assistant"
+        is_weighted = "weight" in fields  # datasets put weight=1 on every message, and mean nothing by it
+        is_trained = take_flag(fields, where)
+        passages = take_untrained_details(fields, where)
+        if fields["role"] != "tool":
+            separator = self.expected.declared.text_part_separator
+            passages += untrained_parts(fields.get("content"), separator, where)
+
+        if is_trained is False:
+            self.masked.append(index)
+        elif passages:
+            self.untrained[index] = passages
+        elif is_trained and not is_reply and not is_weighted:
+            text = f"{where} is flagged as trained, but only replies are, unless train_on='all'"
+            self.notes.append(Note("flag_not_followed", text))
 
 
 def _is_role_and_text(message: Any) -> bool:
@@ -94,22 +171,6 @@ def _read_role(fields: Fields, where: str, expected: Expected) -> str:
         return "tool"
     hint = _ROLE_HINTS.get(str(role).lower(), role)
     raise MessageError(f"{where} has the unknown role {show(role)}; {choices(hint, known)}")
-
-
-def _take_mask(fields: Fields, where: str) -> bool:
-    """Remove the keys that say whether to train on the message, and return True if it is to be left out."""
-    weight = fields.pop("weight", 1)
-    masked = fields.pop("masked", False)
-    if weight not in (0, 1) or masked not in (True, False):
-        raise MessageError(
-            f"{where} has weight={show(weight)}, masked={show(masked)}; a mask is all or nothing: use 0 or 1"
-        )
-    if masked or not weight:
-        return True
-    for key in _LOSS_SWITCHES:
-        if fields["role"] == "assistant" and isinstance(fields.get(key), int) and not fields[key]:
-            raise MessageError(f"{where} has {key}={fields[key]}, and would be trained all the same; set weight=0")
-    return False
 
 
 def _settle_aliases(fields: Fields) -> None:
@@ -140,28 +201,6 @@ def _refuse_misnamed_keys(fields: Fields, where: str) -> None:
 
 def _is_empty(value: Any) -> bool:
     return isinstance(value, str | list | dict) and not value
-
-
-def _copy_message(fields: Fields, where: str, strings: list[str], declared: Declared) -> ChatMessage:
-    """Copy each field into the one form, in the caller's order, which a template that prints the whole dict shows."""
-    role = fields["role"]
-    message = {}
-    for key, value in fields.items():
-        if key == "content":
-            value = read_content(value, role, where, strings, declared)
-        elif key == "tool_calls":
-            value = read_calls(value, where, strings)
-        elif key != "role":
-            strings.append(key)
-            value = checked_data(value, strings, f"{where}: {key}", lenient=True)
-        if key in REASONING_FIELDS and type(value) is str:
-            value = unshared(value)
-        if value or key not in ("tool_calls", "annotations"):  # the OpenAI SDK leaves these as empty lists
-            message[key] = value
-    if "tool_calls" in message and role != "assistant":
-        raise MessageError(f"{where} has tool_calls, but its role is {role!r}; only the assistant calls tools")
-    message.setdefault("content", "")
-    return cast(ChatMessage, alias_reasoning(message))
 
 
 def alias_reasoning(fields: Fields) -> Fields:

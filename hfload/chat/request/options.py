@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from datetime import date, datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, cast, get_args
 
 from hfload.chat.request.form import Fields
 from hfload.chat.request.plain_data import checked_data
@@ -11,6 +11,9 @@ from hfload.errors import ArgumentError, choices, show
 RESERVED_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt", "continue_final_message")
 
 OnLoss = Literal["raise", "warn", "ignore"]
+Continuation = bool | Literal["content", "reasoning_content"]
+Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
+Thinking = bool | Effort
 
 
 class RenderOptions(TypedDict, total=False):
@@ -19,11 +22,12 @@ class RenderOptions(TypedDict, total=False):
     tools: Iterable[Any] | None
     documents: Iterable[Any] | None
     add_generation_prompt: bool | None
-    continue_final_message: bool
+    continue_final_message: Continuation
     template: str | None
     variables: Mapping[str, Any] | None
     now: date | None
     on_loss: OnLoss
+    thinking: Thinking | None
 
 
 def require_options(given: Mapping[str, Any], known: type) -> None:
@@ -46,6 +50,17 @@ def read_variables(variables: Mapping[str, Any], strings: list[str]) -> Fields:
 
 def _is_variable_name(name: object) -> bool:
     return isinstance(name, str) and name.isidentifier()
+
+
+def read_thinking(thinking: object) -> Thinking:
+    """A checked `thinking=`. OpenAI's effort "none" means False."""
+    if isinstance(thinking, bool):
+        return thinking
+    if thinking == "none":
+        return False
+    if thinking not in get_args(Effort):
+        raise ArgumentError(f"thinking={show(thinking)} is not known; pass False, True, 'low', 'medium' or 'high'")
+    return cast(Effort, thinking)
 
 
 def read_now(now: date | None) -> datetime | None:

@@ -5,13 +5,14 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from hfload.base.engine import require_text
-from hfload.chat.request.form import ChatMessage, Fields
-from hfload.chat.request.messages import Conversation
+from hfload.chat.request.conversation import Conversation
+from hfload.chat.request.form import REASONING_FIELDS, ChatMessage, Fields
 from hfload.chat.request.options import OnLoss, read_now, read_variables
 from hfload.chat.request.plain_data import checked_data
 from hfload.chat.request.reply_settings import ReplySettings, ToolChoice
 from hfload.chat.request.tools import read_documents, tool_in_one_form
 from hfload.errors import ArgumentError, MessageError, require_choice, show
+from hfload.notes import Note
 
 _ANY_REPLY = ReplySettings()
 _NO_CALLS = ReplySettings(ToolChoice("none"))
@@ -33,6 +34,7 @@ class Request(NamedTuple):
     now_was_given: bool = False
     already_encoded: int = 0  # in a rollout, how many messages have their ids already, and so cannot be left out
     is_literal: bool = False  # render exactly as transformers does: adapt nothing and check nothing
+    notes: tuple[Note, ...] = ()  # on options that could not be followed
     reply: ReplySettings = _ANY_REPLY
 
     @property
@@ -45,18 +47,26 @@ class Request(NamedTuple):
         return self.add_generation_prompt or self.continued_field is not None
 
     @property
+    def has_reasoning(self) -> bool:
+        return any("reasoning_content" in message for message in self.messages)
+
+    @property
     def reply_index(self) -> int:
         """For a prompt, the index of the message that the model will write: a new one, or the one to continue."""
         return len(self.messages) - 1 if self.continued_field else len(self.messages)
 
-    def followed_by(self, *conversations: Conversation) -> "Request":
+    def followed_by(self, *later: Conversation) -> "Request":
         """This prompt with its reply and any later messages. The reply takes the place of a continued message."""
-        messages = self.messages[: self.reply_index]
-        strings = list(self.conversation.strings)
-        for conversation in conversations:
-            messages += conversation.messages
-            strings += conversation.strings
-        return self._replace(conversation=Conversation(messages, frozenset(), strings), continued_field=None)
+        conversation = self.conversation
+        if self.continued_field:
+            conversation = conversation.select(range(self.reply_index))
+        for part in later:
+            conversation = conversation.followed_by(part)
+        return self._replace(conversation=conversation, continued_field=None)
+
+    def without_warnings(self) -> "Request":
+        """For rendering parts of a request whose whole has been warned of."""
+        return self._replace(on_loss="ignore") if self.on_loss == "warn" else self
 
     def caller_text(self) -> str:
         """Every string that the caller supplied, each between NULs."""
@@ -104,8 +114,10 @@ def read_request(
     continued_field = _read_continuation(conversation, options)
 
     add_generation_prompt = options.get("add_generation_prompt")
-    if add_generation_prompt is None:
-        add_generation_prompt = not continued_field and conversation.messages[-1]["role"] != "assistant"
+    if continued_field:
+        add_generation_prompt = False
+    elif add_generation_prompt is None:
+        add_generation_prompt = conversation.messages[-1]["role"] != "assistant"
     documents = options.get("documents")
     if documents is not None:
         documents = read_documents(documents, strings)
@@ -133,13 +145,27 @@ def read_request(
 
 def _read_continuation(conversation: Conversation, options: Mapping[str, Any]) -> str | None:
     """The field of the last message that is to be continued, if any."""
-    if not options.get("continue_final_message"):
-        return None
-    if options.get("add_generation_prompt"):
+    index = len(conversation.messages) - 1
+    last: Mapping[str, Any] = conversation.messages[index]
+    asked = options.get("continue_final_message")
+    if asked and options.get("add_generation_prompt"):
         raise ArgumentError(
             "continue_final_message continues a turn and add_generation_prompt opens one; pass only one"
         )
-    last = len(conversation.messages) - 1
-    if "tool_calls" in conversation.messages[last]:
-        raise MessageError(f"message {last} ends in a tool call, which cannot be continued; pass text")
-    return "content"
+    if not asked:
+        # DeepSeek's and Mistral's APIs say "prefix", and Kimi's says "partial".
+        if last["role"] != "assistant" or not (last.get("prefix") is True or last.get("partial") is True):
+            return None
+        asked = "reasoning_content" if last.get("reasoning_content") and not last["content"] else "content"
+
+    if "tool_calls" in last:
+        raise MessageError(f"message {index} ends in a tool call, which cannot be continued; pass text")
+    if not isinstance(asked, str) or asked == "content":
+        return "content"
+    if asked not in REASONING_FIELDS:
+        raise ArgumentError(f"continue_final_message={show(asked)} is not known; pass True or 'reasoning_content'")
+    if last["role"] != "assistant" or last["content"] or not isinstance(last.get("reasoning_content"), str):
+        raise MessageError(
+            f"the reasoning of message {index} cannot be continued; pass a reply with reasoning_content and no content"
+        )
+    return "reasoning_content"

@@ -7,6 +7,16 @@ from hfload.chat.request.form import Fields
 from hfload.chat.request.plain_data import as_dict, as_list, checked_data, unshared
 from hfload.errors import MessageError, show
 
+_OTHER_NAMES_FOR_PARAMETERS = ("input_schema", "inputSchema")  # Anthropic's and MCP's
+# What those APIs tell a server or a client's interface about a tool.
+_NOT_FOR_THE_MODEL = frozenset(
+    {
+        *("type", "defer_loading", "allowed_callers", "output_schema", "async"),  # Responses
+        *("cache_control", "eager_input_streaming"),  # Anthropic
+        *("title", "annotations", "outputSchema", "icons", "execution", "meta", "_meta"),  # MCP
+    }
+)
+
 
 def read_tools(tools: Iterable[Any], strings: list[str]) -> list[Fields]:
     """A copy of each tool's schema, spelled as the caller has it. A Python function gives its schema."""
@@ -36,15 +46,30 @@ def _without_nulls(fields: Fields) -> Fields:
 
 
 def tool_in_one_form(tool: Fields, index: int) -> Fields:
-    """Check a tool that `read_tools` has copied, and give its keys the names that templates read."""
+    """Check a tool that `read_tools` has copied, and bring another API's spelling to that of Chat Completions.
+
+    A function with no wrapper around it, which transformers also takes, stays as it is.
+    """
     if not tool_name(tool):
         raise MessageError(f"tool {index} has no name; pass {{'type': 'function', 'function': {{'name': ...}}}}")
-    if "input_schema" in tool and "parameters" not in tool:  # Anthropic's name
-        tool["parameters"] = tool.pop("input_schema")
     function = function_of(tool)
+    is_flat = function is tool and tool.get("type") == "function"  # Responses
+    if is_flat or not function.keys().isdisjoint(_OTHER_NAMES_FOR_PARAMETERS):
+        function = _respelled(function)
+        tool = {"type": "function", "function": function}
     if "name" in function:
         function["name"] = unshared(function["name"])
     return tool
+
+
+def _respelled(given: Fields) -> Fields:
+    """A function with its keys under Chat Completions' names and in its order, and none that is null."""
+    fields = {key: value for key, value in given.items() if value is not None and key not in _NOT_FOR_THE_MODEL}
+    for key in _OTHER_NAMES_FOR_PARAMETERS:
+        if key in fields:
+            fields.setdefault("parameters", fields.pop(key))
+    first = {key: fields[key] for key in ("name", "description", "parameters") if key in fields}
+    return first | fields
 
 
 def function_of(tool: Fields) -> Fields:

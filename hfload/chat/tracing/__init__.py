@@ -22,6 +22,7 @@ from hfload.chat.tracing.spans import (
     plain,
     slice_traced,
     spans_of,
+    traced_whole,
     without_whitespace,
 )
 from hfload.chat.tracing.tracer import MEDIA_KEYS, Tracer
@@ -42,5 +43,6 @@ __all__ = [
     "plain",
     "slice_traced",
     "spans_of",
+    "traced_whole",
     "without_whitespace",
 ]

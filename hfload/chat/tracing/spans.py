@@ -13,12 +13,14 @@ NOBODY = -1  # in place of a message's index, for text that belongs to no messag
 
 Kind = Literal[
     "content",  # a message's text
+    "data",  # a key or a value in a result that reaches the template as a dict or a list
     "reasoning",
     "media",  # an image or a recording that is named outside the content, as Ollama has it
     "name",  # of a call
     "id",  # of a call
     "arguments",  # a key or a value in a call's arguments
     "label",  # any other string in a message
+    "placeholder",  # the tokens that stand for an image of a message; the template's, though they belong to the message
     "tool",  # a tool's name
     "schema",  # any other string in a tool
     "document",

@@ -17,7 +17,7 @@ _CALL_KINDS: dict[str, Kind] = {"id": "id", "name": "name", "arguments": "argume
 
 
 class Whole(NamedTuple):
-    """A tool or a list of tools. As JSON it is the caller's from end to end, so no span inside need be followed."""
+    """A tool, a list of tools or a result. As JSON it is the caller's from end to end, so it needs one span."""
 
     untraced: Any
     origins: list[Origin]
@@ -90,6 +90,12 @@ class Tracer:
                 traced[key] = self.data(value, index, _CALL_KINDS[key], number)
             else:
                 traced[self.data(key, index, "label")] = self.data(value, index, "label", number)
+        return traced
+
+    def result_data(self, data: Any, index: int) -> Any:
+        """A tool's result as a dict or a list."""
+        traced = self.data(data, index, "data")
+        self.wholes[id(traced)] = Whole(data, [Origin(index, "data", 0, "")])
         return traced
 
     def variables(self, variables: Fields, tokens: Container[str] = ()) -> Fields:

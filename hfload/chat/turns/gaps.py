@@ -13,6 +13,7 @@ from hfload.base.added import AddedTokens, Match
 from hfload.chat.tracing import without_whitespace
 from hfload.chat.turns.format import Ending, Header, TurnFormat
 from hfload.chat.turns.matching import atoms, common_prefix_end, tokens_in, whitespace_tolerant_pattern
+from hfload.chat.turns.runs import TEXT_KINDS
 
 _STOP_SLACK = 32  # characters; how far past its usual place a text's stop token may stand
 _CLOSER_TAIL = 12  # characters; enough to recognise "</tool_call>"
@@ -55,7 +56,7 @@ def reply_end(format: TurnFormat, added: AddedTokens, gap: str, last_kind: str) 
 
     `last_kind` is that of the reply's last text: "content", "reasoning", or a part of a call.
     """
-    ends_in_call = last_kind not in ("content", "reasoning")
+    ends_in_call = last_kind not in TEXT_KINDS
     ending = format.call_ending if ends_in_call else format.text_ending
     candidates = tokens_in(gap, added)
     if last_kind == "content":  # whatever comes much later belongs to another message

@@ -107,7 +107,9 @@ class RegionFinder:
         for place, run in enumerate(runs):
             role = roles[run.message]
             if role == "assistant":
-                if gap_start > run.start or (replies and run.message < replies[-1].run.message):
+                # Joined replies may interleave: both their reasonings, then both their texts.
+                goes_back = bool(replies) and run.message < replies[-1].run.message and role_before != "assistant"
+                if gap_start > run.start or goes_back:
                     raise self._refusal(f"prints message {run.message} twice, or out of order")
                 next_start = runs[place + 1].start if place + 1 < len(runs) else len(text)
                 start = gap_start + self._start_in(text[gap_start : run.start], role_before, request, run.message)

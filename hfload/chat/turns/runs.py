@@ -5,6 +5,8 @@ from operator import itemgetter
 
 from hfload.chat.tracing import NOBODY, Origin, spans_of
 
+TEXT_KINDS = ("content", "reasoning", "placeholder")  # a reply that ends with any other ends with a call
+
 
 @dataclass(slots=True)
 class Run:
@@ -17,7 +19,7 @@ class Run:
 
     @property
     def ends_in_call(self) -> bool:
-        return self.last_kind not in ("content", "reasoning")
+        return self.last_kind not in TEXT_KINDS
 
 
 def runs_of(traced: str) -> list[Run]:

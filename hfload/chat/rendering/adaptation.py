@@ -1,0 +1,34 @@
+"""What the steps of adapting pass on to each other."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hfload.chat.request import AnyMessage
+from hfload.notes import Note
+
+
+class Entry(NamedTuple):
+    """A message, after the number of the caller's message that it starts with, so that notes can name that."""
+
+    number: int
+    message: AnyMessage
+
+
+@dataclass(slots=True)
+class Adaptation:
+    """A request's messages as one template needs them."""
+
+    already_encoded: int = 0  # as in `Request`
+    messages: list[AnyMessage] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    omitted_parts: list[str] = field(default_factory=list)  # those that the template has no placeholder for
+    keeps_all_text: bool = True  # if not, the omission check must trace the request to say what is missing
+
+    @property
+    def is_rollout(self) -> bool:
+        return self.already_encoded > 0
+
+    def note(self, kind: str, text: str, index: int) -> None:
+        """Say once what was done to message `index`. One that has its ids already is not changed by it."""
+        if index >= self.already_encoded and text not in self.notes:
+            self.notes.append(Note(kind, text))

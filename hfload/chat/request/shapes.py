@@ -1,0 +1,165 @@
+"""Turn the items of OpenAI's Responses API and the blocks of Anthropic's Messages into Chat Completions messages.
+
+Those APIs cut a conversation up differently. Responses has an item each for a reply's reasoning, text and calls, which
+become one message. Anthropic has results inside a user's message, which become a message each.
+"""
+
+from typing import Any
+
+from hfload.chat.request.form import Fields
+from hfload.chat.request.plain_data import as_dict, as_list, present_fields
+from hfload.errors import MessageError, show
+from hfload.notes import Note
+
+_BLOCK_TYPES = ("thinking", "redacted_thinking", "tool_use", "tool_result")  # the blocks that are not content
+_REPLY_ITEM_TYPES = ("reasoning", "function_call")
+_ITEM_TYPES = (*_REPLY_ITEM_TYPES, "function_call_output")
+_PARAGRAPH = "\n\n"
+
+Placed = tuple[int, Any]  # a message, after the index of the caller's item that it starts in
+
+
+def as_messages(items: list[Any], notes: list[Note]) -> list[Placed]:
+    """The items in Chat Completions' shape. One that has it already is passed on as it is, unchecked."""
+    messages: list[Placed] = []
+    reply_items: list[tuple[int, Fields]] = []  # those of the reply that is being gathered
+    for index, item in enumerate(items):
+        if not reply_items and type(item) is dict and "type" not in item and type(item.get("content")) is str:
+            messages.append((index, item))
+            continue
+        fields = item if type(item) is dict else as_dict(item) or {}
+        if reply_items and not _belongs_to_reply(fields, reply_items):
+            messages.append(_reply_of(reply_items, notes))
+            reply_items = []
+
+        where = f"message {index}"
+        kind = _item_type(fields, where)
+        if kind == "function_call" and not reply_items and messages and _is_text_reply(messages[-1][1]):
+            reply_items.append((messages[-1][0], as_dict(messages.pop()[1]) or {}))
+        if kind in _REPLY_ITEM_TYPES or reply_items:
+            reply_items.append((index, fields))
+        elif kind == "function_call_output":
+            messages.append((index, _result(fields, "call_id", fields.get("output"))))
+        elif has_blocks(fields):
+            messages += [(index, message) for message in _from_blocks(fields, where, notes)]
+        else:
+            messages.append((index, item))
+    if reply_items:
+        messages.append(_reply_of(reply_items, notes))
+    return messages
+
+
+def _result(fields: Fields, id_key: str, content: Any) -> Fields:
+    """A tool's result. Null fields are dropped when it is read."""
+    result = {"role": "tool", "tool_call_id": fields.get(id_key), "name": fields.get("name"), "content": content}
+    if fields.get("is_error"):
+        result["is_error"] = True
+    return result
+
+
+def _call(call_id: Any, name: Any, arguments: Any) -> Fields:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _encrypted_reasoning(where: str) -> Note:
+    return Note("reasoning_dropped", f"{where} has only encrypted reasoning, which is left out")
+
+
+# OpenAI's Responses
+
+
+def _item_type(fields: Fields, where: str) -> str | None:
+    """The type of an item that is no message."""
+    kind = fields.get("type")
+    if kind is None or kind == "message" or fields.get("role") is not None:
+        return None
+    if kind not in _ITEM_TYPES:
+        raise MessageError(
+            f"{where} has no 'role', and its type {show(kind)} is not supported; "
+            f"pass messages, or items of the types {', '.join(_ITEM_TYPES)}"
+        )
+    return str(kind)
+
+
+def _is_text_reply(message: Any) -> bool:
+    fields = as_dict(message) or {}
+    return fields.get("role") == "assistant" and not fields.get("tool_calls")
+
+
+def _belongs_to_reply(fields: Fields, reply_items: list[tuple[int, Fields]]) -> bool:
+    """A reply is its reasoning, then at most one message and any calls. More reasoning after those opens another."""
+    earlier = [item for _, item in reply_items]
+    if fields.get("type") == "reasoning":
+        return all(item.get("type") == "reasoning" for item in earlier)
+    if _is_text_reply(fields) and not has_blocks(fields):
+        return not any(item.get("role") for item in earlier)
+    return fields.get("type") == "function_call"
+
+
+def _reply_of(reply_items: list[tuple[int, Fields]], notes: list[Note]) -> Placed:
+    reply: Fields = {"role": "assistant", "content": ""}
+    thoughts = []
+    calls = []
+    for index, item in reply_items:
+        where = f"message {index}"
+        if item.get("type") == "function_call":
+            calls.append(_call(item.get("call_id"), item.get("name"), item.get("arguments")))
+        elif item.get("type") != "reasoning":
+            reply |= item
+        elif texts := _texts_in(item.get("content") or item.get("summary") or [], where):
+            thoughts += texts
+        elif item.get("encrypted_content"):
+            notes.append(_encrypted_reasoning(where))
+    if thoughts:
+        reply["reasoning_content"] = _PARAGRAPH.join(thoughts)
+    first_index, _ = reply_items[0]
+    return first_index, {**reply, "tool_calls": calls}
+
+
+def _texts_in(value: Any, where: str) -> list[str]:
+    """The texts of reasoning that is a string, or a list of parts as Responses and Mistral have it."""
+    if isinstance(value, str):
+        return [value]
+    parts = as_list(value, f"{where}: the reasoning", "text, or a list of text parts")
+    texts = [(as_dict(part) or {}).get("text") for part in parts]
+    if not all(isinstance(text, str) for text in texts):
+        raise MessageError(f"{where}: the reasoning is {show(value)}; pass text, or a list of text parts")
+    return [str(text) for text in texts if text]
+
+
+# Anthropic's Messages
+
+
+def has_blocks(fields: Fields) -> bool:
+    content = fields.get("content")
+    if fields.get("role") not in ("user", "assistant") or not isinstance(content, list | tuple):
+        return False
+    return any((as_dict(block) or {}).get("type") in _BLOCK_TYPES for block in content)
+
+
+def _from_blocks(fields: Fields, where: str, notes: list[Note]) -> list[Fields]:
+    """The results that a message holds, and then the message itself, unless it held nothing else."""
+    message = {**fields, "content": [], "tool_calls": list(fields.get("tool_calls") or ())}
+    results = []
+    thoughts = []
+    for number, block in enumerate(fields["content"]):
+        place = f"{where}: block {number}"
+        given = {} if isinstance(block, str) else present_fields(block, place, "a dict with a 'type'")
+        kind = given.get("type")
+        if kind not in _BLOCK_TYPES:
+            message["content"].append(block)
+        elif (kind == "tool_result") != (fields["role"] == "user"):
+            raise MessageError(f"{place} is a {kind} block, which a message of the {fields['role']} cannot have")
+        elif kind == "tool_result":
+            results.append(_result(given, "tool_use_id", given.get("content") or ""))
+        elif kind == "tool_use":
+            message["tool_calls"].append(_call(given.get("id"), given.get("name"), given.get("input")))
+        elif kind == "thinking":
+            thoughts += _texts_in(given.get("thinking", given.get("text", "")), place)
+        else:
+            notes.append(_encrypted_reasoning(place))
+    if any(thoughts):
+        message["reasoning_content"] = _PARAGRAPH.join(thoughts)
+    if results and not message["content"]:
+        return results
+    return [*results, message]
