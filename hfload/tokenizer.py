@@ -23,6 +23,7 @@ from hfload.lazy import lazy
 from hfload.notes import Note
 
 if TYPE_CHECKING:
+    from hfload.replies.grammar.forcing import ReplyForcing
     from hfload.replies.parser import ResponseParser
     from hfload.replies.reading import ReplyReading
     from hfload.replies.response import Response
@@ -574,6 +575,39 @@ class Tokenizer:
                 malformed reply is no error: see `Response.problems`.
         """
         return self._replies.start(prompt, tools, stop=stop).read_all(ids_or_text)
+
+    @lazy
+    def _forcing(self) -> "ReplyForcing":
+        from hfload.replies.grammar.forcing import ReplyForcing
+
+        return ReplyForcing(self._replies)
+
+    def structural_tag(
+        self,
+        chat: TokenizedChat,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_calls: bool | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+    ) -> dict[str, Any]:
+        """A grammar for the reply to this prompt, as plain JSON in xgrammar's structural-tag format.
+
+        It lets the model reason first where the prompt allows that. An option that is None is as in the chat's request.
+
+            >>> chat = tok.tokenize_messages([{"role": "user", "content": "Is it warm?"}])
+            >>> tok.structural_tag(chat, json_schema={"type": "boolean"})
+            {'type': 'structural_tag', 'format': {'type': 'sequence', 'elements': [...]}}
+
+        Args:
+            chat: The prompt, which brings its tools.
+            tool_choice: "auto", "none", "required" or a tool's name, or the same as OpenAI or Anthropic spell it.
+            parallel_calls: False allows at most one call.
+            json_schema: The schema that an answer must fit.
+
+        Raises:
+            ArgumentError: An option or a schema is unusable, or the chat ends where no grammar can start.
+            ReplyFormatError: The template's calls, or a tool's name, key or value in them, cannot be expressed.
+        """
+        return self._forcing.structural_tag(chat, tool_choice, parallel_calls, json_schema)
 
     def extend(
         self,

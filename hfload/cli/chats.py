@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import hfload
+from hfload.chat.rendering import templates_of
 from hfload.cli import arguments, inputs
 from hfload.cli.output import Output
 from hfload.cli.view import show_chat
@@ -12,11 +13,19 @@ from hfload.dataset.rows import read_row
 from hfload.errors import ArgumentError, show
 
 _MASK_FIELDS = ("loss_mask", "labels", "message_indices")
+_ROW_KEYS = ("instruction", "conversations", "conversation", "variables")  # only a dataset's row has these
+# Only a request's body has these.
+_BODY_KEYS = (
+    *("max_tokens", "max_completion_tokens", "instructions", "tool_choice", "response_format", "output_config"),
+    *("reasoning_effort", "thinking", "add_generation_prompt", "continue_final_message", "previous_response_id"),
+)
+_WARNED_KINDS = ("left_out", "variable_unread", "false_as_text")  # these notes are shown as warnings, if at all
 
 
 class _Chat(NamedTuple):
     messages: list[Any]
     options: dict[str, Any]  # the keywords for `render`
+    body: dict[str, Any] | None = None  # if the file is an API's request, that, and `messages` is empty
 
 
 def add_render_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +33,7 @@ def add_render_arguments(parser: argparse.ArgumentParser) -> None:
         "chat",
         metavar="CHAT",
         nargs="?",
-        help="a JSON file, or - for stdin: a list of messages, or an object with messages and tools",
+        help="a JSON file, or - for stdin: a list of messages, an object with messages and tools, or an API request",
     )
     add = parser.add_argument_group("messages, in the order given, after any in CHAT").add_argument
     for role in ("system", "user", "assistant"):
@@ -49,9 +58,18 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
         if not inputs.stdin_is_piped():
             raise ArgumentError("there are no messages; give --user TEXT, a JSON file, or JSON on stdin")
         path = inputs.STDIN
-    row = read_row(inputs.read_json(path)) if path else {"messages": []}
-    messages = row.pop("messages") + extra
+    data = inputs.read_json(path) if path else None
     flags = arguments.render_options(options)
+    if _is_request_body(data):
+        field = "input" if "input" in data else "messages"
+        if extra and isinstance(data.get(field), str):
+            data[field] = [_message("user", data[field])]
+        if extra and isinstance(data.get(field), list):
+            data[field] += extra
+        return _Chat([], flags, data)
+
+    row = read_row(data) if path else {"messages": []}
+    messages = row.pop("messages") + extra
     variables = row.get("variables", {})
     if not isinstance(variables, dict):
         raise ArgumentError(f"the chat's variables are {show(variables)}; make them an object")
@@ -60,21 +78,53 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
     return _Chat(messages, given)
 
 
+def _is_request_body(data: Any) -> bool:
+    """Whether a file holds an API's request, and not just a chat or a dataset's row.
+
+    One that ends with a reply and names only a model is a row: a logged conversation, which is to be trained on.
+    """
+    if not isinstance(data, dict) or not data.keys().isdisjoint(_ROW_KEYS):
+        return False
+    if "messages" not in data:
+        return "input" in data
+    if not data.keys().isdisjoint(_BODY_KEYS):
+        return True
+    return "model" in data and not _ends_with_a_reply(data["messages"])
+
+
+def _ends_with_a_reply(messages: Any) -> bool:
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return isinstance(last, dict) and last.get("role") == "assistant"
+
+
+def _tokenized(tokenizer: hfload.Tokenizer, given: _Chat, **options: Any) -> hfload.TokenizedChat:
+    if given.body is None:
+        return tokenizer.tokenize_messages(given.messages, **given.options, **options)
+    return tokenizer.tokenize_request(given.body, **given.options, **options)
+
+
 def render(options: argparse.Namespace, output: Output) -> None:
-    """Print a chat's prompt."""
+    """Print a chat's prompt, and what was adapted for it."""
     given = _read_chat(options.chat, options.messages, options)
-    template = hfload.load_template(options.model, **arguments.load_options(options))
-    text = template.render(given.messages, **given.options)
-    if options.json:
-        output.json({"text": text})
+    templates = templates_of(hfload.load_template(options.model, **arguments.load_options(options)))
+    if given.body is None:
+        request = templates.read(given.messages, given.options)
     else:
-        output.text(text)
-    output.notes(template.notes)
+        request = templates.read_body(given.body, given.options)
+    rendering = templates.render(request)
+    if options.json:
+        output.json({"text": rendering.text})
+    else:
+        output.text(rendering.text)
+    output.notes([*templates.notes, *(note for note in rendering.notes if note.kind not in _WARNED_KINDS)])
 
 
 def add_tokenize_arguments(parser: argparse.ArgumentParser) -> None:
     add_render_arguments(parser)
     parser.add_argument("--ids", action="store_true", help="print only the ids")
+    parser.add_argument(
+        "--media-tokens", metavar="N", type=int, action="append", help="the tokens of an image; one for each"
+    )
     arguments.add_tokenize_options(parser, add_eos=False)
 
 
@@ -82,7 +132,7 @@ def tokenize(options: argparse.Namespace, output: Output) -> None:
     """Show a chat's tokens. If its mask cannot be worked out, the ids still hold, and a note gives the reason."""
     given = _read_chat(options.chat, options.messages, options)
     tokenizer = arguments.load(options.model, options)
-    chat = tokenizer.tokenize_messages(given.messages, **given.options, **arguments.tokenize_options(options))
+    chat = _tokenized(tokenizer, given, media_tokens=options.media_tokens, **arguments.tokenize_options(options))
     notes: list[str] = [*tokenizer.notes, *chat.notes]
     try:
         masks: dict[str, Any] = {name: getattr(chat, name) for name in _MASK_FIELDS}
@@ -95,7 +145,7 @@ def tokenize(options: argparse.Namespace, output: Output) -> None:
     if options.ids or masks["labels"] is None:
         print(*chat.ids)
     else:
-        show_chat(tokenizer, chat, [message.get("role") for message in given.messages], output)
+        show_chat(tokenizer, chat, [message["role"] for message in chat.messages], output)
     output.notes(notes)
 
 
@@ -106,6 +156,7 @@ def add_parse_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--file", "-f", help="read the reply from this file")
     parser.add_argument("--ids", action="store_true", help="the reply is ids, not text")
     parser.add_argument("--chat", "--prompt", metavar="FILE", help="the JSON chat that it replies to, with its tools")
+    parser.add_argument("--stop", metavar="TEXT", action="append", default=[], help="a string that ends the reply")
     parser.add_argument("--openai", action="store_true", help="print only the message, in OpenAI's wire form")
     arguments.add_render_options(parser)
 
@@ -114,11 +165,11 @@ def _prompt_of_reply(tokenizer: hfload.Tokenizer, options: argparse.Namespace) -
     """The chat that a reply answers. Flags such as `--tools` need one, so without `--chat` any question will do."""
     if options.chat:
         given = _read_chat(options.chat, [], options)
-    elif options.tools or options.documents or options.var or options.template:
+    elif options.tools or options.documents or options.var or options.template or options.thinking:
         given = _read_chat(None, [_message("user", "?")], options)
     else:
         return None
-    return tokenizer.tokenize_messages(given.messages, **given.options)
+    return _tokenized(tokenizer, given)
 
 
 def parse(options: argparse.Namespace, output: Output) -> None:
@@ -127,7 +178,7 @@ def parse(options: argparse.Namespace, output: Output) -> None:
     tokenizer = arguments.load(options.model, options)
     prompt = _prompt_of_reply(tokenizer, options)
     reply = inputs.parse_ids(text) if options.ids else text
-    response = tokenizer.parse_response(reply, prompt=prompt)
+    response = tokenizer.parse_response(reply, prompt=prompt, stop=options.stop)
     if options.json and not options.openai:
         output.json({"message": response.message, "complete": response.complete, "problems": response.problems})
         return

@@ -131,5 +131,5 @@ def _shown(name: str, value: object) -> str:
 
 def _in_words(value: bool | list[str]) -> str:
     if isinstance(value, tuple):
-        return ", ".join(value) or "none"
+        return ", ".join(map(str, value)) or "none"
     return "yes" if value else "no"

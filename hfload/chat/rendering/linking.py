@@ -38,7 +38,7 @@ def link_calls(entries: list[Entry], probe: Probe, result: Adaptation) -> list[E
                 round = _with_fitting_ids(round, calls_so_far, form, result)
             if probe.results.needs_name:
                 round = _with_named_results(round)
-            linked += _arranged(round, probe, result)
+            linked += _arranged(round, probe, result, ids_are_numbered=form.prints_id_for_name and round.calls != calls)
         calls_so_far += len(calls)
     return linked
 
@@ -110,8 +110,11 @@ def _with_named_results(round: _Round) -> _Round:
     return round._replace(results=results)
 
 
-def _arranged(round: _Round, probe: Probe, result: Adaptation) -> list[Entry]:
-    """The round's messages, in an order in which the prompt shows which result answers which call."""
+def _arranged(round: _Round, probe: Probe, result: Adaptation, ids_are_numbered: bool) -> list[Entry]:
+    """The round's messages, in an order in which the prompt shows which result answers which call.
+
+    `ids_are_numbered`: the caller's ids are gone, and those that replace them only count the calls.
+    """
     number = round.reply.number
     places = [place for place in round.answered if place is not None]
     if len(round.calls) == 1 or len(places) < len(round.results):  # nothing to arrange, or no telling how
@@ -119,7 +122,7 @@ def _arranged(round: _Round, probe: Probe, result: Adaptation) -> list[Entry]:
     in_order = [entry for _, entry in sorted(zip(places, round.results, strict=True), key=itemgetter(0))]
 
     must_split = not probe.results.takes_several and len(places) == len(round.calls)
-    if probe.results.linked_by_id and not must_split:
+    if probe.results.linked_by_id and not must_split and not ids_are_numbered:
         return [round.reply, *round.results]
 
     if places != sorted(places):

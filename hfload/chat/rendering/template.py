@@ -4,14 +4,13 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Unpack
 
-from hfload.base.engine import require_text
 from hfload.chat.rendering.capabilities import Capabilities
 from hfload.chat.rendering.template_set import TemplateSet
 from hfload.chat.request import RenderOptions, require_options
 from hfload.config import Config, TemplateSource
 from hfload.config.fields import token_field
 from hfload.config.precedence import CALLER
-from hfload.errors import ArgumentError, TokenError, show
+from hfload.errors import ArgumentError, show
 from hfload.families.elsewhere import where_the_format_is
 from hfload.lazy import lazy
 from hfload.notes import Note
@@ -105,13 +104,7 @@ class ChatTemplate:
             LossError: It would leave out part of the request, and `on_loss` is "raise".
         """
         require_options(options, RenderOptions)
-        request = self._templates.read(messages, options)
-        text = self._templates.renderer_for(request).render(request).text
-        try:
-            return require_text(text, "the prompt")
-        except TokenError:
-            request.require_unicode()  # names the message
-            raise
+        return self._templates.render(self._templates.read(messages, options)).text
 
 
 def template_for(config: Config) -> ChatTemplate:

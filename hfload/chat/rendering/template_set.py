@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from hfload.base.engine import require_text
 from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
-from hfload.chat.rendering.renderer import Renderer, RendererKey
+from hfload.chat.rendering.renderer import Renderer, RendererKey, Rendering
 from hfload.chat.rendering.sampling import Setting
 from hfload.chat.rendering.variables import for_learning
 from hfload.chat.request import (
@@ -23,7 +24,7 @@ from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CALLER
-from hfload.errors import TemplateError, choices, show
+from hfload.errors import TemplateError, TokenError, choices, show
 from hfload.lazy import lazy
 from hfload.memo import Memo
 from hfload.notes import Note
@@ -96,6 +97,16 @@ class TemplateSet:
         explicit = request.variables or {}
         variables, note = renderer.probe.thinking.variables_for(thinking, explicit, renderer.program.where)
         return request._replace(variables=(variables | explicit) or None, notes=(note,) if note else ())
+
+    def render(self, request: Request) -> Rendering:
+        """Render a request whose text is not going to be encoded, which would find a lone surrogate."""
+        rendering = self.renderer_for(request).render(request)
+        try:
+            require_text(rendering.text, "the prompt")
+        except TokenError:
+            request.require_unicode()  # names the message
+            raise
+        return rendering
 
     # Choosing
 

@@ -314,7 +314,7 @@ def test_a_template_that_prints_the_id_for_the_name():
     for id, printed, notes in (
         (None, "functions.weather:0", 0),
         ("weather:7", "weather:7", 0),
-        ("call_x", "call_x", 1),
+        ("call_x", "functions.weather:0", 1),
     ):
         chat = tok.tokenize_messages([U("q"), A("", tool_calls=[call({"days": 1}, id)])])
         assert (trained(tok, chat), len(chat.notes)) == ([printed + ' {"days": 1}<|end|>'], notes)
@@ -327,7 +327,7 @@ def test_only_the_ids_that_a_template_refuses_are_replaced():
 
 
 @pytest.mark.parametrize(
-    ("fields", "remedy"), [({"toolCalls": [call({})]}, "to 'tool_calls'"), ({"train": False}, "weight=0")]
+    ("fields", "remedy"), [({"toolCalls": [call({})]}, "to 'tool_calls'"), ({"train": 0.5}, "all or nothing")]
 )
 def test_a_key_that_would_be_ignored_to_the_callers_harm(fields, remedy):
     with pytest.raises(hfload.MessageError, match=remedy):
