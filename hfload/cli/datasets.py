@@ -6,29 +6,46 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hfload.cli import arguments
-from hfload.cli.output import Output
-from hfload.errors import ArgumentError
+from hfload.cli.output import Output, with_flags
+from hfload.errors import ArgumentError, first_few
 
 if TYPE_CHECKING:
+    from hfload.dataset.run import Report
     from hfload.dataset.summary import Summary
 
 _LOG_SECONDS = 10  # between lines of progress, off a terminal
 _LONGEST_BAR = 30  # characters, in the chart of lengths
 _SHOWN_NOTES = 10
-
-_Report = Callable[[float, int], None]  # takes the share of the file that is done, and the rows so far
+_SHOWN_COLUMNS = 20
+_FLAGS_IN_NOTES = ("--keep", "--allowed-special")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="IN", type=Path, help="JSON Lines (also gzipped), a JSON array or Parquet")
-    parser.add_argument("output", metavar="OUT", type=Path, help="ending in .jsonl, .jsonl.gz or .parquet")
+    parser.add_argument(
+        "inputs",
+        metavar="IN",
+        type=Path,
+        nargs="+",
+        help="JSON Lines, a JSON array, CSV, Parquet or Arrow, also compressed; a folder of them; or - for stdin",
+    )
+    parser.add_argument(
+        "output", metavar="OUT", type=Path, help="ending in .jsonl, .jsonl.gz or .parquet; or - for stdout"
+    )
+    parser.add_argument(
+        "--keep", metavar="COLUMN", action="append", default=[], help="copy this column into OUT; may be repeated"
+    )
+    parser.add_argument(
+        "--per-turn",
+        action="store_true",
+        help="split a chat where the template drops earlier reasoning, so that each reply follows its real prompt",
+    )
     parser.add_argument(
         "--rejects", metavar="FILE", type=Path, help="skip bad rows, and write them here with the reasons"
     )
@@ -38,9 +55,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace, output: Output) -> None:
-    """Tokenize a file and print a summary."""
+    """Tokenize files and print a summary, on stderr if the rows go to stdout."""
     # Imported here, so that the other commands do not wait for them.
     from hfload.dataset.batch import BatchTokenizer
+    from hfload.dataset.outputs import is_standard_output
     from hfload.dataset.run import cores, tokenize_file
 
     if options.workers is not None and options.workers < 1:
@@ -52,14 +70,16 @@ def run(options: argparse.Namespace, output: Output) -> None:
     progress = _progress_bar if sys.stderr.isatty() else _progress_log
     with _interrupted_by_sigterm(), progress() as report:
         summary = tokenize_file(
-            BatchTokenizer(tokenizer, **given),
-            source=options.input,
+            BatchTokenizer(tokenizer, keep=options.keep, per_turn=options.per_turn, **given),
+            source=options.inputs,
             target=options.output,
             rejects=options.rejects,
             workers=options.workers or cores(),
             report=report,
         )
-    _summarize(summary, options, output)
+    uses_stdout = any(path and is_standard_output(path) for path in (options.output, options.rejects))
+    with redirect_stdout(sys.stderr if uses_stdout else sys.stdout):
+        _summarize(summary, options, output)
 
 
 @contextmanager
@@ -79,21 +99,22 @@ def _interrupted_by_sigterm() -> Iterator[None]:
 
 
 @contextmanager
-def _progress_log() -> Iterator[_Report]:
+def _progress_log() -> Iterator["Report"]:
     """Report progress as a line now and then, for a log file."""
     logged = time.monotonic()
 
-    def report(share: float, rows: int) -> None:
+    def report(share: float | None, rows: int) -> None:
         nonlocal logged
         if time.monotonic() - logged >= _LOG_SECONDS:
             logged = time.monotonic()
-            print(f"hfload: {share:.0%}, {rows:,} rows", file=sys.stderr)
+            done = "" if share is None else f"{share:.0%}, "
+            print(f"hfload: {done}{rows:,} rows", file=sys.stderr)
 
     yield report
 
 
 @contextmanager
-def _progress_bar() -> Iterator[_Report]:
+def _progress_bar() -> Iterator["Report"]:
     """Report progress as a bar, which goes away at the end."""
     from rich.console import Console
     from rich.progress import Progress
@@ -102,7 +123,7 @@ def _progress_bar() -> Iterator[_Report]:
     with Progress(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False) as bar:
         task = bar.add_task("0 rows", total=1)
 
-        def report(share: float, rows: int) -> None:
+        def report(share: float | None, rows: int) -> None:
             bar.update(task, completed=share, description=f"{rows:,} rows", refresh=True)
 
         yield report
@@ -112,19 +133,25 @@ def _summarize(summary: "Summary", options: argparse.Namespace, output: Output) 
     counts = summary.totals()
     share = counts["trained_tokens"] / max(counts["tokens"], 1)
     lengths = dict(sorted(summary.lengths.items()))
+    notes = {with_flags(note, _FLAGS_IN_NOTES): count for note, count in summary.notes.most_common()}
+    unread = sorted(summary.unread_columns)
     if options.json:
-        output.json({**counts, "trained_share": share, "lengths": lengths, "notes": dict(summary.notes.most_common())})
+        output.json({**counts, "trained_share": share, "lengths": lengths, "notes": notes, "unread_columns": unread})
         return
     facts = {"wrote": str(options.output)}
     for name, count in counts.items():
         facts[name.replace("_", " ")] = f"{count:,}"
     facts["trained tokens"] += f" ({share:.1%})"
+    if counts["replies_without_reasoning"] and not options.per_turn:
+        facts["replies without reasoning"] += " (--per-turn keeps it where the template can)"
+    if unread:
+        facts["unread columns"] = first_few(unread, _SHOWN_COLUMNS)
     if counts["rejected"]:
         facts["rejects in"] = str(options.rejects)
     output.table("Summary", facts.items())
     output.table("Lengths", _length_chart(lengths), header=("tokens", "rows", ""))
-    notes = [(f"{count:,}", note) for note, count in summary.notes.most_common(_SHOWN_NOTES)]
-    output.table("Notes", notes, header=("rows", "note"))
+    commonest = [(f"{count:,}", note) for note, count in notes.items()][:_SHOWN_NOTES]
+    output.table("Notes", commonest, header=("rows", "note"))
 
 
 def _length_chart(lengths: dict[int, int]) -> Iterator[list[str]]:

@@ -1,23 +1,27 @@
 """The batch function for `datasets.map` and Ray Data's `map_batches`."""
 
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, Unpack
 
-from hfload.chat.batches import read_conversation_with_options
-from hfload.chat.encoding import TokenizedChat, TokenizeOptions
-from hfload.dataset.rows import COLUMNS, MESSAGE_COLUMNS, read_row, without_padding
-from hfload.errors import ArgumentError, HfloadError, HfloadWarning, require_choice, show
-from hfload.tokenizer import Tokenizer, chats_of
+from hfload.chat.encoding import TokenizeOptions
+from hfload.dataset.media import MEDIA_COLUMNS
+from hfload.dataset.rows import COLUMNS, Layout, read_record
+from hfload.dataset.samples import Result, columns_of_samples
+from hfload.dataset.shapes import MESSAGE_COLUMNS, REJECTED_COLUMNS, SHAPE_COLUMNS
+from hfload.dataset.texts import SPELLED_OUT
+from hfload.dataset.tokenizing import RowTokenizer
+from hfload.dataset.values import without_padding
+from hfload.errors import ArgumentError, HfloadError, choices, require_choice, show, warn
+from hfload.tokenizer import Tokenizer
 
 _SHOWN_CHARACTERS = 100  # of a bad row, in its error
 
 
 class BatchTokenizer:
-    """A function from a batch of chats to `input_ids` and `labels`, for `datasets` and Ray Data. It can be pickled.
+    """A function from a batch of rows to `input_ids` and `labels`, for `datasets` and Ray Data. It can be pickled.
 
-    Pass it to `dataset.map(function, batched=True, remove_columns=dataset.column_names)` or to `map_batches`. Rows are
-    in OpenAI's or ShareGPT's form; see docs/datasets.md.
+    Pass it to `dataset.map(function, batched=True, remove_columns=dataset.column_names)` or to `map_batches`. A row is
+    a chat, a prompt with its completion, a pair of answers or a text; see docs/datasets.md.
 
         >>> function = hfload.BatchTokenizer(tok, max_length=512)
         >>> chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
@@ -29,6 +33,9 @@ class BatchTokenizer:
         tokenizer: What `hfload.load` returns, or an `AutoTokenizer`'s `.hfload`.
         on_error: For a bad row, "raise" its error, or "skip" it with a warning. Skipping shortens the batch, so the
             dataset's other columns must be removed.
+        keep: Columns to copy into the result, such as an id.
+        per_turn: Give each chat as many rows as `Tokenizer.tokenize_turns` does. The dataset's other columns must be
+            removed.
         **options: Those of `Tokenizer.tokenize_messages`, with `add_eos` on by default. A row's own tools, documents
             and variables come first.
 
@@ -37,75 +44,111 @@ class BatchTokenizer:
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, *, on_error: Literal["raise", "skip"] = "raise", **options: Unpack[TokenizeOptions]
+        self,
+        tokenizer: Tokenizer,
+        *,
+        on_error: Literal["raise", "skip"] = "raise",
+        keep: Iterable[str] = (),
+        per_turn: bool = False,
+        **options: Unpack[TokenizeOptions],
     ) -> None:
         require_choice("on_error", on_error, ("raise", "skip"))
         if not isinstance(tokenizer, Tokenizer):
             raise ArgumentError(
                 f"tokenizer is {show(tokenizer)}; pass what hfload.load returns, or an AutoTokenizer's .hfload"
             )
-        self._tokenizer = tokenizer
-        self._given = {"add_eos": True, **options}
-        self._options = chats_of(tokenizer).read_options(self._given)  # a bad one fails before any row does
+        self._rows = RowTokenizer(tokenizer, {"add_eos": True, **options}, keep, per_turn)
         self._on_error = on_error
         self.__name__ = "hfload"  # Ray names the stage after it
 
-    def __call__(self, batch: Any) -> dict[str, list[list[int]]]:
+    def __call__(self, batch: Any) -> dict[str, list[Any]]:
         """Tokenize each row of a batch.
 
-            >>> chat = [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]
-            >>> list(hfload.BatchTokenizer(tok)({"conversations": [chat]}))
-            ['input_ids', 'labels']
+            >>> list(hfload.BatchTokenizer(tok)({"prompt": ["2 + 2 ="], "chosen": [" 4"], "rejected": [" 5"]}))
+            ['chosen_input_ids', 'chosen_labels', 'rejected_input_ids', 'rejected_labels']
 
         Args:
             batch: A mapping of columns, as lists or NumPy arrays, or an Arrow table.
 
         Raises:
-            ArgumentError: `batch` is one row, as when `batched=True` is left out.
+            ArgumentError: `batch` is one row, as when `batched=True` is left out, or lacks a column to keep.
             HfloadError: A row cannot be tokenized, and `on_error` is "raise". The message shows the row.
         """
-        columns: dict[str, list[list[int]]] = {"input_ids": [], "labels": []}
-        for index, row in enumerate(_rows_of(batch)):
+        batch = _as_mapping(batch)
+        layout = None
+        results = []
+        for index, row in enumerate(_rows_of(batch, self._rows.keep)):
             try:
-                chat = tokenize_row(self, row)
-                labels = chat.labels  # the mask is worked out here, and may fail
+                record = read_record(row, self._rows.keep, is_padded=True)
+                layout = layout or record.layout
+                results += self._rows.tokenize(record, layout)
             except HfloadError as error:
-                problem = f"row {index} of this batch, {show(row, _SHOWN_CHARACTERS)}: {error}"
+                problem = f"row {index} of this batch, {show(without_padding(row), _SHOWN_CHARACTERS)}: {error}"
                 if self._on_error == "raise":
                     raise type(error)(problem) from None
-                warnings.warn(f"skipped {problem}", HfloadWarning, stacklevel=2)
+                warn(f"skipped {problem}")
                 continue
-            columns["input_ids"].append(chat.ids)
-            columns["labels"].append(labels)
-        return columns
+            for note in record.notes:
+                warn(note)
+        if any(SPELLED_OUT in sample.notes for result in results for sample in result.samples):
+            warn(SPELLED_OUT)
+        return _as_columns(results, layout or _likely_layout(batch), batch, self._rows.keep)
 
 
-def tokenize_row(tokenizer: BatchTokenizer, row: Any) -> TokenizedChat:
-    """One row, with the batch function's options. It is no method, so that it stays out of the public interface."""
-    chats = chats_of(tokenizer._tokenizer)
-    request = read_conversation_with_options(chats, read_row(row), tokenizer._given)
-    return chats.tokenize(request, tokenizer._options)
+def row_tokenizer_of(function: BatchTokenizer) -> RowTokenizer:
+    """What is behind the batch function, for a run over files. As a member it would be a promise to users."""
+    return function._rows
 
 
-def _rows_of(batch: Any) -> Iterator[dict[str, Any]]:
+def _as_mapping(batch: Any) -> Mapping[str, Any]:
     if hasattr(batch, "to_pydict"):
         batch = batch.to_pydict()
     if not isinstance(batch, Mapping) or _is_one_row(batch):
         raise ArgumentError(f"the batch is {show(batch)}; pass columns, as map(..., batched=True) does")
-    # Other columns may be costly to read. With no known one, all are taken, so that the error can list them.
-    names = [name for name in COLUMNS if name in batch] or list(batch)
-    columns = [batch[name] for name in names]
-    for values in zip(*columns, strict=True):
-        yield without_padding(dict(zip(names, values, strict=True)))
+    return batch
 
 
 def _is_one_row(batch: Mapping[str, Any]) -> bool:
-    """Whether the messages are one chat, like [{"role": ...}], and not a column of them, like [[{"role": ...}]]."""
-    for name in MESSAGE_COLUMNS:
+    """Whether a column is one text or one chat, like [{"role": ...}], and not many, like [[{"role": ...}]]."""
+    for name in SHAPE_COLUMNS:
         column = batch.get(name)
-        if isinstance(column, str):  # one chat, as JSON
+        if isinstance(column, str):
             return True
-        if column is not None:
+        if column is not None and name in (*MESSAGE_COLUMNS, "prompt"):
             first = next(iter(column), None)
             return isinstance(first, dict) and ("role" in first or "from" in first)
-    return False
+    return "chosen" in batch and len(batch["chosen"]) != len(batch.get("rejected", batch["chosen"]))
+
+
+def _rows_of(batch: Mapping[str, Any], keep: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    for name in keep:
+        if name not in batch:
+            raise ArgumentError(f"the batch has no column {name!r} to keep; {choices(name, batch)}")
+    # Other columns may be costly to read. With no known shape, all are taken, so that the error can list them.
+    names = list(batch)
+    if any(name in batch for name in SHAPE_COLUMNS):
+        names = [name for name in names if name in COLUMNS or name in keep]
+    columns = [batch[name] for name in names]
+    for values in zip(*columns, strict=True):
+        yield dict(zip(names, values, strict=True))
+
+
+def _likely_layout(batch: Mapping[str, Any]) -> Layout:
+    """That of a batch in which no row could be read. It still has to have the columns of the other batches."""
+    labels = without_padding(batch["label"]) if "label" in batch else ()
+    is_pair = any(name in batch for name in REJECTED_COLUMNS)
+    return Layout(is_pair, has_label=any(isinstance(label, bool) for label in labels))
+
+
+def _as_columns(
+    results: list[Result], layout: Layout, batch: Mapping[str, Any], keep: tuple[str, ...]
+) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for index, names in enumerate(columns_of_samples(is_pair=layout.is_pair)):
+        columns[names.ids] = [result.samples[index].ids for result in results]
+        columns[names.labels] = [result.samples[index].labels() for result in results]
+    copied = ["label"] if layout.has_label else []
+    copied += [name for name in MEDIA_COLUMNS if name in batch]
+    for name in (*copied, *keep):
+        columns[name] = [result.copied.get(name) for result in results]
+    return columns

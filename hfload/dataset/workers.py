@@ -1,67 +1,126 @@
-"""Process chunks in several processes, and give back their outcomes in order."""
+"""Process chunks in several processes, and give back their outcomes in order.
+
+Each worker has a pipe of its own, so that its death ends that pipe whatever it was doing. The standard library's pools
+share one pipe for all results, and wait for ever on one that a killed worker sent half of.
+"""
 
 import multiprocessing
 import os
 import signal
 import sys
-import threading
-import time
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
 
-from hfload.dataset.batch import BatchTokenizer
 from hfload.dataset.inputs import Chunk
-from hfload.dataset.outputs import Format
-from hfload.dataset.work import Outcome, process
+from hfload.dataset.work import Job, Outcome, first_layout, process
 from hfload.errors import HfloadError
 
 _CHUNKS_WORTH_A_POOL = 2
 _CHUNKS_PER_WORKER = 3  # in flight at once, which bounds the memory
-_PARENT_CHECK_SECONDS = 1
-
-_tokenizer: BatchTokenizer  # set in a worker, once, so that it is not sent with each chunk
 
 
-def outcomes(
-    tokenizer: BatchTokenizer, chunks: Iterator[Chunk], format: Format, workers: int
-) -> Generator[Outcome, None, None]:
-    """Each chunk's outcome. A small file is done in this process. Closing the generator stops the workers."""
-    head = list(islice(chunks, _CHUNKS_WORTH_A_POOL))
-    if workers == 1 or len(head) < _CHUNKS_WORTH_A_POOL:
-        for chunk in chain(head, chunks):
-            yield process(tokenizer, chunk, format)
+def outcomes(job: Job, chunks: Iterator[Chunk], workers: int) -> Generator[Outcome, None, None]:
+    """Each chunk's outcome. Closing the generator stops the workers.
+
+    Only a small input is done in this process, where Ctrl-C would have to wait for the engine to return.
+    """
+    for chunk in chunks:
+        if layout := first_layout(job, chunk):
+            break
+        yield process(job, chunk)  # which has only rejects
     else:
-        yield from _in_pool(tokenizer, chain(head, chunks), format, workers)
+        return
+    job = replace(job, layout=layout)
+    head = [chunk, *islice(chunks, _CHUNKS_WORTH_A_POOL - 1)]
+    if len(head) < _CHUNKS_WORTH_A_POOL:
+        yield process(job, chunk)
+    else:
+        yield from _in_pool(job, chain(head, chunks), workers)
 
 
-def _in_pool(tokenizer: BatchTokenizer, chunks: Iterable[Chunk], format: Format, workers: int) -> Iterator[Outcome]:
-    # A forked worker inherits the built vocabulary; any other has to build its own.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(workers, context, initializer=_start_worker, initargs=(tokenizer, os.getpid()))
+def _in_pool(job: Job, chunks: Iterable[Chunk], count: int) -> Iterator[Outcome]:
+    """A thread for each worker waits on its pipe, so that the workers go on while this one reads and writes."""
+    workers: list[_Worker] = []
+    idle: SimpleQueue[_Worker] = SimpleQueue()
+    threads = ThreadPoolExecutor(count)  # it starts none before the first chunk, by when every fork is done
     pending: deque[Future[Outcome]] = deque()
+
+    def on_an_idle_worker(chunk: Chunk) -> Outcome:
+        worker = idle.get()
+        try:
+            return worker.process(chunk)
+        finally:
+            idle.put(worker)
+
     try:
+        for _ in range(count):
+            workers.append(_Worker(job))
+            idle.put(workers[-1])
         for chunk in chunks:
-            pending.append(pool.submit(_work, chunk, format))
-            if len(pending) >= workers * _CHUNKS_PER_WORKER:
+            pending.append(threads.submit(on_an_idle_worker, chunk))
+            while pending and (pending[0].done() or len(pending) >= count * _CHUNKS_PER_WORKER):
                 yield pending.popleft().result()
         for future in pending:
             yield future.result()
-    except BrokenProcessPool:
-        raise HfloadError("a worker process was killed, perhaps for lack of memory; try fewer --workers") from None
     finally:
-        pool.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.kill()
+        threads.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.close()
 
 
-def _start_worker(tokenizer: BatchTokenizer, parent: int) -> None:
-    global _tokenizer
-    _tokenizer = tokenizer
+class _Worker:
+    """A process that tokenizes one chunk at a time."""
+
+    def __init__(self, job: Job) -> None:
+        # A forked worker inherits the built vocabulary; any other has to build its own.
+        context = (
+            multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
+        )
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=_serve, args=(job, far_end, self._pipe), daemon=True)
+        try:
+            self._process.start()
+        except OSError as error:
+            raise HfloadError(f"a worker process cannot be started ({error.strerror}); try fewer --workers") from None
+        far_end.close()
+
+    def process(self, chunk: Chunk) -> Outcome:
+        try:
+            self._pipe.send(chunk)
+            outcome: Outcome = self._pipe.recv()
+        except (EOFError, OSError):
+            place = f"{chunk.file}: {chunk.rows[0].place}" if chunk.rows else chunk.file
+            raise HfloadError(
+                f"a worker process was killed or crashed on the rows from {place}, perhaps for lack of memory; "
+                "try fewer --workers, or set --max-length"
+            ) from None
+        return outcome
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self._process.join()
+        self._pipe.close()
+
+
+def _serve(job: Job, pipe: Connection, parents_end: Connection) -> None:
+    """A worker's life. It ends with its pipe, as when the parent is killed outright."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent cleans up
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    parents_end.close()
     _use_one_thread()
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send(process(job, pipe.recv()))
 
 
 def _use_one_thread() -> None:
@@ -70,14 +129,3 @@ def _use_one_thread() -> None:
     set_max_threads = getattr(sys.modules.get("tokenizers"), "set_max_threads", None)
     if set_max_threads:
         set_max_threads(1)
-
-
-def _exit_with(parent: int) -> None:
-    """End this worker when its parent is gone, since a parent that is killed outright cannot stop it."""
-    while os.getppid() == parent:
-        time.sleep(_PARENT_CHECK_SECONDS)
-    os._exit(1)
-
-
-def _work(chunk: Chunk, format: Format) -> Outcome:
-    return process(_tokenizer, chunk, format)

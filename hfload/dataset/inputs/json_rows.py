@@ -4,23 +4,14 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import count
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO
 
+from hfload.dataset.inputs.row import MAX_ROW_CHARACTERS, Row
 from hfload.errors import FileError
-
-MAX_ROW_CHARACTERS = 256 << 20
 
 _LIST_OF_MESSAGES = re.compile(r'\[[ \t]*\{[ \t]*"(role|from|content|value)"')
 _SEPARATOR = re.compile(r"\s*,?\s*")
 _LONGEST_LITERAL = 16  # characters; more than -Infinity or an escaped surrogate pair takes
-
-
-class Row(NamedTuple):
-    """A row of a file, not yet parsed."""
-
-    place: str  # such as "line 12"
-    content: Any  # its JSON text or, from Parquet, its columns
 
 
 def is_array(head: str) -> bool:
@@ -37,7 +28,7 @@ def is_array(head: str) -> bool:
     return start.startswith("[") and not _LIST_OF_MESSAGES.match(start)
 
 
-def line_rows(text: IO[str], path: Path) -> Iterator[Row]:
+def line_rows(text: IO[str], name: str) -> Iterator[Row]:
     """Each line that is not blank."""
     for number in count(1):
         line = text.readline(MAX_ROW_CHARACTERS)
@@ -45,7 +36,7 @@ def line_rows(text: IO[str], path: Path) -> Iterator[Row]:
             return
         if len(line) == MAX_ROW_CHARACTERS:
             raise FileError(
-                f"{path}: line {number} is over {MAX_ROW_CHARACTERS:,} characters; put each row on a line of its own"
+                f"{name}: line {number} is over {MAX_ROW_CHARACTERS:,} characters; put each row on a line of its own"
             )
         line = line.lstrip("\ufeff").strip()  # files joined with cat have a BOM each
         if line:
@@ -55,9 +46,9 @@ def line_rows(text: IO[str], path: Path) -> Iterator[Row]:
 class ArrayRows:
     """Each item of a JSON array. It parses an item to find its end, and reads on if the buffer ends first."""
 
-    def __init__(self, text: IO[str], path: Path, read_size: int) -> None:
+    def __init__(self, text: IO[str], name: str, read_size: int) -> None:
         self._text = text
-        self._path = path
+        self._name = name
         self._read_size = read_size
         self._buffer = text.read(read_size)
         self._position = self._buffer.index("[") + 1  # in the buffer, just after the last item
@@ -93,7 +84,7 @@ class ArrayRows:
         rest = self._buffer[bracket + 1 :] + self._text.read(self._read_size)
         if rest.strip():
             raise FileError(
-                f"{self._path}: line {self._line_at(bracket)}: more follows the JSON array; "
+                f"{self._name}: line {self._line_at(bracket)}: more follows the JSON array; "
                 "keep one array, or use JSON Lines"
             )
 
@@ -112,7 +103,7 @@ class ArrayRows:
         else:
             problem = f"invalid JSON ({getattr(error, 'msg', 'nested too deeply')})"
         raise FileError(
-            f"{self._path}: line {self._line_at(position)}: {problem}, so no later row can be found; correct it there"
+            f"{self._name}: line {self._line_at(position)}: {problem}, so no later row can be found; correct it there"
         ) from None
 
     def _read_more(self) -> bool:

@@ -1,0 +1,97 @@
+"""Put a row's images, videos and audio where its text marks them, as in "<image>Who is this?"."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from hfload.dataset.messages import role_of
+from hfload.dataset.values import decoded
+from hfload.errors import MessageError
+
+MEDIA_COLUMNS = {  # and the kind of part that each holds; LLaVA's names are singular
+    "images": "image",
+    "image": "image",
+    "videos": "video",
+    "video": "video",
+    "audios": "audio",
+    "audio": "audio",
+}
+_KIND_OF_PART = {"image_url": "image", "input_image": "image", "video_url": "video", "input_audio": "audio"}
+
+
+def count_media(row: Mapping[str, Any]) -> dict[str, int]:
+    """How many items the row has, of each kind that it has a column for.
+
+    >>> count_media({"images": ["1.jpg", "2.jpg"], "audio": "1.wav"})
+    {'image': 2, 'audio': 1}
+    """
+    counts: dict[str, int] = {}
+    for column, kind in MEDIA_COLUMNS.items():
+        if column not in row:
+            continue
+        items = row[column]
+        if isinstance(items, str) and items.startswith("["):
+            items = decoded(items, column)
+        if isinstance(items, list):
+            counts.setdefault(kind, len(items))
+        elif not isinstance(items, str) or items:
+            counts.setdefault(kind, 1)
+    return counts
+
+
+def with_media(messages: list[Any], counts: Mapping[str, int]) -> list[Any]:
+    """The messages with a part for each marker. Items that nothing marks open the first user message, as in TRL.
+
+    >>> with_media([{"role": "user", "content": "<image>Who?"}], {"image": 1})[0]["content"]
+    [{'type': 'image'}, {'type': 'text', 'text': 'Who?'}]
+    """
+    marker = re.compile(f"<({'|'.join(counts)})>")
+    messages = [_with_parts(message, marker) for message in messages]
+    placed = _count_parts(messages)
+    first_user = next((index for index, message in enumerate(messages) if role_of(message) == "user"), None)
+    for kind, count in counts.items():
+        if placed[kind] == count:
+            continue
+        if placed[kind] or first_user is None:
+            raise MessageError(
+                f"the row has {count} of kind {kind}, and its messages have places for {placed[kind]}; "
+                f"put one <{kind}> in the text for each"
+            )
+        message = messages[first_user]
+        messages[first_user] = message | {"content": [{"type": kind}] * count + _parts_of(message)}
+    return messages
+
+
+def _parts_of(message: Any) -> list[Any]:
+    content = message.get("content") if isinstance(message, dict) else None
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _with_parts(message: Any, marker: re.Pattern[str]) -> Any:
+    parts = []
+    has_marker = False
+    for part in _parts_of(message):
+        text = part.get("text") if isinstance(part, dict) else None
+        if not isinstance(text, str) or not marker.search(text):
+            parts.append(part)
+            continue
+        has_marker = True
+        for index, piece in enumerate(marker.split(text)):  # text and kinds take turns
+            if index % 2:
+                parts.append({"type": piece})
+            elif piece:
+                parts.append(part | {"text": piece})
+    return message | {"content": parts} if has_marker else message
+
+
+def _count_parts(messages: list[Any]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for message in messages:
+        for part in _parts_of(message):
+            if isinstance(part, dict):
+                kind = str(part.get("type") or next(iter(part), ""))  # Qwen's parts are just {"image": ...}
+                counts[_KIND_OF_PART.get(kind, kind)] += 1
+    return counts
