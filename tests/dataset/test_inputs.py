@@ -71,6 +71,8 @@ FORMS = {
     "spreadsheet": lambda: ("sep=;\r\n" + as_csv(delimiter=";").replace("output", "Output") + ";;\r\n").encode(
         "utf-8-sig"
     ),
+    "spaced csv": lambda: as_csv(quoting=csv.QUOTE_ALL).replace('","', '", "').encode(),
+    "lines that end in CR": lambda: as_lines().replace(b"\n", b"\r"),
     "joined csv": lambda: (as_csv() + "id,instruction,output\r\n").encode(),
     "csv.gz": lambda: gzip.compress(as_csv().encode()),
     "bz2": lambda: bz2.compress(as_lines()),

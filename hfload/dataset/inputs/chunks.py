@@ -94,7 +94,7 @@ def _text_rows(file: Opened, path: Path) -> Iterable[Row]:
             f"{name}: its header, {show(head.lstrip().splitlines()[0])}, names no column that holds an example; use "
             "'messages', 'prompt' and 'completion', 'instruction' and 'output', 'chosen' and 'rejected', or 'text'"
         )
-    text = io.TextIOWrapper(file.stream, encoding, errors, newline="\n")
+    text = io.TextIOWrapper(file.stream, encoding, errors)
     if is_array(head):
         return ArrayRows(text, name, read_size=CHUNK_CHARACTERS)
     return line_rows(text, name)

@@ -19,19 +19,20 @@ class Header(NamedTuple):
     lines_above: int
     delimiter: str
     names: list[str]
+    is_spaced: bool  # a space follows each delimiter; otherwise one that starts a cell is part of its text
 
 
 def find_header(head: str) -> Header | None:
     """The first line of a file that names a column such as `prompt` or `text`, if the file is CSV.
 
     >>> find_header("My data\\nID;Instruction;Output\\n")
-    Header(lines_above=1, delimiter=';', names=['ID', 'instruction', 'output'])
+    Header(lines_above=1, delimiter=';', names=['ID', 'instruction', 'output'], is_spaced=False)
     """
     lines = head.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for lines_above, line in enumerate(lines[: _MAX_LINES_ABOVE_HEADER + 1]):
         if line.lstrip().startswith(("{", "[")):
             return None
-        headers = [Header(lines_above, delimiter, _names(line, delimiter)) for delimiter in _DELIMITERS]
+        headers = [_as_header(line, lines_above, delimiter) for delimiter in _DELIMITERS]
         best = max(headers, key=_known_names)
         if _known_names(best):
             return best
@@ -42,11 +43,16 @@ def _known_names(header: Header) -> int:
     return sum(name in SHAPE_COLUMNS for name in header.names)
 
 
-def _names(line: str, delimiter: str) -> list[str]:
-    """A line's cells as names. Those that hfload reads may be capitalised."""
+def _as_header(line: str, lines_above: int, delimiter: str) -> Header:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    names = [cell.strip() for cell in cells]
-    return [name.lower() if name.lower() in COLUMNS else name for name in names]
+    is_spaced = delimiter in line and line.count(delimiter) == line.count(f"{delimiter} ")
+    return Header(lines_above, delimiter, [_name(cell) for cell in cells], is_spaced)
+
+
+def _name(cell: str) -> str:
+    """A cell as a column's name. Those that hfload reads may be capitalised."""
+    name = cell.lstrip("\ufeff").strip()
+    return name.lower() if name.lower() in COLUMNS else name
 
 
 def csv_rows(text: IO[str], header: Header, name: str) -> Iterator[Row]:
@@ -58,11 +64,11 @@ def csv_rows(text: IO[str], header: Header, name: str) -> Iterator[Row]:
     skipped = header.lines_above + 1
     for _ in range(skipped):
         text.readline()
-    reader = csv.reader(text, delimiter=header.delimiter, strict=True)
+    reader = csv.reader(text, delimiter=header.delimiter, skipinitialspace=header.is_spaced, strict=True)
     line = skipped + 1  # on which the next row starts
     try:
         for cells in reader:
-            is_header_again = [cell.strip().lstrip("\ufeff") for cell in cells] == header.names  # in joined files
+            is_header_again = [_name(cell) for cell in cells] == header.names  # in joined files
             if any(cell.strip() for cell in cells) and not is_header_again:
                 yield _row(f"line {line}", header.names, cells)
             line = skipped + reader.line_num + 1
