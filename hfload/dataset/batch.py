@@ -81,13 +81,16 @@ class BatchTokenizer:
             try:
                 record = read_record(row, self._rows.keep, is_padded=True)
                 layout = layout or record.layout
-                results += self._rows.tokenize(record, layout)
+                own_results = self._rows.tokenize(record, layout)
             except HfloadError as error:
                 problem = f"row {index} of this batch, {show(without_padding(row), _SHOWN_CHARACTERS)}: {error}"
                 if self._on_error == "raise":
                     raise type(error)(problem) from None
                 warn(f"skipped {problem}")
                 continue
+            results += own_results
+            if not own_results:
+                warn(f"row {index} of this batch has no reply to train, so per_turn=True gives no row for it")
             for note in record.notes:
                 warn(note)
         if any(SPELLED_OUT in sample.notes for result in results for sample in result.samples):

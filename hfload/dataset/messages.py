@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from hfload.chat.request.form import Fields
+from hfload.chat.request.training import DETAIL_KEYS, take_flag
 from hfload.dataset.values import decoded
 from hfload.errors import MessageError, show
 
@@ -24,7 +25,6 @@ _SHAREGPT_ROLES = {
     "function_response": "tool",
     "tool_response": "tool",
 }
-_SAID_IN_A_TURN = ("content", "tool_calls", "reasoning_content")  # the keys that are joined when two turns are
 _LEADING_THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
 _MEDIA_PARTS = {"image_url": "image", "video_url": "video", "audio_url": "audio"}
 
@@ -113,6 +113,7 @@ def _from_valued_parts(message: Fields, where: str) -> Fields:
     parts = []
     thoughts = []
     calls = []
+    is_all_masked = all(_is_masked(part, where) for part in message["content"])
     for part in message["content"]:
         kind = part["type"]
         flags = {key: value for key, value in part.items() if key not in ("type", "value")}
@@ -120,13 +121,15 @@ def _from_valued_parts(message: Fields, where: str) -> Fields:
             parts.append({"type": "text", "text": part["value"], **flags})
         elif kind in _MEDIA_PARTS:
             parts.append({"type": _MEDIA_PARTS[kind], "url": part["value"], **flags})
-        elif flags:
-            raise MessageError(f"{where}: its {kind} part has {show(flags)}; put that on the message, or remove it")
+        elif _is_masked(part, where) and not is_all_masked:
+            raise MessageError(f"{where}: its {kind} part cannot be left out of the loss alone; flag the whole message")
         elif kind == "reasoning":
             thoughts.append(part["value"])
         else:
             calls += _calls_in(part["value"], f"the tool_call of {where}")
     message = message | {"content": parts or ""}
+    if is_all_masked:
+        message["weight"] = 0
     if thoughts:
         message["reasoning_content"] = "".join(thoughts)
     if calls:
@@ -136,6 +139,8 @@ def _from_valued_parts(message: Fields, where: str) -> Fields:
 
 def _as_calls(message: Fields, where: str) -> Fields:
     """The message of a turn whose text is its calls. LLaMA-Factory lets `<think>...</think>` stand before them."""
+    if any(message.get(key) for key in DETAIL_KEYS):
+        raise MessageError(f"{where} has train_detail, but the template writes calls anew; flag the whole message")
     text = message.get("content")
     if not text and message.get("tool_calls"):
         return message
@@ -180,10 +185,9 @@ def _between_tags(value: Any, tag: str) -> list[Any]:
 
 def _joined(reply: Fields, calls: Fields, where: str) -> Fields:
     """One message for a reply and the turn of calls after it. It can be trained only as a whole."""
-    if _flags_of(reply) != _flags_of(calls):
+    if _is_masked(reply, where) != _is_masked(calls, where):
         raise MessageError(
-            f"{where} continues the reply before it, but has {show(_flags_of(calls))} where that has "
-            f"{show(_flags_of(reply))}; give both the same"
+            f"{where} continues the reply before it, but only one of the two is to be trained; give both the same flag"
         )
     joined = calls | reply
     joined["tool_calls"] = [*(reply.get("tool_calls") or ()), *calls["tool_calls"]]
@@ -192,10 +196,6 @@ def _joined(reply: Fields, calls: Fields, where: str) -> Fields:
     return joined
 
 
-def _flags_of(message: Fields) -> Fields:
-    """The keys that may leave a message out of the loss, whatever a trainer calls them: all that are not text or 1."""
-    flags = {}
-    for key, value in message.items():
-        if key not in _SAID_IN_A_TURN and value not in (None, 1) and not isinstance(value, str):
-            flags[key] = value
-    return flags
+def _is_masked(fields: Fields, where: str) -> bool:
+    """Whether a message's or a part's flags leave it out of the loss."""
+    return take_flag({key: value for key, value in fields.items() if value is not None}, where) is False

@@ -19,7 +19,9 @@ _OPTION_COLUMNS = {  # and the option that each gives
     "documents": "documents",
     "chat_template_kwargs": "variables",
     "variables": "variables",
+    "media_tokens": "media_tokens",
 }
+_SYSTEM_COLUMNS = ("system", "system_prompt", "instructions")  # Alpaca's, Orca's and that of OpenAI's Responses
 _LABEL_COLUMNS = ("label", "kto_tag")  # TRL's and LLaMA-Factory's
 _VERDICTS = {  # as text, which is all that CSV has
     **dict.fromkeys(("true", "1", "1.0", "yes", "desirable"), True),
@@ -37,7 +39,7 @@ _UNFOLLOWED_COLUMNS = frozenset(
 _OFF_BY_DEFAULT = ("masked", "mask_history", "train_on_inputs", "train_on_prompt")
 COLUMNS = (  # all that are looked at
     *SHAPE_COLUMNS,
-    "system",
+    *_SYSTEM_COLUMNS,
     *_OPTION_COLUMNS,
     *_LABEL_COLUMNS,
     *MEDIA_COLUMNS,
@@ -60,7 +62,7 @@ class Record(NamedTuple):
     """A row, read."""
 
     examples: list[Example]  # one, or the chosen and the rejected
-    options: dict[str, Any]  # its own tools, documents and variables
+    options: dict[str, Any]  # its own tools, documents, variables and media_tokens
     copied: dict[str, Any]  # the columns that go into the output
     layout: Layout
     unread: Collection[str]  # the names of the columns that play no part
@@ -86,7 +88,7 @@ def read_record(row: Any, keep: Collection[str] = (), *, is_padded: bool = False
 
     examples = read_examples(columns)
     options = _options(columns)
-    system = columns.take("system")
+    system = _system(columns)
     media = count_media(columns.values)
     if isinstance(examples[0], Text):
         _require_no_template(system=system, **options, **media)
@@ -165,6 +167,12 @@ def _require_no_effect(name: str, value: Any) -> None:
         f"the row has {name}: {show(value)}, which says what to train and is not followed; "
         f"give the replies that are not to be trained a weight of 0, or {remedy}"
     )
+
+
+def _system(columns: Columns) -> Any:
+    """Beside a whole chat, only `system` counts. The other names then just record how the chat was made."""
+    name = None if columns.first(MESSAGE_COLUMNS) else columns.first(_SYSTEM_COLUMNS)
+    return columns.take(name or "system")
 
 
 def _options(columns: Columns) -> dict[str, Any]:

@@ -40,6 +40,8 @@ class Summary:
         self.unread_columns.update(record.unread)
         for note in record.notes:
             self.notes[note] += 1
+        if not results:  # with per_turn, a chat that has no reply
+            self.counts["nothing_to_train"] += 1
         for result in results:
             self._count_result(result)
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from hfload.chat.batches import read_conversation_with_options
 from hfload.chat.encoding import TokenizedChat, state_of
-from hfload.chat.request import Request
+from hfload.chat.request import ChatMessage, Request
 from hfload.dataset.rows import Layout, Record
 from hfload.dataset.samples import SAMPLE_COLUMNS, Result, Sample
 from hfload.dataset.shapes import Chat, Text
 from hfload.dataset.texts import tokenize_texts
-from hfload.errors import ArgumentError, HfloadError, MessageError, show
+from hfload.errors import ArgumentError, HfloadError, MessageError, TooLongError, show
 from hfload.tokenizer import Tokenizer, chats_of
 
 _SIDES = ("chosen", "rejected")
@@ -37,43 +37,59 @@ class RowTokenizer:
                 remedy += ", or if the label is no verdict on the answer, copy it with keep='label'"
             raise MessageError(f"the row has {record.layout}, but the first row has {layout}; {remedy}")
         texts = [example for example in record.examples if isinstance(example, Text)]
-        if texts:
-            return [Result(tokenize_texts(self._tokenizer, texts, self._options), record.copied)]
         chats = [example for example in record.examples if isinstance(example, Chat)]
-        if layout.is_pair:
-            pair = [self._side(chat, record, side) for chat, side in zip(chats, _SIDES, strict=True)]
-            return [Result(pair, record.copied)]
-        return [Result([sample], record.copied) for sample in self._samples(chats[0], record)]
+        if texts:
+            samples = tokenize_texts(self._tokenizer, texts, self._options)
+        elif layout.is_pair:
+            samples = self._pair(chats, record)
+        else:
+            tokenized = self._tokenize(self._request(chats[0], record), chats[0], record)
+            return [Result([_sample_of(chat)], record.copied) for chat in tokenized]
+        if layout.is_pair and self._options.truncation == "left":
+            samples = _cut_to_one_prompt(samples)
+        return [Result(samples, record.copied)]
 
-    def _side(self, chat: Chat, record: Record, side: str) -> Sample:
+    def _pair(self, chats: list[Chat], record: Record) -> list[Sample]:
+        """Both answers must follow the same prompt, so turns that are dropped for one are dropped for both."""
+        sides = dict(zip(_SIDES, chats, strict=True))
+        tokenized = {side: self._side(side, chat, record) for side, chat in sides.items()}
+        dropped = max((state_of(chat).dropped for chat in tokenized.values()), key=len)
+        samples = []
+        for side, chat in tokenized.items():
+            if state_of(chat).dropped != dropped:
+                chat = self._side(side, sides[side], record, dropped)
+            samples.append(_sample_of(chat))
+        return samples
+
+    def _side(self, side: str, chat: Chat, record: Record, dropped: range = range(0)) -> TokenizedChat:
         try:
-            samples = self._samples(chat, record)
+            request = self._request(chat, record)
+            if dropped:
+                if dropped.stop >= len(self._read_prompt(chat, record)):
+                    raise TooLongError("the other answer fits max_length only without the prompt; raise max_length")
+                kept = [index for index in range(len(request.messages)) if index not in dropped]
+                request = request._replace(conversation=request.conversation.select(kept))
+            tokenized = self._tokenize(request, chat, record)
+            if len(tokenized) != 1:
+                raise MessageError(f"per_turn=True makes {len(tokenized)} samples of it, and a pair has room for one")
         except HfloadError as error:
             raise type(error)(f"{side}: {error}") from None
-        if len(samples) != 1:
-            raise MessageError(f"{side}: its replies need {len(samples)} samples, and a pair has one; drop per_turn=")
-        return samples[0]
+        return tokenized[0]
 
-    def _samples(self, chat: Chat, record: Record) -> list[Sample]:
-        chats = chats_of(self._tokenizer)
-        request = self._read(chat.prompt + chat.completion, record)
+    def _tokenize(self, request: Request, chat: Chat, record: Record) -> list[TokenizedChat]:
         options = self._options
-        if options.train_on != "all":
-            if chat.prompt:
-                request = self._without_the_prompts_replies(request, chat, record)
-            elif record.layout.has_label:
-                options = replace(options, train_on="last")
-        if self._per_turn:
-            return [_sample_of(turn) for turn in chats.tokenize_turns(request, options)]
-        return [_sample_of(chats.tokenize(request, options))]
+        if record.layout.has_label and not chat.prompt and options.train_on != "all":
+            options = replace(options, train_on="last")
+        chats = chats_of(self._tokenizer)
+        return chats.tokenize_turns(request, options) if self._per_turn else [chats.tokenize(request, options)]
 
-    def _read(self, messages: list[Any], record: Record) -> Request:
-        conversation = {"messages": messages, **record.options}
-        return read_conversation_with_options(chats_of(self._tokenizer), conversation, self._given)
-
-    def _without_the_prompts_replies(self, request: Request, chat: Chat, record: Record) -> Request:
-        """The prompt is read alone to count its messages, since some shapes of message are split or joined."""
-        prompt = self._read(chat.prompt, record).messages
+    def _request(self, chat: Chat, record: Record) -> Request:
+        """The whole chat, with the replies in its prompt masked."""
+        given = {"messages": chat.prompt + chat.completion, **record.options}
+        request = read_conversation_with_options(chats_of(self._tokenizer), given, self._given)
+        if not chat.prompt or self._options.train_on == "all":
+            return request
+        prompt = self._read_prompt(chat, record)
         if prompt[-1]["role"] == "assistant" and _opens_with_a_reply(request, len(prompt)):
             raise MessageError(
                 "the prompt ends in a reply and the answer starts with one, so they cannot be trained apart; "
@@ -83,6 +99,13 @@ class RowTokenizer:
         conversation = request.conversation
         return request._replace(conversation=conversation._replace(masked=conversation.masked | replies))
 
+    def _read_prompt(self, chat: Chat, record: Record) -> list[ChatMessage]:
+        """The prompt alone, to count its messages: reading splits Anthropic's, and joins the items of Responses."""
+        if not chat.prompt:
+            return []
+        options = {**self._given, **record.options, "media_tokens": None}
+        return chats_of(self._tokenizer).templates.read(chat.prompt, options).messages
+
 
 def _opens_with_a_reply(request: Request, start: int) -> bool:
     return start >= len(request.messages) or request.messages[start]["role"] == "assistant"
@@ -91,7 +114,21 @@ def _opens_with_a_reply(request: Request, start: int) -> bool:
 def _sample_of(chat: TokenizedChat) -> Sample:
     """The mask is worked out here, and may raise `MaskError`."""
     mask = state_of(chat).mask
-    return Sample(chat.ids, mask.trained(), chat.notes)
+    return Sample(chat.ids, mask.trained(), chat.notes, len(mask.replies_without_reasoning()))
+
+
+def _cut_to_one_prompt(pair: list[Sample]) -> list[Sample]:
+    """A cut from the left takes more of the prompt where the answer is longer. Take as much from the other."""
+    was_cut = any(note.kind == "truncated" for sample in pair for note in sample.notes)
+    if not was_cut or not all(sample.trained for sample in pair):
+        return pair
+    prompt_lengths = [sample.trained[0][0] for sample in pair]
+    evened = []
+    for sample, length in zip(pair, prompt_lengths, strict=True):
+        extra = length - min(prompt_lengths)
+        trained = [(start - extra, stop - extra) for start, stop in sample.trained]
+        evened.append(sample._replace(ids=sample.ids[extra:], trained=trained))
+    return evened
 
 
 def _read_keep(keep: Iterable[str]) -> tuple[str, ...]:

@@ -155,6 +155,37 @@ SHAPES = {
             + reply("b")
         ),
     ),
+    "openorca": (
+        {"system_prompt": "s", "question": "a", "response": "b"},
+        sample(turn("system", "s") + ASKED + reply("b")),
+    ),
+    "anthropic's blocks": (
+        {
+            "prompt": [
+                U("q"),
+                A([{"type": "tool_use", "id": "1", "name": "weather", "input": {"city": "x"}}]),
+                U([{"type": "tool_result", "tool_use_id": "1", "content": "sun"}, {"type": "text", "text": "a"}]),
+            ],
+            "completion": [A("b")],
+        },
+        sample(
+            turn("user", "q")
+            + turn("assistant", PRINTED_CALL)
+            + turn("tool", "<result>sun</result>")
+            + ASKED
+            + reply("b")
+        ),
+    ),
+    "items of responses": (
+        {
+            "input": [*EARLIER],
+            "output": [
+                A("b"),
+                {"type": "function_call", "call_id": "1", "name": "weather", "arguments": '{"city": "x"}'},
+            ],
+        },
+        sample(EARLIER_TEXT + reply("b" + PRINTED_CALL)),
+    ),
     "valued parts": (
         {
             "messages": [
@@ -201,6 +232,9 @@ REFUSED = {
     "history has": {"instruction": "a", "output": "b", "history": ["q"]},
     "Python's notation": {"prompt": str([U("a")]), "completion": str([A("b")])},
     "give both the same": {"conversations": [said("human", "a"), said("gpt", "b", weight=0), said("tool_call", CALL)]},
+    "reasoning part cannot be left out": {
+        "messages": [U("a"), A([{"type": "reasoning", "value": "t", "loss_weight": 0}, {"type": "text", "value": "b"}])]
+    },
     "rejected: message 1": {"prompt": [U("a")], "chosen": "b", "rejected": [{"role": "asistant", "content": "c"}]},
 }
 
@@ -296,6 +330,23 @@ def test_long_strings_are_cut_as_the_whole_would_be(side, kept, repeats):
     whole = sample(f"{prompt}« the fox{' red' * 30}<|end|>»")
     rows = by_batch([{"prompt": prompt, "completion": " the fox" + " red" * 30}], max_length=50, truncation=side)
     assert rows == [{name: values[kept] for name, values in whole.items()}]
+
+
+def test_both_answers_keep_the_same_prompt_when_one_is_too_long():
+    long = "the fox " * 5 + "ran"
+    row = {"prompt": EARLIER, "chosen": "b", "rejected": long}
+    whole = pair(EARLIER_TEXT + reply("b"), EARLIER_TEXT + reply(long))
+    limit = len(whole["rejected_input_ids"]) - 3
+    assert by_batch([row], max_length=limit, truncation="turns") == [pair(ASKED + reply("b"), ASKED + reply(long))]
+    assert by_batch([row], max_length=limit, truncation="left") == [{name: ids[3:] for name, ids in whole.items()}]
+
+
+@pytest.mark.parametrize("key", ["input_schema", "inputSchema", "parameters"])
+def test_tools_of_every_api_are_printed_alike(key):
+    function = TOOLS[0]["function"]
+    tool = {"name": function["name"], "description": function["description"], key: function["parameters"]}
+    expected = sample(turn("tools", json.dumps(TOOLS)) + ASKED + reply("b"))
+    assert by_batch([{"messages": CHAT, "tools": [tool]}]) == [expected]
 
 
 THINKING = [U("q"), A("r", reasoning_content="t"), U("a"), A("b", reasoning_content="u")]
