@@ -49,7 +49,8 @@ def write(name, files):
 
 def train_bpe(pre_tokenizer):
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizer, decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizer
+    tokenizer.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     tokenizer.train_from_iterator(
         TEXT, trainers.BpeTrainer(vocab_size=480, initial_alphabet=alphabet, show_progress=False)
@@ -156,7 +157,8 @@ def other_fixtures():
     write("sentencepiece-bare", {"tokenizer.model": model})
 
     tokenizer = Tokenizer(models.WordPiece())
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     tokenizer.train_from_iterator(
         TEXT, trainers.WordPieceTrainer(vocab_size=200, special_tokens=special, show_progress=False)

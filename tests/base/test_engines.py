@@ -52,7 +52,8 @@ def test_built_directly(build):
     assert isinstance(base, hfload.BaseTokenizer)
     ids = base.encode("Hi", add_bos=True, add_eos=True)
     assert ids == [base.bos_id, *base.encode("Hi"), base.eos_id]
-    assert (base.decode(ids), base.decode(ids + ids, truncate_at_eos=True)) == ("Hi", "Hi")
+    assert base.decode(ids) == "Hi"
+    assert base.decode(ids + ids, truncate_at_eos=True) == "Hi"
     assert base.decode(ids, include_special=True).replace(" ", "") == "<s>Hi</s>"
     assert base.eos_id in base.encode("a</s>", allowed_special={"</s>"})
     assert base.decode(base.encode("a</s>", allowed_special=())) == "a</s>"
@@ -98,7 +99,9 @@ def test_added_tokens_keep_their_declared_ids(model, tmp_path):
     )
     tok = hfload.load(folder, pattern="llama3" if model == "tiktoken" else None)
     assert tok.encode("<near><far>", add_bos=False, add_eos=False) == [700, 900]
-    assert (tok.vocab_size, tok.id_to_token(800), tok.token_to_id("<no such>")) == (901, None, None)
+    assert tok.vocab_size == 901
+    assert tok.id_to_token(800) is None
+    assert tok.token_to_id("<no such>") is None
     assert tok.decode([900, 999]) == "<far>"
     for id in (1000, -100):
         with pytest.raises(hfload.TokenError, match=f"id {id} is not in the vocabulary"):
@@ -130,7 +133,8 @@ def with_bos(folder, **settings):
 
 def test_one_bos_rule(tmp_path):
     tok = with_bos(tmp_path)
-    assert (tok.config.add_bos_token, tok.config.origin("add_bos_token")) == (True, "tokenizer.json")
+    assert tok.config.add_bos_token is True
+    assert tok.config.origin("add_bos_token") == "tokenizer.json"
     assert tok.encode("one two three") == [480, *native_ids(JSON, "one two three")]
     assert tok.encode(tok.render([U("hi")])).count(480) == tok.tokenize_messages([U("hi")]).ids.count(480) == 1
     explicit = with_bos(tmp_path, add_bos_token=False)
@@ -189,7 +193,9 @@ def test_own_base_gets_every_chat_feature():
     tok = hfload.Tokenizer(Bytes(), CHATML)
     assert isinstance(tok, hfload.ModelTokenizer)
     chat = tok.tokenize_messages([U("你 <|end|>"), A("好 🙂")])
-    assert (chat.ids.count(255), tok.stop_ids, trained(tok, chat)) == (2, {255}, ["好 🙂<|end|>"])
+    assert chat.ids.count(255) == 2
+    assert tok.stop_ids == {255}
+    assert trained(tok, chat) == ["好 🙂<|end|>"]
     prompt, reply = tok.tokenize_messages([U("x")]), tok.encode("é🙂<|end|>")
     assert tok.parse_response(reply, prompt=prompt).message["content"] == "é🙂"
     assert tok.extend(prompt, reply, [U("y")]).ids == tok.tokenize_messages([U("x"), A("é🙂"), U("y")]).ids

@@ -16,8 +16,10 @@ def test_boundaries_inside_and_between_tokens():
     ids = engine.encode("a the")
     assert [engine.id_to_token(id) for id in ids] == ["a", "Ġthe"]
     between, inside = token_positions(engine, "a the", ids, [1, 3])
-    assert (between.tokens_ended, between.tokens_begun) == (1, 1)
-    assert (inside.tokens_ended, inside.tokens_begun) == (1, 2)
+    assert between.tokens_ended == 1
+    assert between.tokens_begun == 1
+    assert inside.tokens_ended == 1
+    assert inside.tokens_begun == 2
 
 
 @pytest.mark.parametrize("model", ENGINES)

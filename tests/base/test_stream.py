@@ -46,10 +46,12 @@ def test_stop_strings_span_tokens(model, text, stop):
 
 def test_a_hidden_special_token_can_be_a_stop():
     stream = fixture().stream(stop="<|end|>")
-    assert (streamed(stream, fixture().encode("Hi<|end|>more")), stream.stopped) == ("Hi", True)
+    assert streamed(stream, fixture().encode("Hi<|end|>more")) == "Hi"
+    assert stream.stopped is True
 
 
 def test_stop_ids():
     tok = fixture()
     stream = tok.stream(stop=[*tok.stop_ids, "never"])
-    assert ("".join(map(stream.push, tok.encode("Hi<|end|>more"))) + stream.finish(), stream.stopped) == ("Hi", True)
+    assert "".join(map(stream.push, tok.encode("Hi<|end|>more"))) + stream.finish() == "Hi"
+    assert stream.stopped is True
