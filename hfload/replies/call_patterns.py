@@ -5,6 +5,7 @@ A slip is the template's own marker with some of its units left out (markers.py)
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 from hfload.prefixes import common_prefix_length
 from hfload.replies.alphabet import TAG, TOKEN, TOKEN_RANGE
@@ -155,30 +156,66 @@ def _body_reader(body: Body, after_call: str) -> BodyReader:
 
 
 def _tagged_reader(body: TaggedBody, after_call: str) -> TaggedReader:
-    """Qwen3-Coder's markers, as their units are named here:
-
-    </parameter>   <parameter=          </parameter>   </function> </tool_call>
-    value_closer   key_opener           value_closer   body_closers
-    """
-    between = units_of(body.before_next_key)
-    at_end = units_of(body.after_last_value)
-    shared = common_prefix_length(between, at_end)
-    value_closer = " ".join(between[:shared])
-    key_opener = " ".join(between[shared:])
-    body_closers = at_end[shared:]
-
+    """A body starts with its first key. If it has none, it needs one of its closing tags at least, or XML's />."""
     key = _TAGGED_KEY + SPACE + _before_value_pattern(body)
+    empty = units_of(body.without_arguments)
+    shared = common_prefix_length(empty, units_of(body.before_first_key))
+    after_name = " ".join(empty[:shared])  # the > of Qwen3-Coder's <function=weather>
+    closers = [" ".join(empty[shared:length]) for length in range(shared + 1, len(empty) + 1)]
+    short = [f"{after_name} {closer}" for closer in closers if TAG.search(closer)]
+    if after_name.endswith(">"):
+        short.append(after_name.removesuffix(">") + "/>")
+    starts = [
+        pattern_for(body.before_first_key) + key,
+        pattern_for(body.without_arguments),
+        f"(?P<short>{one_of(short)})",
+        f"(?P<json>{pattern_for(after_name)}){SPACE}{ahead('[{]')}",
+    ]
+    markers = _ValueMarkers.of(body)
+    return TaggedReader(
+        body,
+        start=Pattern(f"{SPACE}(?:{'|'.join(starts)})"),
+        json_end=Pattern(SPACE + one_of(closers)),
+        value_end=_value_end(body, markers, key, after_call),
+        value_closer=markers.value_closer,
+        after_closer=markers.after_closer,
+    )
+
+
+class _ValueMarkers(NamedTuple):
+    """What stands after a tagged value, taken apart. The examples are Qwen3-Coder's."""
+
+    value_closer: str  # </parameter>
+    after_closer: str  # a line break, which a model may write though it leaves the closer out
+    key_opener: str  # <parameter=
+    body_closers: list[str]  # </function> and </tool_call>
+
+    @classmethod
+    def of(cls, body: TaggedBody) -> Self:
+        between = units_of(body.before_next_key)
+        at_end = units_of(body.after_last_value)
+        shared = common_prefix_length(between, at_end)
+        after_closer = body.before_next_key.partition(between[shared - 1])[2] if shared else ""
+        return cls(
+            " ".join(between[:shared]), _leading_space(after_closer), " ".join(between[shared:]), at_end[shared:]
+        )
+
+
+def _value_end(body: TaggedBody, markers: _ValueMarkers, key: str, after_call: str) -> Pattern:
+    """What ends a value: the template's markers, or a slip. `TaggedReader` explains the groups.
+
+    A value may itself hold one marker, so a lone one ends the body only where the call is seen to be over.
+    """
     call_is_over = ahead(rf"{SPACE}(?:{after_call}|(?P<at_end>\Z))")
-    short_closers = one_of(_shortened(body_closers))
-    after_closer = ""  # whitespace, which a model may write though it leaves the closer out
-    unclosed = NOTHING
     short = NOTHING
+    unclosed = NOTHING
     broken = [body.before_string] if TAG.search(body.before_string) else []
-    if value_closer and key_opener and body_closers:
-        any_closers = one_of([" ".join(body_closers), *_shortened(body_closers)])
-        after_closer = _leading_space(body.before_next_key.partition(between[shared - 1])[2])
-        unclosed = f"(?:{re.escape(after_closer)})?(?:{pattern_for(key_opener)}{key}|{any_closers}{call_is_over})"
-        short = f"{pattern_for(value_closer)}(?:{SPACE}{short_closers}|{call_is_over})"
+    if markers.value_closer and markers.key_opener and markers.body_closers:
+        some_closers = _shortened(markers.body_closers)
+        short = f"{pattern_for(markers.value_closer)}(?:{SPACE}{one_of(some_closers)}|{call_is_over})"
+        next_key = pattern_for(markers.key_opener) + key
+        body_end = one_of([" ".join(markers.body_closers), *some_closers]) + call_is_over
+        unclosed = f"(?:{re.escape(markers.after_closer)})?(?:{next_key}|{body_end})"
         broken.append(body.before_next_key)
     ends = [
         pattern_for(body.before_next_key) + key,
@@ -188,13 +225,13 @@ def _tagged_reader(body: TaggedBody, after_call: str) -> TaggedReader:
         f"(?P<broken>{one_of(broken)})",
     ]
     padding = _leading_space(body.before_next_key)
-    value_end = f"(?:{re.escape(padding)})?(?:{'|'.join(ends)})"
-    markers = [padding, after_closer, *between, *at_end, *map(str.strip, broken)]
+    pattern = f"(?:{re.escape(padding)})?(?:{'|'.join(ends)})"
+    beginnings = [padding, markers.value_closer, markers.after_closer, markers.key_opener, *markers.body_closers]
+    beginnings += map(str.strip, broken)
     if body.escapes_entities:
-        value_end += f"|{_ENTITY}"
-        markers.append("&")
-    first_characters = "".join(marker[:1] for marker in markers)
-    return TaggedReader(body, _tagged_start(body, key), Pattern(value_end, first_characters), value_closer)
+        pattern += f"|{_ENTITY}"
+        beginnings.append("&")
+    return Pattern(pattern, first_characters="".join(text[:1] for text in beginnings))
 
 
 def _leading_space(marker: str) -> str:
@@ -206,15 +243,6 @@ def _shortened(units: list[str]) -> list[str]:
     without_one = [units[:index] + units[index + 1 :] for index in range(len(units))]
     beginnings = [units[:length] for length in range(1, len(units))]
     return [" ".join(kept) for kept in without_one + beginnings if kept and starts_with_tag(kept[0])]
-
-
-def _tagged_start(body: TaggedBody, key: str) -> Pattern:
-    """A body starts with its first key, or else has no arguments. Then it needs one of its closing tags at least."""
-    units = units_of(body.without_arguments)
-    beginnings = [" ".join(units[:length]) for length in range(1, len(units))]
-    short = one_of(filter(TAG.search, beginnings))
-    first_key = pattern_for(body.before_first_key) + key
-    return Pattern(f"{SPACE}(?:{first_key}|{pattern_for(body.without_arguments)}|(?P<short>{short}))")
 
 
 def _before_value_pattern(body: TaggedBody) -> str:

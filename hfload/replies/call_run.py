@@ -38,8 +38,8 @@ class Failure(NamedTuple):
     """A call that could not be read."""
 
     error: Malformed
-    effect: Effect  # of the marker before it
-    start: int  # the cursor's position before that marker
+    is_surely_meant: bool
+    start: int  # the cursor's position before the marker that it follows
     after_marker: int
 
 
@@ -69,7 +69,7 @@ class CallRun:
                 call = yield from self._patterns.reader.read(cursor, draft)
                 draft.require_call(call.arguments)
             except Malformed as error:
-                return Failure(error, next_effect, start, after_marker)
+                return Failure(error, draft.is_surely_meant, start, after_marker)
             if slip:
                 self._findings.note(slip)
             self._add(call, draft)

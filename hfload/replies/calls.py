@@ -200,19 +200,24 @@ class TaggedReader:
         entity    no marker, but a character of the value, such as &lt;
         unclosed  the value lacks its closing marker
         short     the body lacks some of its closing markers
+        json      the arguments follow as a JSON object, and then `json_end`
         at_end    only the end of the reply shows that the body has ended
         broken    markers that are no argument's, and would be swallowed by the value
     """
 
     body: TaggedBody
     start: Pattern  # up to the first value, or through a body that has none
+    json_end: Pattern
     value_end: Pattern
-    value_closer: str
+    value_closer: str  # </parameter>
+    after_closer: str  # the whitespace that the template prints after that
 
     def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
         marker = yield from cursor.match(self.start)
         if marker is None:
             raise Malformed("no argument follows the name")
+        if marker["json"] is not None:
+            return (yield from self._as_json(cursor, watcher))
         arguments: Arguments = {}
         while marker["key"] is not None:
             key = marker["key"].strip()
@@ -231,6 +236,13 @@ class TaggedReader:
             watcher.end_argument(arguments[key])
         if marker["short"] is not None:
             watcher.slip(slips.MISSING_CLOSER)
+        return Call(arguments)
+
+    def _as_json(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
+        arguments = yield from _json_arguments(cursor, watcher)
+        if not (yield from cursor.match(self.json_end)):
+            raise Malformed("the arguments do not end")
+        watcher.slip(slips.JSON_FOR_TAGS)
         return Call(arguments)
 
     def _value(self, cursor: Cursor, text: Collector) -> Reading["Match | None"]:
@@ -254,9 +266,14 @@ class TaggedReader:
         if marker["at_end"] is not None and not cursor.was_stopped:
             return False
         if marker["unclosed"] is None:
-            return True
+            return not self._swallows_a_value(value)
         is_known_key = marker["key"] is None or watcher.is_parameter(marker["key"].strip())
         return is_known_key and self.value_closer not in value
+
+    def _swallows_a_value(self, value: str) -> bool:
+        """Whether a line of the value ends in a </parameter> that nothing opened, as when the next key is left out."""
+        start_tag = self.value_closer.replace("/", "").removesuffix(">")
+        return bool(self.after_closer) and self.value_closer + self.after_closer in value and start_tag not in value
 
 
 @dataclass(frozen=True)

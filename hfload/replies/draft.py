@@ -43,6 +43,7 @@ class CallDraft(Watcher):
         self.slips: list[Note] = []
         self.name: str | None = None
         self.id: str | None = None
+        self.has_arguments = False
         self._offer = offer
         self._alphabet = alphabet
         self._effect = effect
@@ -74,6 +75,9 @@ class CallDraft(Watcher):
     def see_arguments_key(self) -> None:
         self._states_arguments = True
 
+    def begin_argument(self, key: str) -> None:
+        self.has_arguments = True
+
     def is_parameter(self, key: str) -> bool:
         return self._offer.tools is None or key in self._offer.parameters_of(self.tool).property_names
 
@@ -84,6 +88,15 @@ class CallDraft(Watcher):
             return self.name
         before_position = self.id.rpartition(conventions.NAMED_CALL_ID_SEPARATOR)[0]
         return before_position.removeprefix(conventions.NAMED_CALL_ID_PREFIX) or self.id
+
+    @property
+    def is_surely_meant(self) -> bool:
+        """Whether it is a call, be it a broken one: it was announced, or it names a tool and goes on like a call."""
+        if self._effect is Effect.CALL:
+            return True
+        if self.tool is None or self._offer.lacks(self.tool):
+            return False
+        return self.has_arguments or (self._effect is Effect.HALF_OPENED_CALL and self._offer.tools is not None)
 
     def require_call(self, arguments: dict[str, Any]) -> None:
         """Judge the whole call. Llama 3.1's {"name": "Bob"} is an answer, and so is a reply that starts "weather()"."""
@@ -142,15 +155,15 @@ class StreamedDraft(CallDraft):
         self._ids = ids
         self._position = position
         self._writer: ArgumentsWriter | None = None
-        self._is_first_argument = True
         self._has_begun = False
         self._written: list[str] = []
 
     def begin_argument(self, key: str) -> None:
         """Arguments that precede their tool's name have no schema yet, so such a call is sent when it ends."""
-        if self._is_first_argument and self.tool is not None:
+        is_first = not self.has_arguments
+        super().begin_argument(key)
+        if is_first and self.tool is not None and self.is_surely_meant:
             self._writer = ArgumentsWriter(self._offer.parameters_of(self.tool), self._alphabet, self._write)
-        self._is_first_argument = False
         if self._writer:
             self._writer.begin(key)
 

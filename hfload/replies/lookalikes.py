@@ -40,7 +40,8 @@ def tool_called_in(text: str, tools: Mapping[str, Schema] | None, format: CallFo
         if has_arguments_key and re.search(rf"""{_NAME_KEY}(?:\w+\.)?{re.escape(name)}["']""", text):
             return name
         keys = tools[name].property_names
-        for mention in re.finditer(rf"(?<![\w\-])(?<!def ){re.escape(name)}(?![\w\-])", text):
+        # Text may run into the name where a token was left out. But get_weather is another tool than weather.
+        for mention in re.finditer(rf"(?<![_\-])(?<!def ){re.escape(name)}(?![\w\-])", text):
             if _starts_with_arguments(text[mention.end() : mention.end() + _REACH], keys, markup_words):
                 return name
     return None

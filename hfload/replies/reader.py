@@ -279,7 +279,7 @@ class Reader:
         if failure is None:
             return True
         self._go_back(failure.start)
-        if failure.effect in (Effect.CALL, Effect.BARE_CALL):
+        if failure.is_surely_meant or effect is Effect.BARE_CALL:
             yield from self._keep_as_text(failure)
             return True
         return False
@@ -307,11 +307,11 @@ class Reader:
     def _keep_as_text(self, failure: Failure) -> Reading[None]:
         """Put a call that cannot be read into the content, up to the next call, which may be sound."""
         cursor = self._cursor
-        is_announced = failure.effect is Effect.CALL or bool(self.findings.calls)
-        beginning = "" if is_announced else (yield from cursor.look(BROKEN_CALL_START))
+        is_certain = failure.is_surely_meant or bool(self.findings.calls)
+        beginning = "" if is_certain else (yield from cursor.look(BROKEN_CALL_START))
         if len(self._broken_calls) < _MAX_FAILURES:
-            self._broken_calls.append(BrokenCall(failure.error, is_announced, beginning))
-        if is_announced:
+            self._broken_calls.append(BrokenCall(failure.error, is_certain, beginning))
+        if is_certain:
             self._place = self._in_broken_call
         if written := (yield from cursor.look(max(failure.after_marker - failure.start, 1))):
             self._content.add(cursor.take(len(written)))

@@ -10,4 +10,5 @@ MISSING_SEPARATOR = Note("missing_separator", "two calls are not parted as the t
 UNCLOSED_VALUE = Note("unclosed_value", "an argument's value lacks its closing marker, and was ended at the next one")
 VARIED_HEADER = Note("varied_header", "a header is not written as the template writes it")
 LOOSE_JSON = Note("loose_json", "a call's JSON has Python's quotes or constants, a bare key or a trailing comma")
+JSON_FOR_TAGS = Note("json_for_tags", "a call's arguments are JSON, where the template writes each between tags")
 PREFIXED_NAME = Note("prefixed_name", "a tool's name has a prefix that the tool lacks, and was read without it")

@@ -20,8 +20,8 @@ class BrokenCall(NamedTuple):
     """What may have been meant as a call, and was kept as text."""
 
     error: Malformed
-    is_announced: bool
-    beginning: str  # of one that is not
+    is_certain: bool
+    beginning: str  # of one that is not certain to have been meant as a call
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Verdict:
 
     def _meant_a_call(self, broken: BrokenCall) -> bool:
         """Text that nothing announced may be no call at all. Llama 3.1's {"name": "Bob", "age": 3} is an answer."""
-        if broken.is_announced:
+        if broken.is_certain:
             return True
         is_sound_json = isinstance(broken.error, NotACall)
         tools = self.offer.tools

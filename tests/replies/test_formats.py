@@ -326,6 +326,12 @@ def test_channels(load):
     assert read(tok, reply) == A("Wait", tool_calls=[OSLO])
 
 
+def test_a_channel_header_may_say_more_but_not_name_a_recipient(load):
+    tok = load(CHANNELS)
+    assert read(tok, '<|a|>answer <|q|>json<|b|>{"a":1}<|end|>') == A('{"a":1}')
+    assert tok.parse_response('<|a|>aside for=browser<|b|>{"a":1}<|end|>', tools=TOOLS).problems
+
+
 def test_a_template_that_takes_one_call_has_no_separator(load):
     assert format_of(load(LLAMA)).calls.separator is None
 

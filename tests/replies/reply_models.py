@@ -1,0 +1,94 @@
+"""Small templates, one for each way to write calls, and what the tests of slips and streams ask of them."""
+
+from functools import cache
+
+from support import CHATML, TOOLS, U, with_template
+
+EACH = "{% for key, value in c.arguments.items() %}"
+RAW = "{{ value if value is string else value | tojson }}"
+COMMA = "{{ ', ' if not loop.last }}"
+XML = (
+    "{% macro xml(v) %}{% if v is mapping %}{% for k, x in v.items() %}<{{ k }}>{{ xml(x) }}</{{ k }}>{% endfor %}"
+    "{% elif v is string or v is number %}{{ v }}{% else %}{% for x in v %}<item>{{ xml(x) }}</item>{% endfor %}"
+    "{% endif %}{% endmacro %}"
+)
+
+
+def each_call(text):
+    return "{% for c in calls %}" + text + "{% endfor %}"
+
+
+def each_argument(text):
+    return EACH + text + "{% endfor %}"
+
+
+# How the calls of one message are written; `calls` are its functions.
+FORMATS = {
+    "object": each_call("<c>\n{{ c | tojson }}\n</c>"),
+    "array": "<all>{{ calls | tojson }}</all>",
+    "bare": each_call("{{ {'name': c.name, 'parameters': c.arguments} | tojson }}"),
+    "json as text": each_call(
+        "<c>{{ {'name': c.name, 'arguments': (c.arguments if c.arguments is mapping else {}) | tojson} | tojson }}</c>"
+    ),
+    "name then json": each_call("<|pad|>{{ c.name }}[WITH]{{ c.arguments | tojson }}"),
+    "function": each_call(
+        "<c>\n<fn={{ c.name }}>\n" + each_argument("<arg={{ key }}>\n" + RAW + "\n</arg>\n") + "</fn>\n</c>"
+    ),
+    "pairs": each_call("<c>{{ c.name }}" + each_argument("<k>{{ key }}</k><v>" + RAW + "</v>") + "</c>"),
+    "entities": each_call(
+        "<c>{{ c.name }}" + each_argument("<k>{{ key }}</k><v>{{ (" + RAW[2:-2] + ") | e }}</v>") + "</c>"
+    ),
+    "python": "["
+    + each_call("{{ c.name }}(" + each_argument("{{ key }}={{ value | tojson }}" + COMMA) + ")" + COMMA)
+    + "]",
+    "unescaped": "<c>["
+    + each_call(
+        "{{ c.name }}("
+        + each_argument('{{ key }}={{ "\'" ~ value ~ "\'" if value is string else value }}' + COMMA)
+        + ")"
+        + COMMA
+    )
+    + "]</c>",
+    "elements": XML + each_call("<c>[{{ c.name }}]{{ xml(c.arguments) }}</c>"),
+}
+
+
+@cache
+def model(kind, instructions=""):
+    functions = "{% set calls = m.tool_calls | map(attribute='function') | list %}"
+    calls = "{% if m.tool_calls %}" + functions + FORMATS[kind] + "{% endif %}"
+    thought = "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    turns = CHATML.replace("{{ m.content }}", thought + "{{ m.content }}" + calls)
+    return with_template(instructions + "{{ tools | tojson if tools }}" + turns)
+
+
+def prompt_of(tok, **options):
+    return tok.tokenize_messages([U("q")], **{"tools": TOOLS} | options)
+
+
+def written(tok, reply):
+    """The text of a reply, as the template writes it."""
+    return tok.render([U("q"), reply], tools=TOOLS).removeprefix(prompt_of(tok).text).rstrip()
+
+
+def functions(response):
+    return [call["function"] for call in response.message.get("tool_calls", [])]
+
+
+def kinds(response):
+    return [note.kind for note in response.notes]
+
+
+def stream(tok, pieces, **options):
+    """The deltas for these pieces, and the response."""
+    parser = tok.response_parser(**options)
+    return [*map(parser.push, pieces), parser.finish()], parser.response
+
+
+def read(tok, text, **options):
+    """The response to a reply that its stop token ends. Id by id it must be the same."""
+    prompt = prompt_of(tok, **options)
+    ids = tok.encode(text + "<|end|>")
+    response = tok.parse_response(ids, prompt=prompt)
+    assert stream(tok, ids, prompt=prompt, stream_arguments=True)[1] == response
+    return response
