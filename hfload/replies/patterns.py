@@ -9,7 +9,7 @@ from hfload.base.added import AddedTokens
 from hfload.replies.alphabet import TAG, TOKEN, Alphabet
 from hfload.replies.call_patterns import CallPatterns, compile_calls, trigger_of
 from hfload.replies.cursor import Pattern, ahead, any_of
-from hfload.replies.format import Brackets, CallFormat, ReplyFormat, with_each_text
+from hfload.replies.format import Brackets, CallFormat, LiteralBody, ReplyFormat, with_each_text
 from hfload.replies.markers import SPACE, endings_of, is_punctuation, longest_first, pattern_for, starts_with_tag
 
 _CHANNEL_NAME = r"\w{1,32}+"
@@ -42,7 +42,8 @@ class Marker:
     pattern: Pattern
     effect: Effect
     first_characters: str  # by which it is found inside text; with none it counts only where no text precedes it
-    needs_name: bool = False  # it counts only before an offered tool's name, since it may be any word
+    # For a call that starts with its name: it counts only before an offered tool's name and this text.
+    after_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -200,4 +201,5 @@ def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marke
         return markers
     for lead in filter(None, untagged):
         markers.append(_marker(pattern_for(lead) + SPACE + ahead(call_start), Effect.UNOPENED_CALL))
-    return [*markers, Marker(Pattern(""), Effect.UNOPENED_CALL, "", needs_name=True)]
+    bracket = calls.body.brackets.opener if isinstance(calls.body, LiteralBody) else ""  # "weather (today)" is prose
+    return [*markers, Marker(Pattern(""), Effect.UNOPENED_CALL, "", after_name=bracket)]

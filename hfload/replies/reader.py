@@ -34,6 +34,7 @@ class _Place:
     def __init__(self, text: Text, markers: Iterable[Marker], ending: Ending) -> None:
         self.text = text
         self.markers = list(markers)
+        self.failures = 0
         characters = "".join(marker.first_characters for marker in self.markers)
         self.marker_start = any_of(characters)
         self.is_plain = frozenset(characters + ending.first_characters).isdisjoint
@@ -73,7 +74,6 @@ class Reader:
 
         self._has_closed_reasoning = False
         self._broken_calls: list[BrokenCall] = []
-        self._failures = 0
         self._calls_taken = 0
         self._is_idle = False  # all text so far is read, and is inside no marker or call
         self._is_flowing = False  # and the deltas have taken all of it that they can
@@ -256,14 +256,14 @@ class Reader:
             self._read_end_tag = True
 
     def _may_call(self, marker: Marker) -> Reading[bool]:
-        if self._failures >= _MAX_FAILURES:
+        if self._place.failures >= _MAX_FAILURES:
             return False
         if marker.effect is Effect.UNOPENED_CALL and self._content.first_character in ("{", "["):
             return False  # it is a part of an answer in JSON
-        if not marker.needs_name:
+        if marker.after_name is None:
             return True
         for name in self._offer.tools or ():
-            if (yield from self._cursor.sees(name)):
+            if (yield from self._cursor.sees(name + marker.after_name)):
                 return True
         return False
 
@@ -301,7 +301,7 @@ class Reader:
 
     def _go_back(self, position: int) -> None:
         if self._cursor.position - position > _SHORT_FAILURE:
-            self._failures += 1
+            self._place.failures += 1
         self._cursor.rewind(position)
 
     def _keep_as_text(self, failure: Failure) -> Reading[None]:

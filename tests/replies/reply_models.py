@@ -63,7 +63,8 @@ def model(kind, instructions=""):
 
 
 def prompt_of(tok, **options):
-    return tok.tokenize_messages([U("q")], **{"tools": TOOLS} | options)
+    """`options` are a request's fields, such as tool_choice."""
+    return tok.tokenize_request({"messages": [U("q")], "tools": TOOLS} | options)
 
 
 def written(tok, reply):

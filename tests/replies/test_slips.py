@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from reply_models import FORMATS, functions, kinds, model, prompt_of, read, written
+from replies.reply_models import FORMATS, functions, kinds, model, prompt_of, read, written
 from support import CHATML, TOOLS, A, U, calling, fixture, with_template
 
 OSLO = {"name": "weather", "arguments": {"city": "Oslo"}}
@@ -133,10 +133,8 @@ def test_a_value_may_hold_a_marker():
 
 def test_a_bare_format_has_calls_inside_text_but_not_inside_an_answer_in_json():
     tok = with_template(
-        CHATML.replace(
-            "{{ m.content }}",
-            "{{ tools | tojson if tools }}{{ m.tool_calls[0].function | tojson if m.tool_calls else m.content }}",
-        )
+        "{{ tools | tojson if tools }}"
+        + CHATML.replace("{{ m.content }}", "{{ m.tool_calls[0].function | tojson if m.tool_calls else m.content }}")
     )
     assert functions(read(tok, f"Here: {JSON}")) == [OSLO]
     plan = json.dumps({"steps": [OSLO]})
@@ -156,7 +154,7 @@ def test_an_opener_that_only_the_instructions_state():
 
 def test_a_repeated_marker_of_reasoning():
     for response in (
-        read(fixture(), "<think>Hm</think>Hi", variables={"think": True}),
+        read(fixture(), "<think>Hm</think>Hi", chat_template_kwargs={"think": True}),
         read(fixture(), "<think><think>Hm</think>Hi"),
         read(fixture(), "<think>Hm</think>\n</think>Hi"),
     ):
@@ -237,7 +235,7 @@ def test_required_and_enum(arguments, problems):
 
 def test_a_prompt_may_be_plain_ids():
     tok = fixture()
-    chat = prompt_of(tok, variables={"think": True})
+    chat = prompt_of(tok, chat_template_kwargs={"think": True})
     for prompt in (chat.ids, chat.ids + tok.encode("So")):
         assert tok.parse_response("Hm</think>Hi<|end|>", prompt=prompt).message == A("Hi", reasoning_content="Hm")
     asked = tok.tokenize_messages([U("What is <think>?")])

@@ -5,7 +5,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from reply_models import FORMATS, functions, model, prompt_of, stream, written
+from replies.reply_models import FORMATS, functions, model, prompt_of, stream, written
 from support import TOOLS, A, U, calling, fixture
 
 import hfload
