@@ -86,7 +86,8 @@ def test_collate_masks_padding_by_position(side):
         assert batch[key][0] == (row + [filler] * gap if side == "right" else [filler] * gap + row)
     assert batch["labels"][0].count(tok.eos_id) == 1
     array = tok.collate([short, long], side=side, return_tensors="np")["labels"]
-    assert (array.tolist(), array.dtype.name) == (batch["labels"], "int64")
+    assert array.tolist() == batch["labels"]
+    assert array.dtype.name == "int64"
 
 
 @pytest.mark.parametrize("model", CHAT_MODELS)

@@ -58,7 +58,7 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
         if not inputs.stdin_is_piped():
             raise ArgumentError("there are no messages; give --user TEXT, a JSON file, or JSON on stdin")
         path = inputs.STDIN
-    data = inputs.read_json(path) if path else None
+    data: Any = inputs.read_json(path) if path else None
     flags = arguments.render_options(options)
     if _is_request_body(data):
         field = "input" if "input" in data else "messages"

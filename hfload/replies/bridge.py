@@ -31,7 +31,8 @@ class Bridge(NamedTuple):
     ids: list[int]
     text: str
     stretches: list[Stretch]  # in characters of `text`, without the generation prompt at its end
-    notes: list[Note]
+    adapting_notes: list[Note]
+    other_notes: list[Note]  # on what was left out or escaped
     closes_the_reply: bool  # the model was cut off, so the bridge has its stop token
     rendered_reply: Conversation  # the reply in a form that the template takes
     whole_text: str  # the history as the template prints it
@@ -44,6 +45,7 @@ class _History(NamedTuple):
     regions: Regions
     reply: Reply
     rendered_reply: Conversation
+    adapting_notes: list[Note]
 
 
 def build_bridge(
@@ -59,11 +61,24 @@ def build_bridge(
         encoded.ids,
         history.rendering.text[start:],
         [Stretch(end - start, message) for end, message in of_messages if end > start],
-        [*history.rendering.notes, *encoded.notes],
+        history.adapting_notes,
+        [note for note in (*history.rendering.notes, *encoded.notes) if note not in history.adapting_notes],
         closes_the_reply=sampled.stop is None and start < history.reply.end,
         rendered_reply=history.rendered_reply,
-        whole_text=history.rendering.text,
+        whole_text=_as_printed_afresh(encoder, history),
     )
+
+
+def _as_printed_afresh(encoder: Encoder, history: _History) -> str:
+    """The history as `tokenize_messages` gives it.
+
+    DeepSeek moves a later system message to the top. In a rollout the top has its ids already, so there the text joins
+    a user message instead.
+    """
+    if not any(note.kind == "system_moved" for note in history.adapting_notes):
+        return history.rendering.text
+    request = history.rendering.request._replace(already_encoded=0, on_loss="ignore")
+    return encoder.with_images_expanded(encoder.renderer.render(request)).text
 
 
 def _render_history(encoder: Encoder, prompt: Request, reply: Fields, new: Conversation) -> _History:
@@ -86,9 +101,7 @@ def _render_with(encoder: Encoder, prompt: Request, reply: Conversation, new: Co
     index = prompt.reply_index
     request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True, already_encoded=index + 1)
     trace = encoder.renderer.trace(request, all_inputs=True)
-    rendering = Rendering(
-        request, plain(trace.text), request.caller_text(), tuple(trace.adaptation.notes), trace.text, True
-    )
+    rendering = Rendering(request, plain(trace.text), request.caller_text(), tuple(trace.notes), trace.text, True)
     rendering = encoder.with_images_expanded(rendering)
     regions = encoder.finder_for(request).find(request, rendering.traced)
     found = [turn for turn in regions.replies if turn.run.message == index]
@@ -98,7 +111,7 @@ def _render_with(encoder: Encoder, prompt: Request, reply: Conversation, new: Co
     after_reply = slice_traced(regions.traced, found[0].run.end, len(rendering.text))
     checked = encoder.renderer.checked(request, trace._replace(text=after_reply))
     rendering = rendering._replace(notes=checked.notes, text_was_altered=checked.text_was_altered)
-    return _History(rendering, regions, found[0], reply)
+    return _History(rendering, regions, found[0], reply, trace.notes)
 
 
 def _stand_ins(reply: Fields, new: Conversation) -> Iterator[Fields]:

@@ -5,7 +5,7 @@ the next. `bridge.py` finds the bridge, and this module puts the three together.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from hfload.base.engine import require_ids
 from hfload.base.offsets import token_positions
@@ -20,20 +20,12 @@ from hfload.notes import Note
 from hfload.prefixes import common_prefix_length
 from hfload.replies.bridge import Bridge, SampledReply, build_bridge, calls_for
 from hfload.replies.reading import ReplyReading, context_of
+from hfload.replies.window import bridge_from_window
 
 _CHECKED_IDS = 4  # how many of a prompt's last ids are compared with its text
 _PADDING_ALLOWANCE = 200  # characters of whitespace that decoding those ids may have lost
 _SHOWN_CHARACTERS = 20
 _LAST_REPLY_CUT_OFF = Note("reply_cut_off", "the last reply was cut off, and has no stop token")
-
-
-class _Sampled(NamedTuple):
-    """A prompt with the reply that was sampled from it."""
-
-    ids: list[int]
-    text: str
-    trained: list[TokenRange]
-    stretches: list[Stretch] | MaskError
 
 
 def extend(
@@ -51,36 +43,57 @@ def extend(
     _require_one_reply(chats, chat, sampled_ids)
     state = state_of(chat)
     reply = _read_reply(reading, chat, sampled_ids)
-    sampled = _with_reply(chat, reply)
 
     new_messages = as_list(new_messages, "new_messages", "a list of messages")
     if not new_messages:
-        return _finished(chats, state, reply, sampled)
+        return _finished(chats, chat, reply)
     encoder = chats.encoder_for(state.request)
     new = _read_new_messages(encoder, new_messages, media_tokens)
-    bridge = build_bridge(encoder, state.request, reply, new, allowed)
-    request = state.request.followed_by(bridge.rendered_reply, new)._replace(add_generation_prompt=True)
 
-    text = sampled.text + bridge.text
-    notes = [*state.notes, *new.notes, *bridge.notes, *media.notes_on(new)]
+    history_is_checked = state.knows_history and not state.has_note("history_differs")
+    notes = []
+    bridge = bridge_from_window(encoder, state.request, reply, new, allowed, history_is_checked)
+    if bridge is None:
+        bridge = build_bridge(encoder, state.request, reply, new, allowed)
+        text = chat.text + reply.text + bridge.text
+        if history_is_checked and text != bridge.whole_text:
+            notes.append(_history_differs(text, bridge.whole_text))
+    return _next_prompt(chats, chat, reply, new, bridge, notes)
+
+
+def _next_prompt(
+    chats: ChatTokenizer,
+    chat: TokenizedChat,
+    reply: SampledReply,
+    new: Conversation,
+    bridge: Bridge,
+    last_notes: list[Note],
+) -> TokenizedChat:
+    state = state_of(chat)
+    notes = [*state.notes, *new.notes, *bridge.adapting_notes, *bridge.other_notes, *media.notes_on(new)]
     if bridge.closes_the_reply:
         index = state.callers_index(state.request.reply_index)
         notes.append(Note("reply_cut_off", f"reply {index} was cut off, and has been closed with untrained tokens"))
-    if state.knows_history and text != bridge.whole_text and not state.has_note("history_differs"):
-        notes.append(_history_differs(text, bridge.whole_text))
-    new_spans = media.find_spans(bridge.ids, new.images, chats.config, chats.engine) if new.images else ()
+
+    bridge_start = len(chat.ids) + len(reply.ids)
+    media_spans = state.media_spans
+    if new.images:
+        in_bridge = media.find_spans(bridge.ids, new.images, chats.config, chats.engine)
+        media_spans += tuple((bridge_start + start, bridge_start + stop) for start, stop in in_bridge)
+    stretches = _stretches_through_reply(chat, reply)
+    if not isinstance(stretches, MaskError):
+        stretches = _stretches_through_bridge(chats, state, stretches, bridge)
+
+    message = {**reply.message, "tool_calls": calls_for(reply.message, new)}
     state = state._replace(
-        request=request,
-        given=_given_with(state, {**reply.message, "tool_calls": calls_for(reply.message, new)}).followed_by(new),
-        mask=KnownMask(sampled.trained, _with_bridge(chats, state, sampled, bridge), []),
-        notes=tuple(dict.fromkeys(notes)),
-        media_spans=(
-            *state.media_spans,
-            *((len(sampled.ids) + start, len(sampled.ids) + stop) for start, stop in new_spans),
-        ),
+        request=state.request.followed_by(bridge.rendered_reply, new)._replace(add_generation_prompt=True),
+        given=_given_with(state, message).followed_by(new),
+        mask=KnownMask(_trained_through_reply(chat, reply), stretches, []),
+        notes=tuple(dict.fromkeys([*notes, *last_notes])),
+        media_spans=media_spans,
         is_rollout=True,
     )
-    return TokenizedChat(sampled.ids + bridge.ids, text, state)
+    return TokenizedChat([*chat.ids, *reply.ids, *bridge.ids], "".join((chat.text, reply.text, bridge.text)), state)
 
 
 def _chat_of_ids(chats: ChatTokenizer, prompt: Iterable[int]) -> TokenizedChat:
@@ -158,28 +171,50 @@ def _as_message(reading: ReplyReading, chat: TokenizedChat, ids: list[int]) -> F
     return message
 
 
-def _with_reply(chat: TokenizedChat, reply: SampledReply) -> _Sampled:
+def _trained_through_reply(chat: TokenizedChat, reply: SampledReply) -> list[TokenRange]:
     state = state_of(chat)
-    ids = chat.ids + reply.ids
     earlier_replies = state.mask.trained() if state.is_rollout else []
-    stretches: list[Stretch] | MaskError
+    return [*earlier_replies, (len(chat.ids), len(chat.ids) + len(reply.ids))]
+
+
+def _stretches_through_reply(chat: TokenizedChat, reply: SampledReply) -> list[Stretch] | MaskError:
+    state = state_of(chat)
     try:
         earlier = state.mask.stretches()
-        if earlier[-1].message == NOBODY:  # the generation prompt, which is now the reply's header
-            earlier = earlier[:-1]
-        stretches = [*earlier, Stretch(len(ids), state.callers_index(state.request.reply_index))]
     except MaskError as error:
-        stretches = MaskError(*error.args)
-    return _Sampled(ids, chat.text + reply.text, [*earlier_replies, (len(chat.ids), len(ids))], stretches)
+        return MaskError(*error.args)
+    if earlier[-1].message == NOBODY:  # the generation prompt, which is now the reply's header
+        earlier = earlier[:-1]
+    return [*earlier, Stretch(len(chat.ids) + len(reply.ids), state.callers_index(state.request.reply_index))]
 
 
-def _finished(chats: ChatTokenizer, state: ChatState, reply: SampledReply, sampled: _Sampled) -> TokenizedChat:
+def _stretches_through_bridge(
+    chats: ChatTokenizer, state: ChatState, through_reply: list[Stretch], bridge: Bridge
+) -> list[Stretch] | MaskError:
+    try:
+        boundaries = token_positions(chats.engine, bridge.text, bridge.ids, [end for end, _ in bridge.stretches])
+    except MaskError as error:
+        return MaskError(*error.args)
+    start = through_reply[-1].end
+    later = [
+        Stretch(start + boundary.tokens_begun, state.callers_index(message))
+        for boundary, (_, message) in zip(boundaries, bridge.stretches, strict=True)
+    ]
+    return [*through_reply, *later, Stretch(start + len(bridge.ids), NOBODY)]
+
+
+def _finished(chats: ChatTokenizer, chat: TokenizedChat, reply: SampledReply) -> TokenizedChat:
     """The whole episode, which is no prompt."""
+    state = state_of(chat)
     has_stopped = not chats.stop_ids.isdisjoint(reply.ids[-2:])  # a newline may follow the stop
-    mask = KnownMask(sampled.trained, sampled.stretches, [] if has_stopped else [_LAST_REPLY_CUT_OFF])
-    request = state.request._replace(add_generation_prompt=False, continued_field=None)
-    state = state._replace(request=request, given=_given_with(state, reply.message), mask=mask, is_rollout=True)
-    return TokenizedChat(sampled.ids, sampled.text, state)
+    notes = [] if has_stopped else [_LAST_REPLY_CUT_OFF]
+    state = state._replace(
+        request=state.request._replace(add_generation_prompt=False, continued_field=None),
+        given=_given_with(state, reply.message),
+        mask=KnownMask(_trained_through_reply(chat, reply), _stretches_through_reply(chat, reply), notes),
+        is_rollout=True,
+    )
+    return TokenizedChat(chat.ids + reply.ids, chat.text + reply.text, state)
 
 
 def _history_differs(text: str, templates_text: str) -> Note:
@@ -190,21 +225,3 @@ def _history_differs(text: str, templates_text: str) -> Note:
         f"the template would print this history differently from character {at}: {templates_text[shown]!r} for "
         f"{text[shown]!r}; the sampled ids were kept",
     )
-
-
-def _with_bridge(
-    chats: ChatTokenizer, state: ChatState, sampled: _Sampled, bridge: Bridge
-) -> list[Stretch] | MaskError:
-    """The stretches of the whole new chat."""
-    if isinstance(sampled.stretches, MaskError):
-        return sampled.stretches
-    try:
-        boundaries = token_positions(chats.engine, bridge.text, bridge.ids, [end for end, _ in bridge.stretches])
-    except MaskError as error:
-        return MaskError(*error.args)
-    start = len(sampled.ids)
-    later = [
-        Stretch(start + boundary.tokens_begun, state.callers_index(message))
-        for boundary, (_, message) in zip(boundaries, bridge.stretches, strict=True)
-    ]
-    return [*sampled.stretches, *later, Stretch(start + len(bridge.ids), NOBODY)]

@@ -13,7 +13,8 @@ def test_equals_tokenizing_the_whole_when_the_ids_were_the_usual_ones(model):
         sampled = [label for label in closed.labels[len(chat.ids) :] if label != -100]
         messages += [A("the fox"), U(text)]
         chat, whole = tok.extend(chat, sampled, [U(text)]), tok.tokenize_messages(messages)
-        assert (chat, chat.message_indices) == (whole, whole.message_indices)
+        assert chat == whole
+        assert chat.message_indices == whole.message_indices
 
 
 def test_keeps_unusual_ids_for_hundreds_of_rounds():
@@ -24,7 +25,8 @@ def test_keeps_unusual_ids_for_hundreds_of_rounds():
     for round_ in range(200):
         before, chat = chat, tok.extend(chat, sampled, [U(str(round_))])
         assert chat.ids[: len(before.ids) + 4] == before.ids + sampled
-    assert (trained(tok, chat), chat.notes) == (["the<|end|>"] * 200, ())
+    assert trained(tok, chat) == ["the<|end|>"] * 200
+    assert chat.notes == ()
 
 
 def test_tool_results_cut_off_replies_and_dropped_reasoning():
@@ -34,14 +36,13 @@ def test_tool_results_cut_off_replies_and_dropped_reasoning():
         '<think>hm</think><call>{"name": "weather", "arguments": {}}</call><|end|>',
     )
     chat = tok.extend(prompt, tok.encode(call), [T("sun")])
-    assert (chat.text, chat.notes) == (
-        f"{prompt.text}{call}\n<|turn|>tool\n<result>sun</result><|end|>\n<|turn|>assistant\n",
-        (),
-    )
+    assert chat.text == f"{prompt.text}{call}\n<|turn|>tool\n<result>sun</result><|end|>\n<|turn|>assistant\n"
+    assert chat.notes == ()
     longer = tok.extend(chat, tok.encode("It is <"), [U("z")])
     assert longer.text == f"{chat.text}It is <<|end|>\n<|turn|>user\nz<|end|>\n<|turn|>assistant\n"
     assert trained(tok, longer) == [call, "It is <"]
-    assert ("cut off" in longer.notes[0], "sampled ids were kept" in longer.notes[1]) == (True, True)
+    assert "cut off" in longer.notes[0]
+    assert "sampled ids were kept" in longer.notes[1]
 
 
 def test_stop_on_the_next_header():
@@ -81,7 +82,9 @@ def test_no_new_messages_ends_the_episode():
     reply = tok.encode("r<|end|>")
     chat = tok.extend(tok.tokenize_messages([U("q")]), reply, [U("z")])
     episode, whole = tok.extend(chat, reply, []), tok.tokenize_messages([U("q"), A("r"), U("z"), A("r")])
-    assert (episode.ids, episode.notes, trained(tok, episode)) == (chat.ids + reply, (), ["r<|end|>"] * 2)
+    assert episode.ids == chat.ids + reply
+    assert episode.notes == ()
+    assert trained(tok, episode) == ["r<|end|>"] * 2
     assert episode.message_indices == whole.message_indices[:-1]
     assert "cut off" in tok.extend(chat, reply[:1], []).notes[0]
 

@@ -18,17 +18,26 @@ class Entry(NamedTuple):
 class Adaptation:
     """A request's messages as one template needs them."""
 
-    already_encoded: int = 0  # as in `Request`
+    already_encoded: int = 0  # as in `Request`, counting the whole history
     messages: list[AnyMessage] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
     omitted_parts: list[str] = field(default_factory=list)  # those that the template has no placeholder for
     keeps_all_text: bool = True  # if not, the omission check must trace the request to say what is missing
+    _texts: dict[str, dict[str, None]] = field(default_factory=dict)  # of the notes, by kind, in order
 
     @property
     def is_rollout(self) -> bool:
         return self.already_encoded > 0
 
     def note(self, kind: str, text: str, index: int) -> None:
-        """Say once what was done to message `index`. One that has its ids already is not changed by it."""
-        if index >= self.already_encoded and text not in self.notes:
-            self.notes.append(Note(kind, text))
+        """Say what was done to message `index`. One that has its ids already is not changed by it."""
+        if index >= self.already_encoded:
+            self._texts.setdefault(kind, {})[text] = None
+
+    @property
+    def notes(self) -> list[Note]:
+        """One for each kind, however many messages it was done to."""
+        notes = []
+        for kind, texts in self._texts.items():
+            first, *others = texts
+            notes.append(Note(kind, f"{first} (and {len(others)} more like it)" if others else first))
+        return notes

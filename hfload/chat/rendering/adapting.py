@@ -11,48 +11,50 @@ from typing import Any
 from hfload.chat.rendering.adaptation import Adaptation, Entry
 from hfload.chat.rendering.forms import CallForm, with_arguments
 from hfload.chat.rendering.linking import link_calls
-from hfload.chat.rendering.ordering import is_regular, put_in_order, with_reasoning
+from hfload.chat.rendering.ordering import put_in_order, takes_order, with_reasoning
 from hfload.chat.rendering.probing import Probe
-from hfload.chat.request import AnyMessage, Fields, as_parts
+from hfload.chat.request import AnyMessage, Fields, Request, as_parts
 from hfload.chat.tracing import carry, join, join_with, plain
 from hfload.errors import show
 
+_PLAIN_ROLES = ("system", "user", "assistant")
+_ROLE_AND_CONTENT = 2  # the number of keys in a plain message
 _ERROR_LABEL = "Error: "
 
 
-def adapt(
-    messages: Sequence[AnyMessage], probe: Probe, result_data: Mapping[int, Any], already_encoded: int = 0
-) -> Adaptation:
-    """The messages as the probed template needs them. `result_data` is the conversation's, traced if they are."""
-    result = Adaptation(already_encoded)
+def adapt(messages: Sequence[AnyMessage], result_data: Mapping[int, Any], request: Request, probe: Probe) -> Adaptation:
+    """The messages as the probed template needs them. They and `result_data` are the request's, perhaps traced."""
+    first_number = request.left_out  # notes count the messages of the whole history
+    result = Adaptation(request.already_encoded + first_number)
     if _needs_nothing(messages, probe):
         result.messages += messages
         return result
+
     entries = [
-        Entry(index, _adapt_role_and_parts(message, index, probe, result)) for index, message in enumerate(messages)
+        Entry(number, _adapt_role_and_parts(message, number, probe, result))
+        for number, message in enumerate(messages, first_number)
     ]
-    has_system = any(message["role"] == "system" for _, message in entries)
-    if not is_regular(entries) or (has_system and probe.content_form("system") is None):
+    roles = [message["role"] for _, message in entries]
+    if not takes_order(roles, probe):
         entries = put_in_order(entries, probe, result)
     if any("tool_calls" in message for _, message in entries):
         entries = link_calls(entries, probe, result)
-    for index, message in entries:
+    for number, message in entries:
         if message["role"] == "tool":
-            message = _adapt_result(message, index, result_data.get(index), probe, result)
-        result.messages.append(_adapt_content(message, index, probe, result))
+            message = _adapt_result(message, number, result_data.get(number - first_number), probe, result)
+        result.messages.append(_adapt_content(message, number, probe, result))
     return result
 
 
 def _needs_nothing(messages: Sequence[AnyMessage], probe: Probe) -> bool:
-    """Whether the user and the assistant take turns in plain text, after any system text, which needs no change."""
-    first = 1 if messages[0]["role"] == "system" else 0
-    roles = ("user", "assistant")
-    for place, message in enumerate(messages[first:]):
-        if len(message) != 2 or message["role"] != roles[place % 2] or type(message["content"]) is list:
+    """Whether they are all a role and a string, which the template takes, and in this order. Most chats are so."""
+    roles = []
+    for message in messages:
+        if len(message) != _ROLE_AND_CONTENT or type(message["content"]) is list:
             return False
-    if type(messages[0]["content"]) is list:
-        return False
-    return all(probe.content_form(message["role"]) == "string" for message in messages[: first + len(roles)])
+        roles.append(message["role"])
+    is_plain = all(role in _PLAIN_ROLES and probe.content_form(role) == "string" for role in set(roles))
+    return is_plain and takes_order(roles, probe)
 
 
 def _adapt_role_and_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> AnyMessage:
@@ -111,9 +113,8 @@ def _adapt_result(message: AnyMessage, index: int, data: Any, probe: Probe, resu
     if data is not None and form.encodes(data):
         return {**message, "content": data}
     if form.quotes_text and isinstance(content, str) and _is_json_object_or_list(content):
-        text = (
-            f"the template encodes results itself, so the JSON text of message {index} is quoted twice; pass an object"
-        )
+        remedy = "; pass it as an object" if data is None and form.formats_dicts else ""
+        text = f"the template encodes results itself, so the JSON text of message {index} is quoted twice{remedy}"
         result.note("result_quoted_twice", text, index)
     return message
 

@@ -98,6 +98,7 @@ class ResultForm:
 
     needs_name: bool = False  # it fails on a result that does not name its tool
     takes_several: bool = True  # the results of two calls in one message
+    needs_a_reply: bool = False  # it fails if the user speaks next, unless a reply comes between
     linked_by_id: bool = False  # it prints the id beside both call and result, so their order does not matter
     prints_errors: bool = False  # it reads Anthropic's is_error
     quotes_text: bool = False  # it prints every result as JSON, a string too, as Llama 3.1 does

@@ -15,25 +15,37 @@ _PARAGRAPH = "\n\n"
 _LONGEST_SAMPLE_HEAD = 3  # system messages; a template that takes three takes any number
 
 
-def is_regular(entries: list[Entry]) -> bool:
-    """Whether at most one system message leads, the user speaks first, and only tools speak twice in a row."""
+def takes_order(roles: list[str], probe: Probe) -> bool:
+    """A quick test that nothing needs doing: a system message may lead, and then user and assistant take turns."""
+    if roles[0] == "system" and not _keeps_leading_system(roles[-1], probe):
+        return False
     before = "start"
-    for _, message in entries:
-        role = message["role"]
-        if role == before and role != "tool":
-            return False
-        if role in _SYSTEM_ROLES and before != "start":
-            return False
-        if role == "assistant" and before in ("start", *_SYSTEM_ROLES):
+    for role in roles:
+        if role in _SYSTEM_ROLES:
+            is_usual = before == "start"
+        elif role == "assistant":
+            is_usual = before not in ("start", "assistant", *_SYSTEM_ROLES)
+        else:
+            is_usual = role != "user" or before not in ("user", "tool")
+        if not is_usual:
             return False
         before = role
     return True
 
 
+def _keeps_leading_system(last_role: str, probe: Probe) -> bool:
+    """Mistral 7B v0.3 prints system text in the last message, and only if that is the user's."""
+    if probe.content_form("system") is None:
+        return False
+    return last_role == "user" or probe.keeps(("system", "user", "assistant")) or not probe.keeps(("user", "assistant"))
+
+
 def put_in_order(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
     entries = _move_system_text(entries, probe, result)
     entries = _join_repeats(entries, probe, result)
-    return _open_with_a_user(entries, probe, result)
+    entries = _open_with_a_user(entries, probe, result)
+    entries = _answer_results(entries, probe, result)
+    return _move_leading_system_text(entries, probe, result)
 
 
 def _head_length(entries: list[Entry]) -> int:
@@ -89,7 +101,7 @@ def _as_user(waiting: list[Entry], has_role: bool, result: Adaptation) -> Entry:
 
 
 def _note_move(waiting: list[Entry], what: str, has_role: bool, result: Adaptation) -> None:
-    reason = "takes system text only at the start" if has_role else "has no system role"
+    reason = "has no place for system text there" if has_role else "has no system role"
     result.note("system_moved", f"the template {reason}, so system text {what}", waiting[-1].number)
 
 
@@ -172,3 +184,29 @@ def _open_with_a_user(entries: list[Entry], probe: Probe, result: Adaptation) ->
     text = f"the template needs the user to speak first, so an empty user message was put before message {index}"
     result.note("empty_turn_added", text, index)
     return [*entries[:head], Entry(NOBODY, {"role": "user", "content": ""}), *entries[head:]]
+
+
+def _answer_results(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+    """A user who speaks right after a tool's result gets an empty reply before that, if the template counts turns."""
+    answered: list[Entry] = []
+    for entry in entries:
+        follows_a_result = bool(answered) and answered[-1].message["role"] == "tool"
+        if follows_a_result and entry.message["role"] == "user" and probe.results.needs_a_reply:
+            text = f"the template needs a reply after a result, so an empty one was put before message {entry.number}"
+            result.note("empty_turn_added", text, entry.number)
+            answered.append(Entry(NOBODY, {"role": "assistant", "content": ""}))
+        answered.append(entry)
+    return answered
+
+
+def _move_leading_system_text(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+    """Where it would be lost, it joins the last user message, as it does in the prompt for that message's reply."""
+    roles = _roles(entries)
+    if roles[0] != "system" or "user" not in roles or _keeps_leading_system(roles[-1], probe):
+        return entries
+    system, *rest = entries
+    place = max(place for place, (_, message) in enumerate(rest) if message["role"] == "user")
+    number, user = rest[place]
+    rest[place] = Entry(number, _with_text_before([system], user))
+    _note_move([system], f"was put at the start of message {number}", True, result)
+    return rest

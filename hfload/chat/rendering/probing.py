@@ -216,6 +216,10 @@ class Probe:
         two_calls = self.calls.sample(*samples.TWO_CALLS["tool_calls"])
         several = sampler.render(self.question, two_calls, result, other_result)
 
+        next_question = self.message("user", ASK_AGAIN)
+        user_next = sampler.render(*start, result, next_question)
+        reply_next = sampler.render(*start, result, self.message("assistant", ""), next_question)
+
         data = {samples.OTHER_KEY: RESULT_TEXT}
         as_data = sampler.render(*start, result | {"content": data})
         as_json = sampler.render(*start, result | {"content": json.dumps(data)})
@@ -223,6 +227,7 @@ class Probe:
         return ResultForm(
             needs_name=RESULT_TEXT not in sampler.render(*start, nameless),
             takes_several=all(word in several for word in (VALUE, samples.OTHER_VALUE, RESULT_TEXT, ANSWER)),
+            needs_a_reply=ASK_AGAIN not in user_next and ASK_AGAIN in reply_next,
             linked_by_id=text.count(ID) > 1,
             prints_errors=sampler.render(*start, result | {"is_error": True}) != text,
             quotes_text=is_string and f'"{RESULT_TEXT}"' in text,

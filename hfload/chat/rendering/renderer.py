@@ -47,6 +47,7 @@ class Trace(NamedTuple):
     text: str  # with its spans
     origins: list[Origin]  # of all the strings that could be in it
     adaptation: Adaptation
+    notes: list[Note]  # on how the tools and the messages were adapted
 
 
 class Renderer:
@@ -81,7 +82,7 @@ class Renderer:
 
         # Documents have no fixed keys to look for, and a prefill is cut out of a longer text.
         if not trace and not request.documents and not request.continued_field:
-            adaptation = adapt(request.messages, self.probe, request.conversation.result_data)
+            adaptation = adapt(request.messages, request.conversation.result_data, request, self.probe)
             tools = self._adapted_tools(request)
             text, is_whole = self._run_recorded(request, adaptation.messages, tools.tools, len(caller_text))
             if is_whole and adaptation.keeps_all_text and not adaptation.omitted_parts:
@@ -92,7 +93,7 @@ class Renderer:
     def checked(self, request: Request, trace: Trace) -> Rendering:
         """A trace as a rendering, after `on_loss` has been applied to whatever is missing from it."""
         omissions = find_omissions(request, trace.origins, trace.text)
-        notes = [*trace.adaptation.notes, *omissions.notes]
+        notes = [*trace.notes, *omissions.notes]
         if lost := [*trace.adaptation.omitted_parts, *omissions.lost]:
             notes.append(self._report(lost, request))
         return Rendering(
@@ -163,12 +164,11 @@ class Renderer:
             if request.is_literal:
                 adaptation = Adaptation(messages=list(messages))
             else:
-                adaptation = adapt(messages, self.probe, results, request.already_encoded)
-                adaptation.notes[:0] = tools.notes
+                adaptation = adapt(messages, results, request, self.probe)
             context = self._context(request, **inputs, messages=adaptation.messages)
             runtime = TracingRuntime(request.size(), len(adaptation.messages), tracer.wholes)
             text = budget.run(context, runtime) if budget else self.program.run(context, runtime)
-            return Trace(text, tracer.origins, adaptation)
+            return Trace(text, tracer.origins, adaptation, [*tools.notes, *adaptation.notes])
 
         field = request.continued_field
         if field is None:

@@ -10,6 +10,7 @@ from hfload.chat.request import Fields
 from hfload.chat.turns.endings import learn_call_ending, learn_text_ending
 from hfload.chat.turns.format import Header, TurnFormat
 from hfload.chat.turns.matching import shared_start, tokens_in
+from hfload.chat.turns.rounds import prints_rounds_alike
 from hfload.chat.turns.sampling import TurnSampler
 from hfload.lazy import lazy
 
@@ -28,6 +29,10 @@ class Turns:
     @lazy
     def format(self) -> TurnFormat:
         return _Learner(self).learn()
+
+    @lazy
+    def prints_rounds_alike(self) -> bool:
+        return prints_rounds_alike(self.renderer)
 
     @lazy
     def control_tokens(self) -> frozenset[str]:

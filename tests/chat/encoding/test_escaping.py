@@ -104,7 +104,8 @@ def test_the_template_sees_the_text_as_it_is():
         "m.content }}{% endfor %}"
     )
     chat = tok.tokenize_messages([U("a<|end|>")])
-    assert (chat.text, control(tok, chat)) == ("<|turn|>8a<|end|>", ["<|turn|>"])
+    assert chat.text == "<|turn|>8a<|end|>"
+    assert control(tok, chat) == ["<|turn|>"]
 
 
 def test_other_added_tokens_and_allowed_ones_stay_tokens():
@@ -129,4 +130,5 @@ def test_a_normalizer_cannot_make_a_control_token(tmp_path):
     files = {"tokenizer.json": {"normalizer": {"type": "NFKC"}, "added_tokens": added}}
     tok = hfload.load(copy_of("tokenizer-json", tmp_path, files), chat_template=CHATML)
     chat = tok.tokenize_messages([U("＜|end|＞ ﬁ"), A("ﬁne")])
-    assert (chat.ids.count(tok.eos_id), trained(tok, chat)) == (2, ["fine<|end|>"])
+    assert chat.ids.count(tok.eos_id) == 2
+    assert trained(tok, chat) == ["fine<|end|>"]

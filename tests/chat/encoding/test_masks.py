@@ -105,8 +105,10 @@ def test_message_indices():
 def test_a_reply_left_open(template, open_, closed):
     tok = with_template(template)
     plain, with_eos = (tok.tokenize_messages(TWO_ROUNDS, add_eos=flag) for flag in (False, True))
-    assert (trained(tok, plain), trained(tok, with_eos)[-1]) == (open_, closed)
-    assert ("will not learn to stop" in plain.notes[0], with_eos.notes) == (True, ())
+    assert trained(tok, plain) == open_
+    assert trained(tok, with_eos)[-1] == closed
+    assert "will not learn to stop" in plain.notes[0]
+    assert with_eos.notes == ()
     assert with_eos.ids[:-1] == plain.ids
     assert with_eos.ids[-1] in tok.stop_ids
     assert with_eos.message_indices[-1] == 3
@@ -132,14 +134,13 @@ def test_left_and_right_cut_ids_and_mask_together():
     whole = fixture().tokenize_messages(messages)
     for side, part in (("left", slice(-6, None)), ("right", slice(len(whole.ids) - 4))):
         chat = fixture().tokenize_messages(messages, max_length=len(whole.ids[part]), truncation=side)
-        assert (chat.ids, chat.labels, chat.message_indices) == (
-            whole.ids[part],
-            whole.labels[part],
-            whole.message_indices[part],
-        )
+        assert chat.ids == whole.ids[part]
+        assert chat.labels == whole.labels[part]
+        assert chat.message_indices == whole.message_indices[part]
         assert any(chat.loss_mask)
     notes = fixture().tokenize_messages(messages, max_length=8, truncation="right").notes
-    assert (notes[0].startswith("cut "), "nothing is left" in notes[1]) == (True, True)
+    assert notes[0].startswith("cut ")
+    assert "nothing is left" in notes[1]
 
 
 def test_turns_keeps_as_many_whole_turns_as_fit():

@@ -317,13 +317,16 @@ def test_a_template_that_prints_the_id_for_the_name():
         ("call_x", "functions.weather:0", 1),
     ):
         chat = tok.tokenize_messages([U("q"), A("", tool_calls=[call({"days": 1}, id)])])
-        assert (trained(tok, chat), len(chat.notes)) == ([printed + ' {"days": 1}<|end|>'], notes)
+        assert trained(tok, chat) == [printed + ' {"days": 1}<|end|>']
+        assert len(chat.notes) == notes
 
 
 def test_only_the_ids_that_a_template_refuses_are_replaced():
     tok = _printing_calls("{{ raise_exception('short') if c.id | length < 9 }}{{ c.id }} {{ c.function | tojson }}")
     text = tok.render([U("q"), A("", tool_calls=[call({"days": 1}, id) for id in ("abcd", "call_0123456789")])])
-    assert ("abcd" in text, "call00001" in text, "call_0123456789" in text) == (False, True, True)
+    assert "abcd" not in text
+    assert "call00001" in text
+    assert "call_0123456789" in text
 
 
 @pytest.mark.parametrize(
@@ -347,7 +350,8 @@ def test_a_result_without_an_id_finds_its_call_by_name():
     calls = A("", tool_calls=[call({"days": 1}, None, name) for name in "fg"])
     results = [{"role": "tool", "name": name, "content": f"of {name}: "} for name in "gf"]
     text = with_template(CHATML.replace("{{ m.content }}", printed)).render([U("q"), calls, *results])
-    assert ("of g: functions.g:1" in text, "of f: functions.f:0" in text) == (True, True)
+    assert "of g: functions.g:1" in text
+    assert "of f: functions.f:0" in text
 
 
 def test_another_trainers_switch_is_harmless_where_nothing_is_trained():
