@@ -179,10 +179,7 @@ class Engine(ABC):
         for start, end, after in [*matches, (len(text), len(text), None)]:
             stretch = without_swallowed_spaces(text[position:start], before, after)
             if stretch:
-                if continuation and before is None:
-                    plain = self._encode_unprefixed(stretch)
-                else:
-                    plain = self._encode_between(stretch, before, after)
+                plain = self._encode_between(stretch, before, after, unprefixed=continuation and before is None)
                 ids += self._spelled_out(plain, forbidden)
             if after:
                 ids.append(self.added.ids[after.content])
@@ -190,8 +187,12 @@ class Engine(ABC):
             before = after
         return ids
 
-    def _encode_between(self, stretch: str, before: AddedToken | None, after: AddedToken | None) -> list[int]:
+    def _encode_between(
+        self, stretch: str, before: AddedToken | None, after: AddedToken | None, unprefixed: bool
+    ) -> list[int]:
         """Encode the plain text between two added tokens. None is the start or the end of the whole text."""
+        if unprefixed:
+            return self._encode_unprefixed(stretch)
         return self._encode_plain(stretch, first=before is None)
 
     def _encode_unprefixed(self, text: str) -> list[int]:

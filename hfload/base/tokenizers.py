@@ -178,20 +178,24 @@ class HuggingFaceTokenizer(Engine):
         """The library cannot skip chosen tokens, so the stretches between the others are encoded apart, as it does."""
         if self._normalizer_prefixes:
             matches = _found_behind_a_prefix(text, matches)
+        if continuation and matches and matches[0].start == 0 and self._holds_a_space(matches[0].token):
+            matches = matches[1:]
         return super().encode_only(text, matches, forbidden, continuation=continuation)
 
-    def _encode_between(self, stretch: str, before: AddedToken | None, after: AddedToken | None) -> list[int]:
+    def _encode_between(
+        self, stretch: str, before: AddedToken | None, after: AddedToken | None, unprefixed: bool
+    ) -> list[int]:
         if not self._normalizer_prefixes:
-            return super()._encode_between(stretch, before, after)
+            return super()._encode_between(stretch, before, after, unprefixed)
         # A normalized token is cut out once the prefix is there: it takes the space before it, and none follows it.
         takes_space = after is not None and after.normalized and stretch.endswith(" ")
         if takes_space:
             stretch = stretch[:-1]
-        if before is not None and before.normalized:
+        if unprefixed or (before is not None and before.normalized):
             return self._encode_unprefixed(stretch)
         if takes_space and not stretch:
             return self._encode_unprefixed(" ")  # the prefix alone is left
-        return super()._encode_between(stretch, before, after)
+        return super()._encode_between(stretch, before, after, unprefixed)
 
     def _encode_plain(self, text: str, first: bool) -> list[int]:
         if self._prefixes_first_only and not first:
@@ -243,7 +247,12 @@ class HuggingFaceTokenizer(Engine):
     def _added_bytes(self, token: AddedToken) -> bytes:
         if token.special or self._byte_level:  # the byte-level decoder would garble an added "é"
             return token.content.encode()
-        return from_piece(token.content, byte_fallback=False)
+        own = from_piece(token.content, byte_fallback=False)
+        return b" " + own if self._holds_a_space(token) else own
+
+    def _holds_a_space(self, token: AddedToken) -> bool:
+        """A word that is added to Llama 2 is found as "▁word", and so stands for the space before it too."""
+        return self._normalizer_prefixes and token.normalized and not token.special
 
     def as_json(self) -> dict[str, Any]:
         """The tokenizer.json in version 1.0, with every added token that the other files declare."""

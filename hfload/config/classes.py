@@ -180,7 +180,13 @@ _WITH_OWN_CODE = (
     ),
     TokenizerClass(names="siglip2", own_code=_REWRITES, beyond_json="puts the text in lower case"),
     TokenizerClass(names="roformer", own_code=_SPLITS, beyond_json="splits Chinese into words with jieba"),
-    TokenizerClass(names="cohere", model_types="cohere2 aya_vision", own_code=_SPLITS, padding_side="left"),
+    TokenizerClass(
+        names="cohere",
+        model_types="cohere2 aya_vision",
+        tokens=_tokens(cls="<CLS>", sep="<SEP>", mask="<MASK_TOKEN>"),
+        own_code=_SPLITS,
+        padding_side="left",
+    ),
     TokenizerClass(names="bloom", own_code=_SPLITS),
     TokenizerClass(
         names="bertjapanese bertweet phobert biogpt ctrl flaubert fsmt xlm herbert openaigpt blenderbotsmall cpmant "

@@ -110,3 +110,11 @@ def test_wordpiece_has_no_token_bytes():
 def test_continuations_on_a_vocabulary_without_bytes(corpus, text, tokens):
     base = hfload.HuggingFaceTokenizer(corpus / "models/t5-small/tokenizer.json")
     assert list(map(base.id_to_token, base.encode(text, continuation=True))) == tokens
+
+
+@pytest.mark.parametrize("text", ["b <w>c", "<w> <w>", "b<w>"])
+def test_a_word_that_is_found_behind_a_space_gives_it_back(build, text):
+    base = build("prepend")[1].with_tokens([hfload.config.AddedToken("<w>", 900, special=False, normalized=True)])
+    assert base.encode(text).count(900) == f" {text}".count(" <w>")
+    assert base.decode(base.encode(text)) == text
+    assert b"".join(base.token_bytes[id] for id in base.encode(text, continuation=True)) == text.encode()
