@@ -33,6 +33,8 @@ _KEYWORD = re.compile(
 )
 _INDENTED_JSON_CHARACTERS = 2000  # anything longer, such as a list of ids, would scroll away with a line per item
 _COLUMN_GAP = "  "
+_INDENT = "  "
+_NARROWEST = 20  # the fewest columns to wrap a text to
 
 
 def visible(text: str) -> str:
@@ -43,6 +45,11 @@ def visible(text: str) -> str:
 def one_line(text: str) -> str:
     """The text with every control character spelled out."""
     return visible(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def counted(count: int, noun: str) -> str:
+    """A number of things, as in "1 fault" and "2 faults"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def with_flags(message: str, flags: Container[str]) -> str:
@@ -110,7 +117,43 @@ class Output:
 
     def complain(self, message: str, kind: str = "error") -> None:
         """Print an error, a warning or a note as one line on stderr."""
-        print(f"hfload: {kind}: {one_line(with_flags(message, self._flags))}", file=sys.stderr)
+        print(f"hfload: {kind}: {one_line(self.with_flags(message))}", file=sys.stderr)
+
+    def with_flags(self, message: str) -> str:
+        """A message of the library's, with each keyword argument as this command's flag."""
+        return with_flags(message, self._flags)
+
+    def entry(self, label: str, style: str, title: str, lines: Sequence[tuple[str, str]]) -> None:
+        """Print a heading, whose label has rich's `style`, and indented lines that may each have a label of their own.
+
+        A terminal wraps the lines under their own text, and a pipe gets each one whole.
+        """
+        width = max(len(name) for name, _ in lines)
+        self._labelled(label, style, title)
+        for name, text in lines:
+            self._labelled(_INDENT + name.ljust(width) if name else _INDENT[1:], "cyan", text)
+        print()
+
+    def verdict(self, text: str, *, is_good: bool) -> None:
+        """Print a report's last line."""
+        if self.color:
+            self.console.print(one_line(text), style="bold green" if is_good else "bold", soft_wrap=True)
+        else:
+            print(one_line(text))
+
+    def _labelled(self, label: str, style: str, text: str) -> None:
+        if not (self.terminal or self.color):
+            print(label, one_line(text))
+            return
+        from rich.text import Text
+
+        indent = len(label) + 1
+        rows = Text(one_line(text)).wrap(self.console, max(self.console.width - indent, _NARROWEST), overflow="fold")
+        start = Text.assemble((label, style if self.color else ""), " ")
+        for row in rows:
+            row.rstrip()
+            self.console.print(start + row, soft_wrap=True)
+            start = Text(" " * indent)
 
     def table(self, title: str, rows: Iterable[Sequence[object]], *, header: Sequence[str] = ()) -> None:
         """Print a table, or nothing if it has no rows."""

@@ -1,0 +1,80 @@
+"""A loaded model, with the answers that several checks and comparisons share."""
+
+from pathlib import Path
+from typing import Any
+
+from hfload.chat.encoding import TokenizedChat
+from hfload.chat.turns import TurnFormat
+from hfload.checking.results import quoted
+from hfload.checking.samples import NOW, QUESTION, Chat
+from hfload.config import TemplateSource
+from hfload.config.precedence import FAMILY
+from hfload.errors import HfloadError
+from hfload.lazy import lazy
+from hfload.tokenizer import Tokenizer, chats_of
+
+_SCORERS = ("ForSequenceClassification", "RewardModel")  # how the names of such architectures end
+
+
+class Model:
+    """A tokenizer under examination."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.tokenizer = tokenizer
+        self.config = tokenizer.config
+        self.chats = chats_of(tokenizer)
+        self.engine = self.chats.engine
+        self.vocabulary_file = Path(self.engine.file).name
+
+    @property
+    def is_gguf(self) -> bool:
+        """No other vocabulary file states the number of embeddings, and a GGUF's name need not end in .gguf."""
+        return self.config.origin("vocab_size") == self.vocabulary_file
+
+    @property
+    def has_family_format(self) -> bool:
+        """Whether the chat format is hfload's own for a bare vocabulary, so that there is no file to mend."""
+        return (self.template_file() or "").startswith(FAMILY)
+
+    def template(self, *, has_tools: bool = False) -> TemplateSource | None:
+        """The template that serves a request."""
+        return self.config.templates.get(self.chats.templates.name_for(has_tools=has_tools))
+
+    def template_file(self, *, has_tools: bool = False) -> str | None:
+        source = self.template(has_tools=has_tools)
+        return source.file if source else None
+
+    def tokenize(self, chat: Chat, **options: Any) -> TokenizedChat:
+        """A sample chat's tokens, with the clock stopped. Raises what `tokenize_messages` does."""
+        return self.tokenizer.tokenize_messages(**(chat.request | {"now": NOW, "on_loss": "ignore"} | options))
+
+    def attempt(self, chat: Chat, **options: Any) -> TokenizedChat | HfloadError:
+        """A sample chat's tokens, or the error with which the model refuses it."""
+        try:
+            return self.tokenize(chat, **options)
+        except HfloadError as error:
+            return error
+
+    @lazy
+    def prompt(self) -> TokenizedChat | None:
+        """The prompt for one question. None if no template can give one, or the model never writes a reply."""
+        if any(name.endswith(_SCORERS) for name in self.config.architectures or ()):
+            return None
+        outcome = self.attempt(QUESTION)
+        return outcome if isinstance(outcome, TokenizedChat) else None
+
+    @lazy
+    def turn_format(self) -> TurnFormat:
+        """How the default template opens and closes turns. Only for a model that has a `prompt`."""
+        return self.chats.default_encoder().turns.format
+
+    @lazy
+    def listed_stops(self) -> frozenset[int]:
+        """The stop ids that some file names. `Tokenizer.stop_ids` adds the template's, which other programs do not."""
+        ids = [*map(self.engine.token_to_id, self.config.eos_tokens), *self.config.eos_token_ids]
+        return frozenset(id for id in ids if id is not None)
+
+    def named(self, id: int) -> str:
+        """An id with its token, as in "'</s>' (2)"."""
+        token = self.engine.id_to_token(id)
+        return f"id {id}" if token is None else f"{quoted(token)} ({id})"

@@ -1,0 +1,194 @@
+"""Findings about how the template opens and closes turns, on this vocabulary and with these settings."""
+
+import re
+from collections.abc import Iterator
+
+from hfload.chat.encoding import TokenizedChat
+from hfload.chat.turns import atoms
+from hfload.checking import samples
+from hfload.checking.model import Model
+from hfload.checking.results import FAULT, WARNING, Finding, listed, quoted
+from hfload.conventions import REASONING_TAG_WORDS
+from hfload.prefixes import common_prefix_length
+
+# Text that is meant as one token: <|im_start|>, <start_of_turn>, </s>. Llama 2's [INST] is meant as plain text.
+_MARKER = re.compile(r"<[|｜][^<>\s]+>|<[^<>\s]+[|｜]>|<(?:start|end|begin)_of_\w+>|</?s>|<[be]os>")
+# Zephyr, TinyLlama and Tulu were trained with these as plain text.
+_ROLE_MARKERS = ("<|system|>", "<|user|>", "<|assistant|>")
+# A generation prompt may open or skip the reasoning, of which the history keeps nothing: DeepSeek-R1's <think>.
+_REASONING = re.compile("|".join(REASONING_TAG_WORDS), re.IGNORECASE)
+_STOPPED_BY_LLAMA_CPP = "<|end|>"  # by its name, unlisted, as in Phi-3
+_CONTEXT = 24  # how many characters to show before the place at which two texts part
+
+
+def _stray_markers(model: Model) -> list[str]:
+    """The markers around a turn that do not come out as one token."""
+    chat = model.attempt(samples.SECOND_QUESTION)
+    if not isinstance(chat, TokenizedChat):
+        return []
+    format = model.turn_format
+    header = format.headers["user"]
+    framing = format.openings["user"] + format.text_ending.closing + (header.prompt if header else "")
+    markers = [marker for marker in dict.fromkeys(_MARKER.findall(framing)) if marker in chat.text]
+    strays = [marker for marker in markers if model.engine.token_to_id(marker) not in chat.ids]
+    has_role_tokens = any(marker in model.engine.added.ids for marker in _ROLE_MARKERS)
+    return [marker for marker in strays if has_role_tokens or marker not in _ROLE_MARKERS]
+
+
+def markers_not_tokens(model: Model) -> Iterator[Finding]:
+    """The template is another model's, or its tokens were never added. It is a fault if no token ends a reply."""
+    if model.prompt and (strays := _stray_markers(model)):
+        yield Finding(
+            "markers_not_tokens",
+            WARNING if model.turn_format.text_ending.token else FAULT,
+            model.template_file(),
+            f"the template prints {listed(strays)}, which the vocabulary splits up as plain text",
+            "use the template that the model was trained with, or add the markers as special tokens and train them",
+        )
+
+
+def stop_not_listed(model: Model) -> Iterator[Finding]:
+    """A reply ends with a token at which no other program knows to stop, such as <|im_end|> in a tuned base model."""
+    if not model.prompt or model.has_family_format:
+        return
+    unlisted = sorted(model.tokenizer.stop_ids - model.listed_stops)
+    if model.is_gguf:
+        unlisted = [id for id in unlisted if model.engine.id_to_token(id) != _STOPPED_BY_LLAMA_CPP]
+    if not unlisted:
+        return
+    if model.is_gguf:
+        file = model.vocabulary_file
+        remedy = f"set tokenizer.ggml.eot_token_id to {unlisted[0]}"
+    else:
+        file = "generation_config.json"
+        remedy = f"set eos_token_id to {sorted(model.tokenizer.stop_ids)}"
+    tokens = " or ".join(map(model.named, unlisted))
+    problem = f"the template ends a reply with {tokens}, which no file lists as a stop, so generation runs on past it"
+    yield Finding("stop_not_listed", FAULT, file, problem, remedy)
+
+
+def reply_not_closed(model: Model) -> Iterator[Finding]:
+    """No token ends a reply, as in Alpaca's format."""
+    if model.prompt and not model.turn_format.text_ending.token and not _stray_markers(model):
+        yield Finding(
+            "reply_not_closed",
+            WARNING,
+            model.template_file(),
+            "no token ends a reply, so tuning with this template does not teach a model to stop",
+            "print eos_token after the assistant's text, or serve with the next turn's header as a stop string",
+        )
+
+
+def bos_doubled(model: Model) -> Iterator[Finding]:
+    """Two BOS tokens start a prompt or a text.
+
+    A BOS in both the template and the tokenizer is no finding: Llama, Mistral and Gemma all have that, and programs
+    encode a rendered prompt without adding to it.
+    """
+    bos = model.tokenizer.bos_id
+    if bos is None:
+        return
+    twice = [bos, bos]
+    if list(model.engine.frame.prefix[:2]) == twice:
+        problem = f"the post-processor puts {model.named(bos)} twice before every text"
+        yield Finding("bos_doubled", FAULT, model.vocabulary_file, problem, "have it add one")
+    if model.prompt and model.prompt.ids[:2] == twice:
+        problem = f"every prompt starts with {model.named(bos)} twice"
+        yield Finding("bos_doubled", FAULT, model.template_file(), problem, "print bos_token once")
+
+
+def bos_missing(model: Model) -> Iterator[Finding]:
+    """Plain text gets a BOS and a prompt does not, so it depends on the program whether the model sees one."""
+    bos = model.tokenizer.bos_id
+    if model.prompt and bos in model.engine.frame.prefix and bos not in model.prompt.ids[:2] and bos is not None:
+        yield Finding(
+            "bos_missing",
+            WARNING,
+            model.template_file(),
+            f"the tokenizer puts {model.named(bos)} before a text and the template does not print it, so a chat has a "
+            "BOS in llama.cpp and none in transformers",
+            "start the template with {{ bos_token }}, or set add_bos_token to false if the model was tuned without it",
+        )
+
+
+def eos_after_prompt(model: Model) -> Iterator[Finding]:
+    """`add_eos_token` was switched on for training, and saved."""
+    stops = [id for id in model.engine.frame.suffix if id in model.listed_stops]
+    if model.prompt and stops:
+        yield Finding(
+            "eos_after_prompt",
+            WARNING,
+            model.config.origin("add_eos_token"),
+            f"the tokenizer puts {model.named(stops[0])} after every text, so a prompt that is encoded as text looks "
+            "finished",
+            "set add_eos_token to false, and take the token out of tokenizer.json's post-processor if it is there",
+        )
+
+
+def prompt_mismatch(model: Model) -> Iterator[Finding]:
+    """The model is prompted with text that no reply in its training starts with. Spaces alone make a warning."""
+    answered = model.attempt(samples.ANSWERED)
+    if not model.prompt or not isinstance(answered, TokenizedChat) or samples.REPLY_TEXT not in answered.text:
+        return
+    prompt = model.prompt.text
+    reasoned = model.attempt(samples.REASONED)
+    if answered.text.startswith(prompt) or (isinstance(reasoned, TokenizedChat) and reasoned.text.startswith(prompt)):
+        return
+    before_reply = answered.text.partition(samples.REPLY_TEXT)[0]
+    shared = common_prefix_length(prompt, before_reply)
+    if samples.QUESTION_TEXT in prompt[shared:] and samples.QUESTION_TEXT in before_reply[shared:]:
+        return  # the instructions depend on who spoke last, as Llama Guard's do
+    marker_start = max(prompt.rfind("<", 0, shared + 1), 0)
+    if _REASONING.search(prompt[max(marker_start, shared - _CONTEXT) :]):
+        return
+    start = max(shared - _CONTEXT, 0)
+    only_spaces = "".join(before_reply.split()).startswith("".join(prompt.split()))
+    yield Finding(
+        "prompt_mismatch",
+        WARNING if only_spaces else FAULT,
+        model.template_file(),
+        f"the generation prompt is not how a trained reply starts: it has {quoted(prompt[start:])} where a finished "
+        f"chat has {quoted(before_reply[start:])}",
+        "print the same text under add_generation_prompt as before the assistant's messages",
+    )
+
+
+def prompt_missing(model: Model) -> Iterator[Finding]:
+    """Replies have a header, and the template ignores `add_generation_prompt`."""
+    answered = model.attempt(samples.ANSWERED)
+    unprompted = model.attempt(samples.UNPROMPTED)
+    if not model.prompt or not isinstance(answered, TokenizedChat) or not isinstance(unprompted, TokenizedChat):
+        return
+    prompt = model.prompt.text
+    if unprompted.text != prompt or not answered.text.startswith(prompt):
+        return
+    after_question = prompt.rpartition(samples.QUESTION_TEXT)[2]
+    if len(atoms(after_question, model.engine.added)) > 1:
+        return  # more than the question's closing: Command R7B prints a header unasked, and the model writes the rest
+    header, reply, _ = answered.text.removeprefix(prompt).partition(samples.REPLY_TEXT)
+    if reply and header.strip() and not _REASONING.search(header):
+        yield Finding(
+            "prompt_missing",
+            FAULT,
+            model.template_file(),
+            f"a reply starts with {quoted(header)} and the prompt stops short of that, so the model may go on as "
+            "someone else",
+            "end the template by printing it under {% if add_generation_prompt %}",
+        )
+
+
+def prompt_splits_token(model: Model) -> Iterator[Finding]:
+    """The prompt ends with a space, as in "Assistant: ", which in training is a part of the reply's first token."""
+    answered = model.attempt(samples.ANSWERED)
+    if not model.prompt or not isinstance(answered, TokenizedChat):
+        return
+    prompt = model.prompt
+    if answered.text.startswith(prompt.text + samples.REPLY_TEXT) and answered.ids[: len(prompt.ids)] != prompt.ids:
+        yield Finding(
+            "prompt_splits_token",
+            WARNING,
+            model.template_file(),
+            f"the generation prompt ends with {model.named(prompt.ids[-1])}, which in a finished chat merges with the "
+            "reply's first word, so the model starts from ids that it was not trained on",
+            "end the generation prompt before that token",
+        )

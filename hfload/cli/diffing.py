@@ -1,0 +1,73 @@
+"""`hfload diff`."""
+
+import argparse
+from dataclasses import asdict
+
+import hfload
+from hfload.checking.diff import diff
+from hfload.checking.results import Difference, quoted
+from hfload.cli.arguments import load_options
+from hfload.cli.output import Output, counted
+
+# The exit statuses, which are those of diff(1).
+_SAME = 0
+_DIFFERENT = 1
+_NOT_COMPARED = 2
+_SIDES = ("a", "b")
+_HUB_ACCESS = ("token", "cache_dir", "local_files_only", "refresh")  # these hold for both models in any case
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--apply-to", choices=_SIDES, help="the model that --revision, --gguf-file and the like are for; default: both"
+    )
+
+
+def run(options: argparse.Namespace, output: Output) -> int:
+    """Print the differences, and then a verdict. A model that does not load is an error, and no difference."""
+    tokenizers = []
+    errors = {}
+    for side in _SIDES:
+        try:
+            tokenizers.append(_load(side, options))
+        except hfload.HfloadError as error:
+            errors[side] = str(error)
+            output.complain(f"{side.upper()} does not load, so nothing was compared: {error}")
+    report = {"a": options.a, "b": options.b, "same": None, "differences": [], "errors": errors}
+    if errors:
+        if options.json:
+            output.json(report)
+        return _NOT_COMPARED
+
+    differences = diff(*tokenizers)
+    count = sum(not difference.expected for difference in differences)
+    if options.json:
+        output.json(report | {"same": not count, "differences": [asdict(each) for each in differences]})
+    else:
+        for difference in differences:
+            _print(difference, output)
+        verdict = counted(count, "difference") if count else "no differences found"
+        output.verdict(f"{verdict} between {options.a} (A) and {options.b} (B)", is_good=not count)
+    return _DIFFERENT if count else _SAME
+
+
+def _load(side: str, options: argparse.Namespace) -> hfload.Tokenizer:
+    keywords = load_options(options)
+    if options.apply_to not in (None, side):
+        keywords = {name: keywords[name] for name in _HUB_ACCESS}
+    return hfload.load(getattr(options, side), **keywords)
+
+
+def _print(difference: Difference, output: Output) -> None:
+    lines = [("A", difference.a), ("B", difference.b)]
+    example = difference.example  # a chat is named in the summary, and is whole only in the JSON
+    if isinstance(example, str):
+        lines.insert(0, ("text", quoted(example)))
+    elif isinstance(example, int):
+        lines.insert(0, ("id", str(example)))
+    elif isinstance(example, list):
+        lines.insert(0, ("ids", str(example)))
+    if difference.expected:
+        output.entry("expected:", "bold", difference.summary, lines)
+    else:
+        output.entry(f"{difference.kind}:", "bold red", difference.summary, lines)

@@ -1,0 +1,191 @@
+"""Each kind of difference, between a fixture and a changed copy of it."""
+
+import json
+
+import pytest
+from gguf_files import CONTROL, NORMAL, write_gguf
+from support import CHAT_MODELS, FIXTURES, OPTIONS, SMOLLM2, copy_of, fixture, native_ids
+
+import hfload
+from hfload.checking.diff import diff
+
+ORIGINAL = FIXTURES / "tokenizer-json/tokenizer.json"
+TEMPLATE = (FIXTURES / "tokenizer-json/chat_template.jinja").read_text(encoding="utf-8")
+JINJA = "chat_template.jinja"
+SETTINGS = "tokenizer_config.json"
+USER_DEFINED = 4
+UNUSED = 5
+
+
+@pytest.fixture
+def vocabulary():
+    return json.loads(ORIGINAL.read_bytes())
+
+
+@pytest.fixture
+def changed(tmp_path):
+    """The differences that these files make to the fixture."""
+    return lambda files: diff(fixture(), hfload.load(copy_of("tokenizer-json", tmp_path, files)))
+
+
+def kinds(differences):
+    return [difference.kind for difference in differences]
+
+
+def added(vocabulary, content):
+    return next(token for token in vocabulary["added_tokens"] if token["content"] == content)
+
+
+@pytest.mark.parametrize("name", [*CHAT_MODELS, "wordpiece"])
+def test_a_model_is_the_same_as_its_copy(name, tmp_path):
+    assert diff(fixture(name), hfload.load(copy_of(name, tmp_path), **OPTIONS.get(name, {}))) == []
+
+
+def test_a_template_in_other_words_is_the_same(changed):
+    assert (
+        changed({JINJA: None, SETTINGS: {"chat_template": "{# Reworded. #}" + TEMPLATE.replace("last", "end")}}) == []
+    )
+
+
+def test_swapped_ids(changed, vocabulary):
+    vocab = vocabulary["model"]["vocab"]
+    first = vocab["a"]
+    vocab["a"] = vocab["b"]
+    vocab["b"] = first
+    difference = changed({"tokenizer.json": vocabulary})[0]
+    assert (difference.kind, difference.example, difference.a, difference.b) == ("vocabulary", first, "'a'", "'b'")
+
+
+def test_a_new_token():
+    [difference] = diff(fixture(), hfload.load(ORIGINAL.parent, add_tokens=["<new>"]))
+    assert (difference.kind, difference.example, difference.a, difference.b) == ("vocabulary", 489, "none", "'<new>'")
+
+
+def test_a_token_that_became_special(changed, vocabulary):
+    added(vocabulary, "<think>")["special"] = True
+    difference = changed({"tokenizer.json": vocabulary})[0]
+    assert difference.kind == "special_tokens"
+    assert "<think>" in difference.b
+
+
+def test_a_further_stop(changed):
+    [difference] = changed({"generation_config.json": {"eos_token_id": [482, 480]}})
+    assert (difference.kind, difference.b) == ("stop_ids", "'<|pad|>' (480), '<|end|>' (482)")
+
+
+def test_a_stop_that_only_the_template_still_shows(tmp_path):
+    base = {SETTINGS: {"eos_token": "<|pad|>"}, "config.json": {"eos_token_id": 480}}
+    a = copy_of("tokenizer-json", tmp_path / "a", base | {"generation_config.json": {"eos_token_id": [480, 482]}})
+    b = copy_of("tokenizer-json", tmp_path / "b", base)
+    assert kinds(diff(hfload.load(a), hfload.load(b))) == ["stop_ids"]
+
+
+def test_a_lost_bos(tmp_path):
+    other = hfload.load(copy_of("sentencepiece", tmp_path, {SETTINGS: {"add_bos_token": False}}))
+    [difference] = diff(fixture("sentencepiece"), other)
+    assert (difference.kind, difference.a, difference.b) == ("frame", "'<s>' (1)", "nothing")
+
+
+def test_a_normalizer_is_shown_by_one_character(changed, tmp_path):
+    difference = changed({"tokenizer.json": {"normalizer": {"type": "Lowercase"}}})[0]
+    assert difference.kind == "text"
+    assert len(difference.example) == 1
+    assert native_ids(ORIGINAL, difference.example) != native_ids(tmp_path / "tokenizer.json", difference.example)
+
+
+def test_one_lost_merge(changed, vocabulary, tmp_path):
+    vocabulary["model"]["merges"].pop()
+    difference = changed({"tokenizer.json": vocabulary})[0]
+    assert difference.kind == "text"
+    assert native_ids(ORIGINAL, difference.example) != native_ids(tmp_path / "tokenizer.json", difference.example)
+
+
+def test_a_token_that_swallows_spaces(changed, vocabulary):
+    added(vocabulary, "<|end|>")["rstrip"] = True
+    differences = changed({"tokenizer.json": vocabulary})
+    assert kinds(differences) == ["added_token_text", "chat_ids"]
+    assert differences[0].example == "<|end|> "
+
+
+def test_another_decoder(changed):
+    [difference] = changed({"tokenizer.json": {"decoder": {"type": "Fuse"}}})
+    assert difference.kind == "decoding"
+    assert len(difference.example) == 1
+
+
+def test_a_lost_template(changed):
+    assert kinds(changed({JINJA: None})) == ["templates"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("<|turn|>assistant", "<|turn|>model", "one question"),
+        (" and loop.index > last.user", "", "reasoning in the history"),
+        ("<result>", "<output>", "a tool's result"),
+        ("if think else", "if false else", "think=True"),
+        ("{{- m.content -}}", "{{- m.content | trim -}}", "spaces around a message"),
+        ("{%- if tools -%}", "{%- if tools -%}{{ raise_exception('No tools') }}", "only one of them takes"),
+    ],
+)
+def test_a_changed_template_is_shown_once_by_the_simplest_chat(changed, tmp_path, old, new, words):
+    [difference] = changed({JINJA: TEMPLATE.replace(old, new)})
+    assert difference.kind == "prompt"
+    assert words in difference.summary
+    assert difference.a != difference.b
+
+
+def as_gguf(vocabulary, path, **changes):
+    """The fixture as llama.cpp's converter writes it, filled up to the model's 512 embeddings."""
+    tokens = sorted(vocabulary["model"]["vocab"], key=vocabulary["model"]["vocab"].get)[:480]
+    types = [NORMAL] * len(tokens)
+    for token in vocabulary["added_tokens"]:
+        tokens.append(token["content"])
+        types.append(CONTROL if token["special"] else USER_DEFINED)
+    fillers = [f"[PAD{id}]" for id in range(len(tokens), 512)]
+    merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in vocabulary["model"]["merges"]]
+    values = {"model": "gpt2", "pre": "llama-bpe", "tokens": tokens + fillers, "merges": merges, "eos_token_id": 482}
+    values |= {"token_type": types + [UNUSED] * len(fillers), "add_bos_token": False, "bos_token_id": 480, **changes}
+    values = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
+    return hfload.load(
+        write_gguf(path, values | {"general.architecture": "llama", "tokenizer.chat_template": TEMPLATE})
+    )
+
+
+def test_a_faithful_gguf_is_the_same(vocabulary, tmp_path):
+    assert diff(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf")) == []
+
+
+def test_a_gguf_with_the_wrong_pre_tokenizer(vocabulary, tmp_path):
+    assert "text" in kinds(diff(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf", pre="gpt-2")))
+
+
+def test_a_gguf_with_a_wrong_stop(vocabulary, tmp_path):
+    [difference] = diff(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf", eot_token_id=481))
+    assert (difference.kind, difference.expected) == ("stop_ids", False)
+
+
+def test_what_llama_cpp_does_by_a_tokens_name_is_expected(vocabulary, tmp_path):
+    last = vocabulary["added_tokens"][-1] | {"id": 489, "content": "<|endoftext|>", "special": False}
+    vocabulary["added_tokens"].append(last)
+    original = hfload.load(copy_of("tokenizer-json", tmp_path / "original", {"tokenizer.json": vocabulary}))
+    last["special"] = True
+    differences = diff(original, as_gguf(vocabulary, tmp_path / "model.gguf"))
+    assert [(each.kind, each.expected) for each in differences] == [("special_tokens", True), ("stop_ids", True)]
+
+
+def test_a_sentencepiece_model_and_its_gguf_differ_only_after_a_special_token(corpus):
+    """llama.cpp puts a space there, and Llama 2's files say `legacy: false`."""
+    differences = diff(hfload.load(corpus / "models/llama2-7b"), hfload.load(corpus / "gguf/llama-spm.gguf"))
+    assert kinds(differences) == ["added_token_text"]
+
+
+def test_transformers_5_changes_smollm2_by_saving_it(real_hub, transformers5, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    transformers5.AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(tmp_path)
+    differences = diff(hfload.load(SMOLLM2), hfload.load(tmp_path))
+    example = next(difference.example for difference in differences if difference.kind == "text")
+    original = hf_hub_download(SMOLLM2, "tokenizer.json")
+    assert len(example) <= 3
+    assert native_ids(original, example) != native_ids(tmp_path / "tokenizer.json", example)
