@@ -96,3 +96,15 @@ def test_batch_equals_one_by_one_and_names_a_bad_conversation(model):
     assert tok.tokenize_batch(chats, add_eos=True) == [tok.tokenize_messages(chat, add_eos=True) for chat in chats]
     with pytest.raises(hfload.TokenError, match=r"conversation 1: message 0.*offset 1"):
         tok.tokenize_batch([[U("Hi")], [U("a\ud83e")]])
+
+
+@pytest.mark.parametrize(("key", "remedy"), [("tool", "did you mean 'tools'"), ("max_length", "pass max_length=")])
+def test_batch_refuses_a_key_that_asks_for_something(key, remedy):
+    with pytest.raises(hfload.MessageError, match=remedy):
+        fixture().tokenize_batch([{"messages": [U("Hi")], key: 2}])
+    assert fixture().tokenize_batch([{"messages": [U("Hi")], "source": 2}]) == [fixture().tokenize_messages([U("Hi")])]
+
+
+def test_a_note_keeps_its_kind_in_a_pickle():
+    chat = pickle.loads(pickle.dumps(fixture().tokenize_messages([U("<|end|>")])))
+    assert [note.kind for note in chat.notes] == ["escaped"]

@@ -1,5 +1,5 @@
 import pytest
-from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, fixture, trained, with_template
+from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, call, fixture, trained, with_template
 
 import hfload
 
@@ -95,3 +95,22 @@ def test_what_has_its_ids_already_cannot_be_lost():
     prompt = tok.tokenize_messages([S("rules"), U("q")])
     chat = tok.extend(prompt, tok.encode("r<|end|>"), [U("z")])
     assert chat.text == f"{prompt.text}r<|end|>\n<|turn|>user\nz<|end|>\n<|turn|>assistant\n"
+
+
+def test_the_chat_keeps_its_messages():
+    tok = fixture()
+    call_text = '<think>hm</think><call>{"name": "weather", "arguments": {"city": "Oslo"}}</call><|end|>'
+    chat = tok.extend(tok.tokenize_messages([U("q")], tools=TOOLS), tok.encode(call_text), [T("sun", "own-id")])
+    episode = tok.extend(chat, tok.encode("Sunny<|end|>"), [])
+    reply = A("", reasoning_content="hm", tool_calls=[call({"city": "Oslo"}, "own-id")])
+    assert episode.messages == [U("q"), reply, T("sun", "own-id"), A("Sunny")]
+
+
+def test_bare_ids_as_the_prompt():
+    tok = fixture()
+    whole = tok.tokenize_messages([U("q"), A("r"), U("z <|end|>")])
+    chat = tok.extend(tok.tokenize_messages([U("q")]).ids, tok.encode("r<|end|>"), [U("z <|end|>")])
+    assert chat == whole
+    assert chat.messages == [A("r"), U("z <|end|>")]
+    assert list(dict.fromkeys(chat.message_indices)) == [-1, 0, 1]
+    assert [note.kind for note in chat.notes] == ["escaped"]

@@ -15,7 +15,7 @@ from hfload.chat.request.shapes import has_blocks
 from hfload.errors import ArgumentError, MessageError, nearest, show
 from hfload.notes import Note
 
-_READ = (
+FIELDS_READ = (
     *("messages", "input", "system", "instructions", "documents", "tools", "functions"),
     *(
         "tool_choice",
@@ -76,9 +76,9 @@ def _check_fields(body: Fields) -> list[Note]:
     for field, value in body.items():
         if field in REFUSED and value:
             raise ArgumentError(f"the body's {field!r} cannot be honoured: {REFUSED[field]}")
-        if field in PASSED_OVER or field in REFUSED or field in _READ:
+        if field in PASSED_OVER or field in REFUSED or field in FIELDS_READ:
             continue
-        if guess := nearest(field, [name for name in _READ if name not in body], _NEAR_MISS):
+        if guess := nearest(field, [name for name in FIELDS_READ if name not in body], _NEAR_MISS):
             raise ArgumentError(f"the body has the unknown field {show(field)}; did you mean {guess!r}?")
         not_followed.append(field)
     if body.get("modalities", ["text"]) != ["text"]:

@@ -10,7 +10,14 @@ from hfload.chat.request.declared import Declared
 from hfload.chat.request.form import REASONING_FIELDS, ROLES, Fields
 from hfload.chat.request.plain_data import as_list, checked_data, present_fields, unshared
 from hfload.chat.request.shapes import as_messages
-from hfload.chat.request.training import Passage, take_flag, take_untrained_details, untrained_parts
+from hfload.chat.request.training import (
+    Passage,
+    has_media,
+    leaves_nothing,
+    take_flag,
+    take_untrained_details,
+    untrained_parts,
+)
 from hfload.errors import MessageError, choices, nearest, show
 from hfload.notes import Note
 
@@ -26,8 +33,6 @@ _KNOWN_KEYS = _USUAL_KEYS | {
     "prefix",
     "partial",
     "is_error",
-    "status",
-    "phase",
 }
 _NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" to count as a misspelling of it
 # What other formats call a role. They are only suggested: such a message has other misnamed keys too.
@@ -139,8 +144,10 @@ class _Reader:
             separator = self.expected.declared.text_part_separator
             passages += untrained_parts(fields.get("content"), separator, where)
 
-        if is_trained is False:
+        if is_trained is False or leaves_nothing(passages, fields.get("content")):
             self.masked.append(index)
+        elif passages and has_media(fields["content"]):
+            raise MessageError(f"{where} has media, so its parts cannot be trained apart; give the message one flag")
         elif passages:
             self.untrained[index] = passages
         elif is_trained and not is_reply and not is_weighted:

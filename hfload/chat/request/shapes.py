@@ -14,6 +14,7 @@ from hfload.notes import Note
 _BLOCK_TYPES = ("thinking", "redacted_thinking", "tool_use", "tool_result")  # the blocks that are not content
 _REPLY_ITEM_TYPES = ("reasoning", "function_call")
 _ITEM_TYPES = (*_REPLY_ITEM_TYPES, "function_call_output")
+_ITEM_BOOKKEEPING = ("type", "id", "status", "phase")  # keys of a Responses message that say nothing to the model
 _PARAGRAPH = "\n\n"
 
 Placed = tuple[int, Any]  # a message, after the index of the caller's item that it starts in
@@ -32,6 +33,8 @@ def as_messages(items: list[Any], notes: list[Note]) -> list[Placed]:
             messages.append(_reply_of(reply_items, notes))
             reply_items = []
 
+        if fields.get("type") == "message":
+            item = fields = {key: value for key, value in fields.items() if key not in _ITEM_BOOKKEEPING}
         where = f"message {index}"
         kind = _item_type(fields, where)
         if kind == "function_call" and not reply_items and messages and _is_text_reply(messages[-1][1]):
@@ -71,7 +74,7 @@ def _encrypted_reasoning(where: str) -> Note:
 def _item_type(fields: Fields, where: str) -> str | None:
     """The type of an item that is no message."""
     kind = fields.get("type")
-    if kind is None or kind == "message" or fields.get("role") is not None:
+    if kind is None or fields.get("role") is not None:
         return None
     if kind not in _ITEM_TYPES:
         raise MessageError(

@@ -39,21 +39,39 @@ def take_flag(fields: Fields, where: str) -> bool | None:
     return all(flags.values()) if flags else None
 
 
-def untrained_parts(content: Any, separator: str, where: str) -> list[Passage]:
-    """The passages of a text that is joined from these parts, for each part that is flagged as not trained."""
+def _parts_of(content: Any) -> list[Fields]:
+    """A copy of each part's fields. Text has no parts."""
     if not isinstance(content, list | tuple):
         return []
     parts = [{"text": part} if isinstance(part, str) else as_dict(part) or {} for part in content]
-    parts = [{key: value for key, value in part.items() if value is not None} for part in parts]
+    return [{key: value for key, value in part.items() if value is not None} for part in parts]
+
+
+def _text_of(part: Fields) -> str | None:
+    text = part.get("text", part.get("content"))
+    return text if isinstance(text, str) and part.get("type") != "image" else None
+
+
+def has_media(content: Any) -> bool:
+    return any(_text_of(part) is None for part in _parts_of(content))
+
+
+def untrained_parts(content: Any, separator: str, where: str) -> list[Passage]:
+    """The passages of a text that is joined from these parts, for each part that is flagged as not trained."""
     passages = []
     start = 0
-    for number, part in enumerate(parts):
-        text = part.get("text", part.get("content"))
-        end = start + len(text) if isinstance(text, str) else start
+    for number, part in enumerate(_parts_of(content)):
+        end = start + len(_text_of(part) or "")
         if take_flag(part, f"{where}: part {number}") is False and start < end:
             passages.append(Passage(start, end))
         start = end + len(separator)
     return passages
+
+
+def leaves_nothing(untrained: list[Passage], content: Any) -> bool:
+    """Whether these passages are all of a message's text. Then its stop token is not trained either."""
+    texts = [content] if isinstance(content, str) else [_text_of(part) or "" for part in _parts_of(content)]
+    return bool(untrained) and sum(end - start for start, end in untrained) >= sum(map(len, texts))
 
 
 def take_untrained_details(fields: Fields, where: str) -> list[Passage]:

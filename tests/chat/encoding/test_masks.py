@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from support import CHAT_MODELS, CHATML, FIXTURES, TOOLS, A, S, T, U, calling, fixture, trained, with_template
 
@@ -165,3 +167,28 @@ def test_a_token_that_closes_every_part_of_a_turn_does_not_stop_it():
     assert trained(tok, tok.tokenize_messages([U("q"), A("r", reasoning_content="hm")])) == [
         "hm<|pad|>thinkr<|pad|>text<|end|>"
     ]
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_only_one_end_of_a_huge_chat_is_encoded(side, monkeypatch):
+    messages = [U("q"), A("the <|end|> fox " * 3000), U("z " * 3), A("ok")]
+    expected = fixture().tokenize_messages(messages, max_length=30, truncation=side)
+    monkeypatch.setattr("hfload.chat.encoding.encoder._HUGE_TEXT", 1000)
+    chat = fixture().tokenize_messages(messages, max_length=30, truncation=side)
+    assert chat == expected
+    assert any(chat.loss_mask)
+    assert chat.message_indices == expected.message_indices
+    assert "cut all but 30 tokens" in chat.notes[-1]
+
+
+def test_a_huge_chat_is_refused_or_dropped_unencoded():
+    messages = [U("fox " * 300_000), A("r"), U("z")]
+    with pytest.raises(hfload.TooLongError, match="characters, over max_length=50"):
+        fixture().tokenize_messages(messages, max_length=50)
+    chat = fixture().tokenize_messages(messages, max_length=50, truncation="turns")
+    assert chat.text == "<|turn|>user\nz<|end|>\n<|turn|>assistant\n"
+
+
+def test_a_chat_as_a_dict_has_only_its_ids_and_text():
+    chat = fixture().tokenize_messages([U("q")])
+    assert dataclasses.asdict(chat) == {"ids": chat.ids, "text": chat.text}

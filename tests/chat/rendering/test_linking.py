@@ -1,0 +1,140 @@
+import pytest
+from support import (
+    CHATML,
+    A,
+    T,
+    U,
+    call,
+    calling,
+    fixture,
+    trained,
+    with_template,
+)
+
+import hfload
+
+
+def test_short_call_ids_for_mistral():
+    tok = hfload.load(fixture("tekken").base.file, family="mistral")
+    chat = tok.tokenize_messages(
+        [U("q"), A("", tool_calls=[call({"n": 1}, "call_from_openai")]), T("1", "call_from_openai")]
+    )
+    assert chat.text.count('"call00001"') == 2
+    assert "replaced" in chat.notes[0]
+
+
+def _printing_calls(text):
+    return with_template(
+        CHATML.replace("{{ m.content }}", "{{ m.content }}{% for c in m.tool_calls %}" + text + "{% endfor %}")
+    )
+
+
+def test_a_template_that_prints_the_id_for_the_name():
+    tok = _printing_calls("{{ c.id }} {{ c.function.arguments | tojson }}")
+    for id, printed, notes in (
+        (None, "functions.weather:0", 0),
+        ("weather:7", "weather:7", 0),
+        ("call_x", "functions.weather:0", 1),
+    ):
+        chat = tok.tokenize_messages([U("q"), A("", tool_calls=[call({"days": 1}, id)])])
+        assert trained(tok, chat) == [printed + ' {"days": 1}<|end|>']
+        assert len(chat.notes) == notes
+
+
+def test_only_the_ids_that_a_template_refuses_are_replaced():
+    tok = _printing_calls("{{ raise_exception('short') if c.id | length < 9 }}{{ c.id }} {{ c.function | tojson }}")
+    text = tok.render([U("q"), A("", tool_calls=[call({"days": 1}, id) for id in ("abcd", "call_0123456789")])])
+    assert "abcd" not in text
+    assert "call00001" in text
+    assert "call_0123456789" in text
+
+
+def test_a_result_without_an_id_finds_its_call_by_name():
+    printed = (
+        "{{ m.content }}{{ m.tool_call_id }}{% for c in m.tool_calls %}{{ c.id }} {{ c.function.arguments | "
+        "tojson }}{% endfor %}"
+    )
+    calls = A("", tool_calls=[call({"days": 1}, None, name) for name in "fg"])
+    results = [{"role": "tool", "name": name, "content": f"of {name}: "} for name in "gf"]
+    text = with_template(CHATML.replace("{{ m.content }}", printed)).render([U("q"), calls, *results])
+    assert "of g: functions.g:1" in text
+    assert "of f: functions.f:0" in text
+
+
+TWO_CALLS = A("", tool_calls=[call({"n": "one"}, "c1"), call({"n": "two"}, "c2")])
+SWAPPED = [U("q"), TWO_CALLS, T("2nd", "c2"), T("1st", "c1"), A("ok")]
+
+
+def _chatml(body):
+    return with_template(CHATML.replace("{{ m.content }}", "{{ m.content }}" + body))
+
+
+def _any_arguments(calls="m.tool_calls", before=""):
+    return "{% for c in " + calls + " %}" + before + "{{ c.function | tojson }}{% endfor %}"
+
+
+def test_results_go_in_their_calls_order_where_no_ids_are_printed():
+    tok = _chatml(_any_arguments())
+    chat = tok.tokenize_messages(SWAPPED)
+    assert chat.text.index("1st") < chat.text.index("2nd")
+    assert [note.kind for note in chat.notes] == ["results_reordered"]
+    assert list(dict.fromkeys(chat.message_indices)) == [0, 1, 3, 2, 4]
+
+
+def test_results_stay_where_ids_link_them():
+    chat = _chatml("{{ m.tool_call_id }}" + _any_arguments(before="{{ c.id }}")).tokenize_messages(SWAPPED)
+    assert chat.text.index("2ndc2") < chat.text.index("1stc1")
+    assert chat.notes == ()
+
+
+def test_a_missing_result_is_noted_where_places_link_them():
+    chat = _chatml(_any_arguments()).tokenize_messages(SWAPPED[:3])
+    assert [note.kind for note in chat.notes] == ["result_missing"]
+
+
+def test_parallel_calls_become_a_turn_each():
+    tok = _chatml(_any_arguments("(m.tool_calls or [])[:1]"))
+    chat = tok.tokenize_messages(SWAPPED)
+    written = [f'{{"name": "weather", "arguments": {{"n": "{n}"}}}}<|end|>' for n in ("one", "two")]
+    assert trained(tok, chat) == [*written, "ok<|end|>"]
+    assert chat.text.index("one") < chat.text.index("1st") < chat.text.index("two") < chat.text.index("2nd")
+    assert [note.kind for note in chat.notes] == ["results_reordered", "calls_split"]
+
+
+QUOTES_RESULTS = CHATML.replace(
+    "{{ m.content }}", "{{ m.content | tojson if m.role == 'tool' else m.content }}" + _any_arguments()
+)
+
+
+@pytest.mark.parametrize(("data", "printed"), [({"t": 1}, '{"t": 1}'), ([1, 2], "[1, 2]"), ({}, "{}")])
+def test_a_result_stays_an_object_for_a_template_that_encodes_it(data, printed):
+    tok = with_template(QUOTES_RESULTS)
+    chat = tok.tokenize_messages([U("q"), calling({}), T(data), A("ok")])
+    assert f"tool\n{printed}<|end|>" in chat.text
+    assert trained(tok, chat)[-1] == "ok<|end|>"
+    assert chat.notes == ()
+    assert chat.messages[2]["content"] == data
+
+
+def test_an_object_result_is_escaped():
+    tok = with_template(QUOTES_RESULTS)
+    chat = tok.tokenize_messages([U("q"), calling({}), T({"t": "<|pad|>"})])
+    assert '{"t": "<|pad|>"}' in chat.text
+    assert tok.pad_id not in chat.ids
+
+
+def test_json_text_is_quoted_twice_with_a_note():
+    chat = with_template(QUOTES_RESULTS).tokenize_messages([U("q"), calling({}), T('{"t": 1}')])
+    assert 'tool\n"{\\"t\\": 1}"<|end|>' in chat.text
+    assert [note.kind for note in chat.notes] == ["result_quoted_twice"]
+
+
+def test_text_follows_reasoning_where_a_call_cannot_have_both():
+    body = (
+        "{{ raise_exception('both') if m.tool_calls and m.content and m.thinking }}"
+        "{{ m.thinking }}{{ m.content }}" + _any_arguments()
+    )
+    reply = calling({}, content="Let me look.") | {"reasoning_content": "Hm."}
+    chat = with_template(CHATML.replace("{{ m.content }}", body)).tokenize_messages([U("q"), reply, T("sun")])
+    assert "assistant\nHm.\n\nLet me look.{" in chat.text
+    assert [note.kind for note in chat.notes] == ["text_moved_to_reasoning"]

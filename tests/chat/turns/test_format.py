@@ -1,0 +1,74 @@
+"""A small template for each rule that finds the end of a reply."""
+
+import pytest
+from support import FIXTURES, A, T, U, calling, trained
+
+import hfload
+from hfload.chat.turns import Ending
+from hfload.tokenizer import chats_of
+
+HEADER = "<|turn|>{{ m.role }}\n"
+PROMPT = "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+CALLS = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% endfor %}"
+
+
+def with_turn(turn, after=PROMPT):
+    """The model's EOS is <|end|>."""
+    source = "{% for m in messages %}" + turn + "{% endfor %}" + after
+    return hfload.load(FIXTURES / "tokenizer-json", chat_template=source)
+
+
+@pytest.mark.parametrize(
+    ("tok", "ending"),
+    [
+        pytest.param(
+            with_turn(HEADER + "{{ m.content }}<|pad|> <|end|>\n"), Ending("<|pad|> <|end|>", "<|end|>"), id="EOS"
+        ),
+        pytest.param(with_turn(HEADER + "{{ m.content }}<|pad|>\n"), Ending("<|pad|>", "<|pad|>"), id="another token"),
+        pytest.param(
+            with_turn(HEADER + "{{ m.content }}</result><|pad|>"),
+            Ending("</result><|pad|>", "<|pad|>"),
+            id="two in a row",
+        ),
+        pytest.param(
+            with_turn(HEADER + "{{ m.content }}<|pad|>", "<|turn|>assistant\n"),
+            Ending("<|pad|>", "<|pad|>"),
+            id="unasked prompt",
+        ),
+        pytest.param(
+            with_turn(HEADER + "{{ m.content }}{{ '<|end|>' if loop.last and m.role == 'assistant' else '<|pad|>' }}"),
+            Ending("<|end|>", "<|end|>", earlier_token="<|pad|>"),
+            id="another in the history",
+        ),
+        pytest.param(
+            with_turn(HEADER + "{{ m.content }}"), Ending("<|turn|>", "<|turn|>", left_open=True), id="next header"
+        ),
+        pytest.param(with_turn("{{ m.role }}: {{ m.content }} END\n", "assistant: "), Ending(" END"), id="plain text"),
+    ],
+)
+def test_text_ending(tok, ending):
+    assert chats_of(tok).default_encoder().turns.format.text_ending == ending
+
+
+@pytest.mark.parametrize(
+    ("closing", "after_call"),
+    [
+        ("<|end|>", "</call><|end|>"),
+        ("{{ '<|pad|>' if m.tool_calls else '<|end|>' }}", "</call><|pad|>"),
+        ("{{ '' if m.tool_calls else '<|end|>' }}", "</call>"),
+    ],
+)
+def test_a_call_is_trained_through_its_own_ending(closing, after_call):
+    tok = with_turn(HEADER + "{{ m.content }}" + CALLS + closing + "\n")
+    chat = tok.tokenize_messages([U("q"), calling({"city": "Oslo", "days": 3}), T("sun"), A("ok")])
+    call = '<call>{"name": "weather", "arguments": {"city": "Oslo", "days": 3}}'
+    assert trained(tok, chat) == [call + after_call, "ok<|end|>"]
+
+
+def test_a_numbered_header_is_not_trained():
+    header = "{{ 'Round ' ~ loop.index ~ ' Q: ' if m.role == 'user' else ' ' ~ loop.index ~ ' Answer: ' }}"
+    tok = with_turn(
+        header + "{{ m.content }}<|end|>", "{{ ' ' ~ (messages | length + 1) ~ ' Answer: ' if add_generation_prompt }}"
+    )
+    chat = tok.tokenize_messages([U("a"), A("b"), U("c"), A("d")])
+    assert [text.strip() for text in trained(tok, chat)] == ["b<|end|>", "d<|end|>"]

@@ -1,0 +1,46 @@
+"""A long rollout gives what it would if each round rendered the whole history."""
+
+import random
+
+import pytest
+from support import FIXTURES, TOOLS, S, T, U, with_template
+
+from hfload.replies import rollout, window
+
+RICH = (FIXTURES / "templates/chat.jinja").read_text(encoding="utf-8")
+TEMPLATES = {
+    "drops reasoning": (RICH, True),
+    "quotes results": (RICH.replace('"<result>" + m.content', '"<result>" + m.content | tojson'), True),
+    "numbers its turns": (RICH.replace('"<result>" +', '"<result>" ~ loop.index ~'), False),
+}
+CALL = '<call>{"name": "weather", "arguments": {"city": "Oslo"}}</call><|end|>'
+
+
+def play(tok, seed):
+    choose = random.Random(seed).choice
+    chat = tok.tokenize_messages([S("rules"), U("go")], tools=TOOLS)
+    outcomes = []
+    for round_ in range(25):
+        thought = choose(["", "<think>hm</think>"]) if round_ > 12 else ""
+        text = choose(["sun", "sun", '{"t": 1}', "a <|end|>"])
+        reply, new = choose([(CALL, [T(text)]), (CALL, [T(text)]), ("ok<|end|>", [U(text)]), ("cut", [U(text)])])
+        chat = tok.extend(chat, tok.encode(thought + reply), new)
+        outcomes.append((chat.ids, chat.text, chat.labels, chat.message_indices, chat.notes, chat.messages))
+    return outcomes
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_equals_the_whole_path(name, seed, monkeypatch):
+    source, takes_the_window = TEMPLATES[name]
+    bridges = []
+
+    def recorded(*arguments):
+        bridges.append(window.bridge_from_window(*arguments))
+        return bridges[-1]
+
+    monkeypatch.setattr(rollout, "bridge_from_window", recorded)
+    quickly = play(with_template(source), seed)
+    monkeypatch.setattr(rollout, "bridge_from_window", lambda *arguments: None)
+    assert quickly == play(with_template(source), seed)
+    assert any(bridges) == takes_the_window
