@@ -25,7 +25,7 @@ def version_2(**changes):
         "role_to_token": {"pad_token": "<|pad|>", "image_token": "<|turn|>"},
         "added_tokens": [token | {"control": False} for token in spec["added_tokens"]],
         "piece_normalizer": None,
-        "pre_tokenizer": {"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": False},
+        "pre_tokenizer": {"type": "Split", "pattern": pattern},
         "post_processor": {
             "type": "TemplateProcessing",
             "single": single,

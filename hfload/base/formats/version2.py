@@ -13,6 +13,7 @@ from hfload.base.pipeline import Step, flatten
 
 # What 1.x's own dialect reads otherwise than Oniguruma, which version 1.0 uses: anchors, flags, and {1,3}+.
 _DIALECT_MATTERS = re.compile(r"(?<![\\\[])[$^]|\(\?[a-hj-z]|\}\+(?<!\\p\{.\}\+)(?<!\\p\{..\}\+)")
+_SPLIT_DEFAULTS = {"behavior": "Isolated", "invert": False}  # 1.x leaves them out for GPT-2's pattern
 
 
 class NotExpressible(Exception):
@@ -24,6 +25,7 @@ def as_version_1(spec: dict[str, Any]) -> dict[str, Any]:
     model = dict(spec["model"])
     on_bytes = bool(model.pop("byte_level", False))
     splitters = flatten(_with_plain_patterns(spec.get("pre_tokenizer")))
+    splitters = [_SPLIT_DEFAULTS | step if step["type"] == "Split" else step for step in splitters]
     splitters = _with_piece_normalizer(spec.get("piece_normalizer"), splitters, on_bytes)
     added = [{key: value for key, value in token.items() if key != "control"} for token in spec.get("added_tokens", [])]
     return tokenizer_json(
