@@ -23,6 +23,7 @@ _BPE = 2
 _SPACE = "▁"
 
 _NEVER_CHOSEN = -1e9  # the score of a unigram piece that only holds an id's place
+_MOST_GAPS = 100_000  # with more, an id is a mistake, and filling up to it could take all the memory
 
 
 def as_tokenizer_json(engine: Engine, frame: Frame) -> Json:
@@ -41,6 +42,7 @@ def as_tokenizer_json(engine: Engine, frame: Frame) -> Json:
         _pin_in_list(spec["model"]["vocab"], added)
     else:
         _pin_in_dict(spec["model"], added)
+        _fill_gaps(spec["model"]["vocab"])
     return spec | {
         "truncation": None,
         "padding": None,
@@ -177,6 +179,20 @@ def _pin_in_dict(model: Json, added: list[Json]) -> None:
     model["vocab"] = kept | {token["content"]: token["id"] for token in outside}
     if replaced and "merges" in model:
         model["merges"] = _merges_without(model["merges"], replaced)
+
+
+def _fill_gaps(vocab: dict[str, int]) -> None:
+    """Give each unused id a token that no text yields, as among Kimi K2's added tokens.
+
+    transformers' `len` counts tokens, so with gaps it would size the embeddings too small and give out ids twice.
+    """
+    used = set(vocab.values())
+    size = max(used, default=-1) + 1
+    if size - len(used) > _MOST_GAPS:
+        return
+    for id in range(size):
+        if id not in used:
+            vocab[f"<unused {id}>"] = id
 
 
 def _merges_without(merges: Iterable[str | list[str]], tokens: set[str]) -> list[list[str]]:

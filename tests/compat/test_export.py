@@ -63,6 +63,16 @@ def test_version_2_is_saved_as_version_1(tmp_path):
     assert native_ids(saved, TEXTS[2]) == native_ids(original, TEXTS[2])
 
 
+def test_a_gap_between_ids_keeps_its_room(load, tmp_path):
+    decoder = {"495": {"content": "<far>", "special": True}}
+    copy_of("tokenizer-json", tmp_path, {"tokenizer_config.json": {"added_tokens_decoder": decoder}})
+    hfload.AutoTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path / "saved")
+    loaded = load(tmp_path / "saved")
+    assert len(loaded) == 496
+    loaded.add_tokens(["<new>"])
+    assert loaded.encode("<far><|end|><new>") == [495, 482, 496]
+
+
 def test_a_prefix_space_is_kept(load, tmp_path):
     copy_of("vocab-merges", tmp_path, {"tokenizer_config.json": {"add_prefix_space": True}})
     hfload.AutoTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path / "saved")
