@@ -274,7 +274,7 @@ class AutoTokenizer(TextMethods):
             chats.row(model, request, encoder, sanitize=sanitize_control_tokens, with_mask=return_assistant_tokens_mask)
             for request in requests
         ]
-        result = self._batch(rows, options, batched=batched)
+        result = self._batch(rows, encoder.shaping, options, batched=batched)
         return result if return_dict else result["input_ids"]
 
     # What torchtune's datasets and recipes call

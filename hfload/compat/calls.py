@@ -136,7 +136,8 @@ class TextMethods(VocabularyMethods):
 
     def _encode_texts(self, text: Any, text_pair: Any, options: CallOptions) -> BatchEncoding:
         encoder = self._encoder(options)
-        return self._batch(encoder.rows(as_pairs(text, text_pair)), options, batched=not isinstance(text, str))
+        rows = encoder.rows(as_pairs(text, text_pair))
+        return self._batch(rows, encoder.shaping, options, batched=not isinstance(text, str))
 
     def _encoder(self, options: CallOptions) -> TextEncoder:
         """What makes a call's rows, with the attributes where the call is silent."""
@@ -159,9 +160,9 @@ class TextMethods(VocabularyMethods):
             split_special_tokens=splits,
         )
 
-    def _batch(self, rows: list[Row], options: CallOptions, *, batched: bool) -> BatchEncoding:
+    def _batch(self, rows: list[Row], shaping: Shaping, options: CallOptions, *, batched: bool) -> BatchEncoding:
         """Pad the rows, and give them the shape that the call asks for."""
-        rows = self._shaping(options).pad(rows, self.pad_token_id, self.pad_token_type_id)
+        rows = shaping.pad(rows, self.pad_token_id, self.pad_token_type_id)
         columns = gather(rows, batched or options.return_tensors is not None)
         if options.return_length:  # a list even for one text
             columns["length"] = [len(row["input_ids"]) for row in rows]
@@ -174,8 +175,10 @@ class TextMethods(VocabularyMethods):
     def _frame(self) -> Frame:
         """What goes around a text. A BOS or an EOS that is switched on is the one that is named now."""
         config = self._loaded.config
-        if (self.bos_token, self.eos_token) != (config.bos_token, config.eos_token):
-            config = replace(config, bos_token=self.bos_token, eos_token=self.eos_token)
+        bos = self._tokens["bos_token"]
+        eos = self._tokens["eos_token"]
+        if bos != config.bos_token or eos != config.eos_token:
+            config = replace(config, bos_token=bos, eos_token=eos)
         return frame_with(self._engine, config, add_bos=self.add_bos_token, add_eos=self.add_eos_token)
 
     def _shaping(self, options: CallOptions) -> Shaping:

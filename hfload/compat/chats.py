@@ -29,7 +29,9 @@ def call_options(
         "max_length": max_length,
         "return_tensors": return_tensors,
     }
-    given = dict(tokenizer_kwargs or {})
+    if not tokenizer_kwargs:
+        return CallOptions(**settled)
+    given = dict(tokenizer_kwargs)
     others = take(given, [field.name for field in fields(CallOptions) if field.name not in settled])
     refuse("apply_chat_template's tokenizer_kwargs", given)
     return CallOptions(**settled, **others)
