@@ -1,6 +1,7 @@
 """The batch function for `datasets.map` and Ray Data's `map_batches`."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, Literal, Unpack
 
 from hfload.chat.encoding import TokenizeOptions
@@ -8,8 +9,9 @@ from hfload.dataset.media import MEDIA_COLUMNS
 from hfload.dataset.rows import COLUMNS, Layout, read_record
 from hfload.dataset.samples import Result, columns_of_samples
 from hfload.dataset.shapes import MESSAGE_COLUMNS, REJECTED_COLUMNS, SHAPE_COLUMNS
+from hfload.dataset.stages import Stages, run_in_stages
 from hfload.dataset.texts import SPELLED_OUT
-from hfload.dataset.tokenizing import RowTokenizer
+from hfload.dataset.tokenizing import RowTokenizer, TokenizedRow
 from hfload.dataset.values import without_padding
 from hfload.errors import ArgumentError, HfloadError, choices, require_choice, show, warn
 from hfload.tokenizer import Tokenizer
@@ -75,27 +77,42 @@ class BatchTokenizer:
             HfloadError: A row cannot be tokenized, and `on_error` is "raise". The message shows the row.
         """
         batch = _as_mapping(batch)
-        layout = None
+        rows = list(_rows_of(batch, self._rows.keep))
+        layout = self._first_layout(rows) or _likely_layout(batch)
         results = []
-        for index, row in enumerate(_rows_of(batch, self._rows.keep)):
-            try:
-                record = read_record(row, self._rows.keep, is_padded=True)
-                layout = layout or record.layout
-                own_results = self._rows.tokenize(record, layout)
-            except HfloadError as error:
-                problem = f"row {index} of this batch, {show(without_padding(row), _SHOWN_CHARACTERS)}: {error}"
+        for index, ending in enumerate(run_in_stages(self._tokenize(row, layout) for row in rows)):
+            if isinstance(ending, HfloadError):
+                shown = show(without_padding(rows[index]), _SHOWN_CHARACTERS)
+                problem = f"row {index} of this batch, {shown}: {ending}"
                 if self._on_error == "raise":
-                    raise type(error)(problem) from None
+                    raise type(ending)(problem)
                 warn(f"skipped {problem}")
-                continue
-            results += own_results
-            if not own_results:
-                warn(f"row {index} of this batch has no reply to train, so per_turn=True gives no row for it")
-            for note in record.notes:
-                warn(note)
-        if any(SPELLED_OUT in sample.notes for result in results for sample in result.samples):
-            warn(SPELLED_OUT)
-        return _as_columns(results, layout or _likely_layout(batch), batch, self._rows.keep)
+            else:
+                _warn_of_surprises(ending, index)
+                results += ending.results
+        return _as_columns(results, layout, batch, self._rows.keep)
+
+    def _first_layout(self, rows: list[dict[str, Any]]) -> Layout | None:
+        for row in rows:
+            with suppress(HfloadError):
+                return read_record(row, self._rows.keep, is_padded=True).layout
+        return None
+
+    def _tokenize(self, row: dict[str, Any], layout: Layout) -> Stages[TokenizedRow]:
+        record = read_record(row, self._rows.keep, is_padded=True)
+        yield
+        results = yield from self._rows.tokenize(record, layout)
+        return TokenizedRow(record, results)
+
+
+def _warn_of_surprises(row: TokenizedRow, index: int) -> None:
+    """What the command's summary would show, since a batch has nowhere else to say it."""
+    if not row.results:
+        warn(f"row {index} of this batch has no reply to train, so per_turn=True gives no row for it")
+    for note in row.record.notes:
+        warn(note)
+    if any(SPELLED_OUT in sample.notes for result in row.results for sample in result.samples):
+        warn(SPELLED_OUT)
 
 
 def row_tokenizer_of(function: BatchTokenizer) -> RowTokenizer:

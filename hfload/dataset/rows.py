@@ -66,6 +66,7 @@ class Record(NamedTuple):
     copied: dict[str, Any]  # the columns that go into the output
     layout: Layout
     unread: Collection[str]  # the names of the columns that play no part
+    absent: Collection[str]  # the names of the columns to keep that it lacks
     notes: list[Note]
 
 
@@ -102,7 +103,9 @@ def read_record(row: Any, keep: Collection[str] = (), *, is_padded: bool = False
         copied |= {name: row[name] for name in MEDIA_COLUMNS if name in columns.values}
     for name in keep:
         copied.setdefault(name, row.get(name))
-    return Record(examples, options, copied, layout, columns.values.keys() - columns.read - copied.keys(), notes)
+    unread = columns.values.keys() - columns.read - copied.keys()
+    absent = [name for name in keep if name not in row]
+    return Record(examples, options, copied, layout, unread, absent, notes)
 
 
 def read_row(row: Any) -> dict[str, Any]:

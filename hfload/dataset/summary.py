@@ -38,6 +38,7 @@ class Summary:
         """Count a row of the input, and the rows that it became."""
         self.counts["input_rows"] += 1
         self.unread_columns.update(record.unread)
+        self.kept_columns.update(name for name in record.copied if name not in record.absent)
         for note in record.notes:
             self.notes[note] += 1
         if not results:  # with per_turn, a chat that has no reply

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hfload.chat.batches import read_conversation_with_options
 from hfload.chat.encoding import TokenizedChat, state_of
@@ -10,11 +10,19 @@ from hfload.chat.request import ChatMessage, Request
 from hfload.dataset.rows import Layout, Record
 from hfload.dataset.samples import SAMPLE_COLUMNS, Result, Sample
 from hfload.dataset.shapes import Chat, Text
+from hfload.dataset.stages import Stages
 from hfload.dataset.texts import tokenize_texts
 from hfload.errors import ArgumentError, HfloadError, MessageError, TooLongError, show
 from hfload.tokenizer import Tokenizer, chats_of
 
 _SIDES = ("chosen", "rejected")
+
+
+class TokenizedRow(NamedTuple):
+    """A row of the input, and the rows of the output that it became."""
+
+    record: Record
+    results: list[Result]
 
 
 class RowTokenizer:
@@ -29,7 +37,7 @@ class RowTokenizer:
         if per_turn and self._options.train_on == "all":
             raise ArgumentError("per_turn=True trains each reply once, and train_on='all' every token; pass only one")
 
-    def tokenize(self, record: Record, layout: Layout) -> list[Result]:
+    def tokenize(self, record: Record, layout: Layout) -> Stages[list[Result]]:
         """The row's one result, or with `per_turn` as many as its replies need. `layout` is that of its dataset."""
         if record.layout != layout:
             remedy = "put each kind of row in a dataset of its own"
@@ -41,27 +49,29 @@ class RowTokenizer:
         if texts:
             samples = tokenize_texts(self._tokenizer, texts, self._options)
         elif layout.is_pair:
-            samples = self._pair(chats, record)
+            samples = yield from self._pair(chats, record)
         else:
-            tokenized = self._tokenize(self._request(chats[0], record), chats[0], record)
+            tokenized = yield from self._tokenize(self._request(chats[0], record), chats[0], record)
             return [Result([_sample_of(chat)], record.copied) for chat in tokenized]
         if layout.is_pair and self._options.truncation == "left":
             samples = _cut_to_one_prompt(samples)
         return [Result(samples, record.copied)]
 
-    def _pair(self, chats: list[Chat], record: Record) -> list[Sample]:
+    def _pair(self, chats: list[Chat], record: Record) -> Stages[list[Sample]]:
         """Both answers must follow the same prompt, so turns that are dropped for one are dropped for both."""
         sides = dict(zip(_SIDES, chats, strict=True))
-        tokenized = {side: self._side(side, chat, record) for side, chat in sides.items()}
+        tokenized = {}
+        for side, example in sides.items():
+            tokenized[side] = yield from self._side(side, example, record)
         dropped = max((state_of(chat).dropped for chat in tokenized.values()), key=len)
         samples = []
         for side, chat in tokenized.items():
             if state_of(chat).dropped != dropped:
-                chat = self._side(side, sides[side], record, dropped)
+                chat = yield from self._side(side, sides[side], record, dropped)
             samples.append(_sample_of(chat))
         return samples
 
-    def _side(self, side: str, chat: Chat, record: Record, dropped: range = range(0)) -> TokenizedChat:
+    def _side(self, side: str, chat: Chat, record: Record, dropped: range = range(0)) -> Stages[TokenizedChat]:
         try:
             request = self._request(chat, record)
             if dropped:
@@ -69,19 +79,27 @@ class RowTokenizer:
                     raise TooLongError("the other answer fits max_length only without the prompt; raise max_length")
                 kept = [index for index in range(len(request.messages)) if index not in dropped]
                 request = request._replace(conversation=request.conversation.select(kept))
-            tokenized = self._tokenize(request, chat, record)
+            tokenized = yield from self._tokenize(request, chat, record)
             if len(tokenized) != 1:
                 raise MessageError(f"per_turn=True makes {len(tokenized)} samples of it, and a pair has room for one")
         except HfloadError as error:
             raise type(error)(f"{side}: {error}") from None
         return tokenized[0]
 
-    def _tokenize(self, request: Request, chat: Chat, record: Record) -> list[TokenizedChat]:
+    def _tokenize(self, request: Request, chat: Chat, record: Record) -> Stages[list[TokenizedChat]]:
         options = self._options
         if record.layout.has_label and not chat.prompt and options.train_on != "all":
             options = replace(options, train_on="last")
         chats = chats_of(self._tokenizer)
-        return chats.tokenize_turns(request, options) if self._per_turn else [chats.tokenize(request, options)]
+        yield
+        if self._per_turn:
+            return chats.tokenize_turns(request, options)
+        encoder = chats.encoder_for(request)
+        rendering = encoder.render(request, options)
+        yield
+        tokenized = encoder.tokenize_rendered(rendering, options)
+        yield
+        return [tokenized]
 
     def _request(self, chat: Chat, record: Record) -> Request:
         """The whole chat, with the replies in its prompt masked."""
