@@ -57,7 +57,7 @@ class CallPatterns:
     loose_separator: Pattern
     closer: Pattern
     loose_closer: Pattern
-    last_tag: str | None
+    late_opener: Pattern  # after the call that it should have opened, at the end of the reply
 
 
 def compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
@@ -83,7 +83,7 @@ def compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
         ),
         closer=Pattern(pattern_for(calls.closer)),
         loose_closer=Pattern(f"(?P<whole>{stray_bracket}{pattern_for(calls.closer)})|{any_part_of(calls.closer)}"),
-        last_tag=calls.last_tag,
+        late_opener=Pattern(rf"{SPACE}{one_of(calls.openers)}{SPACE}\Z"),
     )
 
 

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 from hfload.errors import show
 from hfload.notes import Note
 from hfload.replies import slips
-from hfload.replies.alphabet import TOKEN
 from hfload.replies.argument_types import faults_in, typed
 from hfload.replies.calls import Call
 from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Reading, group
 from hfload.replies.draft import CallDraft, CallIds, FragmentQueue, StreamedDraft
 from hfload.replies.literals import to_json
-from hfload.replies.markers import SPACE, is_punctuation
+from hfload.replies.markers import SPACE, WRAPPER, is_punctuation
 from hfload.replies.offer import Offer
 from hfload.replies.patterns import Effect, ReplyPatterns
 
-_WRAPPER_ENDS = {"fence": Pattern(f"{SPACE}```"), "token": Pattern(TOKEN)}  # by the group of the marker that opened it
+# By the group of the marker that opened the wrapper.
+_WRAPPER_ENDS = {"fence": Pattern(f"{SPACE}```"), "token": Pattern(WRAPPER)}
 _END_OF_LIST = Pattern(rf"{SPACE}\]")
 
 
@@ -83,6 +83,9 @@ class CallRun:
                 slip = None
             elif (yield from cursor.match(self._patterns.closer)):
                 break
+            elif (yield from cursor.match(self._patterns.late_opener)):  # <tool_call> in place of </tool_call>
+                self._findings.note(slips.MISSING_CLOSER)
+                break
             elif (yield from cursor.match(self._patterns.loose_separator)):
                 slip = slips.MISSING_SEPARATOR
             else:
@@ -90,6 +93,8 @@ class CallRun:
                 break
             after_marker = cursor.position
             next_effect = Effect.BARE_CALL if effect is Effect.BARE_CALL else Effect.CALL
+        if effect is Effect.UNOPENED_CALL:  # a template for Llama 4 opens calls with <|python_end|>
+            yield from cursor.match(self._patterns.late_opener)
         yield from self._close_wrapper(marker)
         return None
 

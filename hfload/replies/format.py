@@ -47,11 +47,6 @@ class JsonBody:
         return self.arguments_path == (NAME_SLOT,)
 
     @property
-    def outer_keys(self) -> frozenset[str]:
-        """The object's own keys that lead to the name, the id or the arguments."""
-        return frozenset(path[0] for path in (self.arguments_path, self.name_path, self.id_path) if path)
-
-    @property
     def layout_keys(self) -> frozenset[str]:
         """All keys that the template prints around the arguments, such as Command A's "tool_call_id"."""
         return frozenset(re.findall(r'"([^"]+)"\s*:', self.layout))

@@ -50,7 +50,6 @@ def _learn_text_reply(samples: Samples) -> ReplyFormat:
     fillers += [text_opener, repeated_header]
 
     framing_tokens = [token for token in samples.printed_tokens if not token.startswith(conventions.SWITCH_PREFIX)]
-    framing_tokens += samples.unprinted_call_tokens
     own_reasoning_closer = reasoning.closer if reasoning and not repeated_header.strip() else None
     return ReplyFormat(
         generation_prompt=samples.generation_prompt,

@@ -53,6 +53,8 @@ def _starts_with_arguments(text: str, keys: set[str], markup_words: set[str]) ->
         return keyword[1] in keys
     if re.match(rf"(?:\s*{TOKEN}\s*|>\s*)?\{{\s*\}}", text):  # no arguments
         return True
+    if re.match(rf"""["'],?\s*{ARGUMENTS_KEY.pattern}""", text):
+        return True
     tags = [range(*tag.span()) for tag in TAG.finditer(text)]
     for word in _WORD.finditer(text):
         if word[0] in keys and _KEY_OPENING.search(text, 0, word.start()) and _KEY_CLOSING.match(text, word.end()):

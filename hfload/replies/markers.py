@@ -11,6 +11,7 @@ from hfload.replies.cursor import NOTHING
 from hfload.replies.format import ID_SLOT, NAME_SLOT
 
 SPACE = r"\s{0,32}+"
+WRAPPER = rf"(?:{TOKEN}|<\|\w{{1,32}}+\|>)"  # around bare calls: Llama 3's <|python_tag|>, Llama 4's <|python_start|>
 SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT})")
 
 _POSITION = r"\d{1,9}"

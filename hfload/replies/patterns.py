@@ -10,12 +10,20 @@ from hfload.replies.alphabet import TAG, TOKEN, Alphabet
 from hfload.replies.call_patterns import CallPatterns, compile_calls, trigger_of
 from hfload.replies.cursor import Pattern, ahead, any_of
 from hfload.replies.format import Brackets, CallFormat, LiteralBody, ReplyFormat, with_each_text
-from hfload.replies.markers import SPACE, endings_of, is_punctuation, longest_first, pattern_for, starts_with_tag
+from hfload.replies.markers import (
+    SPACE,
+    WRAPPER,
+    endings_of,
+    is_punctuation,
+    longest_first,
+    pattern_for,
+    starts_with_tag,
+)
 
 _CHANNEL_NAME = r"\w{1,32}+"
 _MAX_HEADER_REST = 80  # characters between a channel's name and the end of its header
 _FENCE = r"(?P<fence>```\w{0,16}+)"
-_WRAPPING_TOKEN = f"(?P<token>{TOKEN})"  # Llama 3's <|python_tag|>, Llama 4's <|python_start|>
+_WRAPPING_TOKEN = f"(?P<token>{WRAPPER})"
 
 
 class Effect(Enum):
@@ -195,7 +203,7 @@ def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marke
     if bare_openers and (first_character := _bare_first_character(bare_openers[0], calls)):
         opened = pattern_for(bare_openers[0]) + SPACE + ahead(call_start)
         pattern = f"(?:{_FENCE}|{_WRAPPING_TOKEN})?{SPACE}{opened}"
-        markers.append(_marker(pattern, Effect.UNOPENED_CALL, f"`{first_character}{tokens}"))
+        markers.append(_marker(pattern, Effect.UNOPENED_CALL, f"`<{first_character}{tokens}"))
     if not calls.head:
         markers.append(_marker(f"{_FENCE}?{SPACE}{start}", Effect.UNOPENED_CALL))
         return markers

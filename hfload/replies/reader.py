@@ -121,7 +121,7 @@ class Reader:
     def feed_plain(self, text: str) -> Delta | None:
         """`feed` and `delta` in one step, for text in which nothing can start. None, with nothing fed, for other text.
 
-        Most of a reply is such text, and this way an id of it takes a third of the time.
+        Most of a reply is such text, and this way an id of it takes under half of the time.
         """
         place = self._place
         if not (self._is_flowing and place.is_plain(text)):
@@ -289,9 +289,14 @@ class Reader:
         cursor = self._cursor
         after_marker = cursor.position
         failure = yield from self._call_run(Findings()).read(effect, marker, start)
-        if failure or (yield from cursor.next_visible()) or not cursor.was_stopped:
+        if failure:
             self._go_back(start)
             return False
+        if (yield from cursor.next_visible()) or not cursor.was_stopped:
+            length = cursor.position - start
+            cursor.rewind(start)
+            self._reasoning.add(cursor.take(length))
+            return True
         cursor.rewind(after_marker)
         self.findings.note(slips.CALL_IN_REASONING)
         return (yield from self._read_calls(effect, marker, start))

@@ -73,11 +73,6 @@ class Samples:
         self.prints_calls = turns.renderer.probe.calls.is_printed
         self.stop_tokens = sorted({*format.stop_tokens, *turns.eos})
         self.printed_tokens = _printed_control_tokens(turns, self._sampler)
-        self.unprinted_call_tokens = [
-            token
-            for token in turns.added.special
-            if token not in self.printed_tokens and any(word in token for word in conventions.CALL_TOKEN_WORDS)
-        ]
         # Qwen3's </think> is no special token, but it is one token, and the model writes it as that.
         tags = self.known_reasoning_tags()
         closers = [tags[1]] if tags and tags[1] in turns.added.ids else []

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from hfload import conventions
 from hfload.errors import show
+from hfload.replies.alphabet import TAG
 from hfload.replies.call_run import Findings
 from hfload.replies.calls import NotACall
 from hfload.replies.cursor import Malformed
@@ -51,7 +53,7 @@ class Verdict:
             return
         if closer := self._closer_without_opener(content):
             problems.append(f"the content holds {closer!r} with no opener, so the text before it may be reasoning")
-        elif stray := self._stray_marker(content):
+        elif stray := self._stray_marker(content) or self._tag_of_another_format(content):
             problems.append(f"the content holds {stray!r}, so it may be a malformed call or turn")
         elif name := self._tool_called_in(content):
             reason = "tool_choice allows none" if self.offer.forbids_calls else "it is not written as calls are"
@@ -105,6 +107,17 @@ class Verdict:
                 return spelled(token[0])
         if self.offer.tools and format and format.last_tag and content.rstrip().endswith(format.last_tag):
             return spelled(format.last_tag)
+        return None
+
+    def _tag_of_another_format(self, content: str) -> str | None:
+        """A tag such as LFM2's <|tool_call_start|>, which its template never prints: as a token, or before any text."""
+        if self.offer.forbids_calls:
+            return None
+        for tag in TAG.finditer(content.lstrip()):
+            spelled = self.patterns.alphabet.spelled(tag[0])
+            is_token = spelled != tag[0]
+            if (is_token or tag.start() == 0) and any(word in spelled for word in conventions.CALL_TOKEN_WORDS):
+                return spelled
         return None
 
     def _tool_called_in(self, text: str) -> str | None:

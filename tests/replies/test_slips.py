@@ -18,6 +18,8 @@ SLIPS = [
     ("object", f"{JSON}</c>", "missing_opener", [OSLO]),
     ("object", f"```json\n{JSON}\n```", "missing_opener missing_closer", [OSLO]),
     ("object", f"<c>{JSON}", "missing_closer", [OSLO]),
+    ("object", f"<c>{JSON}<c>", "missing_closer", [OSLO]),
+    ("python", '<|begin|>[weather(city="Oslo")]<|finish|>', "", [OSLO]),
     ("object", f"<c>{JSON[:-1]}</c>", "missing_closer", [OSLO]),
     ("object", f"<c>{JSON}}}</c>", "missing_closer", [OSLO]),
     ("object", f"<c>{JSON}<c>{json.dumps(ROME)}</c>", "missing_separator", [OSLO, ROME]),
@@ -147,6 +149,13 @@ def test_an_opener_that_only_the_instructions_state():
     assert functions(response) == [OSLO, ROME]
     assert response.message["content"] == "Sure."
     assert response.problems == ()
+
+
+def test_a_call_that_the_template_never_prints_is_no_answer():
+    tok = with_template(CHATML)
+    reply = '<|tool_call_start|>[weather(city="Oslo")]<|tool_call_end|><|end|>'
+    assert "'<|tool_call_start|>'" in tok.parse_response(reply).problems[0]
+    assert tok.parse_response(reply, tools=[]).problems == ()
 
 
 # --- Reasoning ---
