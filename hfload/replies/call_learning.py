@@ -63,7 +63,8 @@ class _SampleReader:
     def start(self, sample: str, at: int = 0) -> int:
         """Where the first call from `at` on begins: at its name or id, or else at the object that holds it."""
         if self._has_head:
-            start = first_offset(sample, [NAME, ID, OTHER_NAME, OTHER_ID], at)
+            words = [OTHER_NAME, OTHER_ID] if at else [NAME, ID]  # the first name may stand again, in its end tag
+            start = first_offset(sample, words, at)
         else:
             holders = (found for found in json_objects(sample, at) if VALUE in json.dumps(found.value))
             start = next((found.start for found in holders), None)

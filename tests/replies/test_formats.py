@@ -259,6 +259,11 @@ CALL_RULES = {
         '<|a|>weather<|b|>run weather<|q|>{"city": "Oslo"}',
         [OSLO],
     ),
+    "the name again in an end tag": (
+        template(TEXT + each_call("<|a|>{{ f.name }}<|q|>{{ f.arguments | tojson }}</{{ f.name }}>")),
+        '<|a|>weather<|q|>{"city": "Oslo"}</weather>' * 2,
+        [OSLO, OSLO],
+    ),
     "Llama 3.1: the other usual key": (LLAMA, json.dumps(OSLO), [OSLO]),
     "Llama 3.1: a token first": (LLAMA, "<|a|>" + json.dumps(OSLO), [OSLO]),
     "Llama 3.1: more calls than the template takes": (LLAMA, f"{json.dumps(OSLO)}; {json.dumps(OSLO)}", [OSLO, OSLO]),
