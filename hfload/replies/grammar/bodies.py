@@ -132,10 +132,10 @@ class _LiteralWriter(_Writer):
     def _string(self, plain: Fields) -> Node:
         """LFM2.5 puts quotes around a string and escapes nothing, and a template for Llama 3.2 has no quotes."""
         quote = self._body.quote
-        if quote not in ("", _PYTHON.quote):
+        if quote not in ("", _PYTHON.quote, JSON.quote):
             return self.values.plain_value(plain, Notation(quote, self.style.notation.key_quote))
         escaped = self.values.plain_value(plain, _PYTHON)
-        if plain.keys() & {"pattern", "minLength", "maxLength"}:
+        if quote == JSON.quote or plain.keys() & {"pattern", "minLength", "maxLength"}:
             return escaped
         if "enum" in plain:
             [text] = plain["enum"]
@@ -155,7 +155,7 @@ class _TaggedWriter(_Writer):
     def __init__(self, body: TaggedBody, schemas: Schemas, style: Style, controls: Controls) -> None:
         key_opener = TAG.sub("", body.before_next_key, count=1)
         markers = [body.before_next_key, body.after_last_value, key_opener]
-        ends = [*map(first_tag, markers), *TAG.findall(body.after_last_value)]
+        ends = [*map(first_tag, markers), *TAG.findall(body.after_last_value + body.before_string)]
         super().__init__(schemas, style, controls, sorted(set(ends) - {""}))
         self._body = body
 
@@ -229,11 +229,15 @@ class _ElementWriter(_Writer):
         if kind == "string":
             return self._text(plain, end_tag)
         has_parts = kind == "array" or "properties" in plain
-        if "enum" in plain or not has_parts or not self.values.may_spell_out(plain, depth):
+        if "enum" in plain or not has_parts:
             return self.data(plain)
-        if kind == "object":
-            return self._children(plain, depth + 1)
-        item = self._element(conventions.LIST_ITEM_ELEMENT, plain.get("items", True), depth + 1)
+        write = self._children if kind == "object" else self._items
+        return self.values.container(plain, depth, lambda: write(plain, depth + 1))
+
+    def _items(self, plain: Fields, depth: int) -> Node:
+        if plain.get("items") is False:
+            return NOTHING
+        item = self._element(conventions.LIST_ITEM_ELEMENT, plain.get("items", True), depth)
         return repeat(item, plain.get("minItems", 0), plain.get("maxItems", UNBOUNDED))
 
     def _known_text(self, text: str, end_tag: str) -> Node:

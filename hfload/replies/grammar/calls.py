@@ -8,6 +8,7 @@ from os.path import commonprefix
 
 from hfload import conventions
 from hfload.chat.request import Fields, function_of, tool_name
+from hfload.chat.tracing import without_whitespace
 from hfload.errors import ReplyFormatError, show
 from hfload.replies.format import ARGUMENTS_SLOT, ID_SLOT, NAME_SLOT, Brackets, CallFormat, JsonBody, LiteralBody
 from hfload.replies.grammar.bodies import arguments_grammar
@@ -21,7 +22,6 @@ _READABLE_NAME = re.compile(r"[\w.:/\-]+")  # outside a JSON string
 _ID = regex(r"[A-Za-z0-9_\-]{1,64}")
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _CHANNEL_HEAD = r"{name}{opener}(?P<channel>\w+)(?P<content_type> \w+)?{closer}"
-_CONTENT_TYPE_TOKEN = "<|constrain|>"  # gpt-oss writes it before "json", though its template does not
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class CallGrammar:
     style: Style
     controls: Controls
     where: str
+    padding: Node  # the whitespace that may follow the calls
 
     @property
     def openers(self) -> list[str]:
@@ -48,11 +49,25 @@ class CallGrammar:
         tail = "".join(_SLOT.split(format.closer)[:-1])
         pattern = format.head + self._layout() + tail
         call = choice(self._call(pattern, tool) for tool in tools)
-        if parallel and format.separator is not None:
-            call = separated(call, self._filled(format.separator.removeprefix(tail), {}))
-        options = [sequence(choice(map(marker, self.openers)), call)]
+        calls = separated(call, self._separator(tail)) if parallel and format.separator is not None else call
+        options = [sequence(choice(map(marker, self.openers)), calls)]
+        options += self._as_instructed(call, parallel=parallel)
         options += self._in_channel_header(tools)
         return sequence(choice(options), marker(format.closer.removeprefix(tail).rstrip()))
+
+    def _separator(self, tail: str) -> Node:
+        """What parts two calls, less the `tail` that belongs to the first.
+
+        Step 3.5 writes a line break after </tool_call>, and its template does not. Were that allowed only after the
+        last call, a model that wrote it could not go on to the next.
+        """
+        separator = (self.format.separator or "").removeprefix(tail)
+        closer = self.format.closer.removeprefix(tail).rstrip()
+        options = [self._filled(separator, {})]
+        for opener in self.openers:
+            if opener and without_whitespace(separator) == without_whitespace(closer + opener):
+                options.append(sequence(self._filled(closer, {}), self.padding, self._filled(opener, {})))
+        return choice(options)
 
     def beginnings(self, tools: list[Fields]) -> list[str]:
         """How a call begins that only punctuation announces: Llama 3.1's {"name": ", or Llama 4's [weather(."""
@@ -121,6 +136,16 @@ class CallGrammar:
                 parts.append(self.controls.numbered_marker(part))
         return sequence(*parts)
 
+    def _as_instructed(self, call: Node, *, parallel: bool) -> list[Node]:
+        """The calls as the instructions ask for them, if the template prints them otherwise: Phi-4's functools[...]."""
+        stated = self.format.stated_opener
+        if stated is None:
+            return []
+        if not stated.endswith("[") or "]" in self.format.closer:
+            return [sequence(self.controls.marker(stated), call)]
+        calls = separated(call, literal(", ")) if parallel else call
+        return [sequence(self.controls.marker(stated), calls, literal("]"))]
+
     def _in_channel_header(self, tools: list[Fields]) -> list[Node]:
         """The call with its recipient after the channel, as gpt-oss writes it, if the format has channels.
 
@@ -138,8 +163,9 @@ class CallGrammar:
         content_type = NOTHING
         if word := (head["content_type"] or "").strip():
             spellings = [f" {word}"]
-            if self.controls.has_token(_CONTENT_TYPE_TOKEN):
-                spellings += [f" {_CONTENT_TYPE_TOKEN}{word}", f"{_CONTENT_TYPE_TOKEN}{word}"]
+            announcer = conventions.CONTENT_TYPE_TOKEN
+            if self.controls.has_token(announcer):
+                spellings += [f" {announcer}{word}", f"{announcer}{word}"]
             content_type = optional(choice(map(marker, spellings)))
         calls = []
         for tool in tools:

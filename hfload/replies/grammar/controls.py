@@ -28,9 +28,11 @@ class Controls:
 
     def __init__(self, added: AddedTokens, ids: Collection[int], stop_ids: Collection[int]) -> None:
         self._added = added
-        self._ids = {text: id for text, id in added.ids.items() if id in ids and text.strip()}
+        controls = {text for text, id in added.ids.items() if id in ids and text.strip()}
+        # Qwen3's </think> is no control token, but it too closes the reasoning only as a token.
+        self._ids = {text: id for text, id in added.ids.items() if text in controls or TAG.fullmatch(text)}
         self._stop_ids = stop_ids
-        self.starts = _without_longer(map(_family, self._ids))
+        self.starts = _without_longer(map(_family, controls))
         self.short_starts = _without_longer(map(_short, self.starts))
 
     def marker(self, text: str) -> Node:
@@ -60,7 +62,7 @@ class Controls:
         return any(part in self._stop_ids for part in self._parts(text))
 
     def _parts(self, text: str) -> list[str | int]:
-        """Stretches of text, and the ids of the control tokens between them."""
+        """Stretches of text, and the ids of the tokens between them."""
         matches = [match for match in self._added.find(text) if match.token.content in self._ids]
         return [part if isinstance(part, str) else self._ids[part.content] for part in split_at_tokens(text, matches)]
 

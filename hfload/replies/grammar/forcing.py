@@ -37,7 +37,11 @@ class ReplyForcing:
         settings = _settings(request, tool_choice, parallel_calls, json_schema)
         prompt = self._reading.chat_prompt(chat, None)
         prefill = self._reading.patterns(prompt.turns).alphabet.spelled(prompt.prefill)
-        reply = self._grammar(prompt.turns).reply(prompt.text, prefill, _callable_tools(request, settings), settings)
+        grammar = self._grammar(prompt.turns)
+        try:
+            reply = grammar.reply(prompt.text, prefill, _callable_tools(request, settings), settings)
+        except RecursionError:
+            raise ArgumentError("a schema is nested too deeply for a grammar; flatten it") from None
         # Parts are shared within the grammar and between grammars, so the caller gets a copy.
         return {"type": "structural_tag", "format": json.loads(json.dumps(reply))}
 

@@ -1,5 +1,6 @@
 """The parts that a structural tag is built from. Each is a JSON object, which xgrammar calls a format."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -64,10 +65,8 @@ def sequence(*parts: Node) -> Node:
 
 def choice(options: Iterable[Node]) -> Node:
     """One of the options, of which there must be some."""
-    elements: list[Node] = []
-    for option in options:
-        if option not in elements:
-            elements.append(option)
+    distinct = {json.dumps(option): option for option in options}
+    elements = list(distinct.values())
     if len(elements) == 1:
         return elements[0]
     return {"type": "or", "elements": elements}

@@ -53,7 +53,8 @@ class ReplyGrammar:
             options.append(self._answer(stage, tools, settings.json_schema))
         if tools and (lead := self._before_calls(stage, tools, settings)):
             calls = self._call_grammar().calls(tools, parallel=settings.parallel_calls)
-            options.append(sequence(lead, calls, self._padding))
+            has_text = self.style.text_follows_calls and _may_write_text(settings)
+            options.append(sequence(lead, calls, self._text(tools) if has_text else self._padding))
         if not options:
             raise ArgumentError(
                 f"a call is required, but in {self.where} none can follow the prefill {show(prefill)}; leave it out"
@@ -123,7 +124,10 @@ class ReplyGrammar:
     def _answer(self, stage: Stage, tools: list[Fields], schema: Fields | None) -> Node:
         opener = NOTHING
         if stage not in (Stage.TEXT_OPENED, Stage.IN_TEXT):
-            opener = self.controls.marker(self._text_opener(self.format.opening))
+            written = self._text_opener(self.format.opening)
+            opener = self.controls.marker(written)
+            if not TAG.search(written):  # Hunyuan's template puts a word before an answer, and the model need not
+                opener = optional(opener)
         if schema is None:
             return sequence(opener, self._text(tools))
         values = Values(Schemas(schema, "json_schema"), self.controls, self._plain_tags())
@@ -173,7 +177,7 @@ class ReplyGrammar:
                 f"{self.where} does not print tool calls in a form that can be read back, so no grammar can be made "
                 "for them; pass a chat_template that does, or tool_choice='none'"
             )
-        return CallGrammar(self.format.calls, self.format.channel, self.style, self.controls, self.where)
+        return CallGrammar(self.format.calls, self.format.channel, self.style, self.controls, self.where, self._padding)
 
     def _call_tags(self) -> list[str]:
         """What shows anywhere in text that a call is meant. A word such as gpt-oss's "to=" does only at the start."""
@@ -181,6 +185,8 @@ class ReplyGrammar:
             return []
         starts = [first_tag(opener) for opener in self._call_grammar().openers]
         tags = [start for start in starts if re.match(r"\W+\w", start)]
+        if self.format.calls.stated_opener:
+            tags.append(first_tag(self.format.calls.stated_opener))
         if self.format.calls.last_tag and not self.controls.holds_stop(self.format.calls.last_tag):
             tags.append(self.format.calls.last_tag)
         return tags
@@ -190,7 +196,7 @@ class ReplyGrammar:
         calls = self._call_grammar().format
         is_tagged = all(TAG.match(opener) for opener in self._call_grammar().openers)
         follows_text = self.format.channel is None and (is_tagged or calls.text_opening is not None)
-        may_talk = settings.tool_choice.mode == "auto" and settings.json_schema is None and follows_text
+        may_talk = _may_write_text(settings) and follows_text
         text = self._text(tools) if may_talk else self._padding
         closing = NOTHING
         if not self.controls.holds_stop(self.format.closing):
@@ -207,3 +213,8 @@ class ReplyGrammar:
         if text_opener and text_opener in calls.opening:
             return sequence(self.controls.marker(text_opener), self._padding)
         return NOTHING
+
+
+def _may_write_text(settings: ReplySettings) -> bool:
+    """Whether free text may stand beside calls."""
+    return settings.tool_choice.mode == "auto" and settings.json_schema is None

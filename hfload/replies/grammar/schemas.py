@@ -8,21 +8,22 @@ from hfload.errors import ArgumentError, choices, show
 
 TYPES = ("string", "number", "integer", "boolean", "null", "array", "object")
 
-_MAX_ALTERNATIVES = 1000  # allOf multiplies those of its members
+_MAX_STEPS = 100_000  # references and allOf multiply, so a short schema can have more alternatives than memory holds
 _TYPE_BY_KEYWORD = {
     **dict.fromkeys(("properties", "required", "additionalProperties"), "object"),
     **dict.fromkeys(("items", "prefixItems", "minItems", "maxItems"), "array"),
     **dict.fromkeys(("pattern", "format", "minLength", "maxLength"), "string"),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), "number"),
 }
+_LENGTHS = ("minLength", "maxLength", "minItems", "maxItems")
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum", "minLength", "minItems")
 _UPPER_BOUNDS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
 _KINDS_OF_KEYWORD: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("anyOf", "oneOf", "allOf", "enum", "prefixItems"), (list,)),
     **dict.fromkeys(("$ref", "pattern", "format"), (str,)),
-    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), (int,)),
+    **dict.fromkeys(_LENGTHS, (int,)),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), (int, float)),
-    "properties": (dict,),
+    **dict.fromkeys(("properties", "patternProperties"), (dict,)),
     "required": (list,),
     "type": (str, list),
 }
@@ -43,6 +44,7 @@ class Schemas:
     def __init__(self, root: Any, where: str) -> None:
         self.root = root
         self.where = where
+        self._steps = 0
 
     def alternatives(self, schema: Any) -> list[Fields]:
         """The plain schemas of which a value must fit one. Each has an "enum" or one "type", or allows anything.
@@ -111,21 +113,27 @@ class Schemas:
 
         alternatives = [own]
         for condition in conditions:
+            self._steps += 1 + len(alternatives) * len(condition)
+            if self._steps > _MAX_STEPS:
+                raise self.error("its references and combinators come to too many alternatives; simplify the schema")
             alternatives = [_both(one, other) for one in alternatives for other in condition]
-            if len(alternatives) > _MAX_ALTERNATIVES:
-                raise self.error(f"a value has more than {_MAX_ALTERNATIVES} alternatives; simplify the schema")
         if schema.get("nullable"):  # OpenAPI's spelling
             alternatives.append({"type": ["null"]})
-        return [plain for plain in alternatives if [] not in (plain.get("type"), plain.get("enum"))]
+        return list(filter(_is_possible, alternatives))
 
     def _checked(self, given: Any) -> Fields:
-        """The schema less its null keywords, which SDKs write for those that are not set."""
+        """The schema in today's spelling, once its own keywords are known to be usable."""
         if not isinstance(given, dict):
             raise self.error(f"{show(given)} is not a JSON schema; write an object such as {{'type': 'string'}}")
-        schema = {key: value for key, value in given.items() if value is not None or key == "const"}
+        schema = _modern(given)
         for keyword, kinds in _KINDS_OF_KEYWORD.items():
             if keyword in schema and type(schema[keyword]) not in kinds:
                 raise self.error(f"{keyword} is {show(schema[keyword])}; make it of type {kinds[0].__name__}")
+        if not all(isinstance(key, str) for key in schema.get("required", [])):
+            raise self.error(f"required is {show(schema['required'])}; make it a list of keys")
+        for keyword in _LENGTHS:
+            if schema.get(keyword, 0) < 0:
+                raise self.error(f"{keyword} is {schema[keyword]}; make it 0 or more")
         types = schema.get("type", [])
         for name in [types] if isinstance(types, str) else types:
             if name not in TYPES:
@@ -148,8 +156,9 @@ class Schemas:
 
 def properties_of(schema: Fields, *, sort: bool) -> list[Property]:
     """An object's properties. One that is required and not described may have any value."""
-    required = schema.get("required", [])
     described = schema.get("properties", {})
+    flagged = [key for key, part in described.items() if isinstance(part, dict) and part.get("required") is True]
+    required = schema.get("required", []) + flagged  # draft 3 has the flag, and so have many tools
     schemas = described | {key: True for key in required if key not in described}
     keys = sorted(schemas, key=str.lower) if sort else schemas  # as Jinja's dictsort has them
     return [Property(key, schemas[key], key in required) for key in keys if schemas[key] is not False]
@@ -161,6 +170,28 @@ def further_properties(schema: Fields) -> Any:
     An object that lists its properties has no others unless it says so. That is what a tool's author means.
     """
     return schema.get("additionalProperties", "properties" not in schema)
+
+
+def _modern(given: Fields) -> Fields:
+    """The schema less the null keywords that SDKs write, and with older drafts' booleans in today's spelling.
+
+    >>> _modern({"minimum": 0, "exclusiveMinimum": True, "format": None})
+    {'exclusiveMinimum': 0}
+    """
+    schema = {key: value for key, value in given.items() if value is not None or key == "const"}
+    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
+            schema[exclusive] = schema.pop(inclusive)
+    if isinstance(schema.get("required"), bool):  # it speaks to the object that has this property
+        del schema["required"]
+    return schema
+
+
+def _is_possible(plain: Fields) -> bool:
+    if [] in (plain.get("type"), plain.get("enum")):
+        return False
+    bounds = zip(_LOWER_BOUNDS, _UPPER_BOUNDS, strict=True)
+    return all(plain[lower] <= plain[upper] for lower, upper in bounds if lower in plain and upper in plain)
 
 
 def _implied_types(schema: Fields) -> list[str]:

@@ -9,7 +9,7 @@ from hfload.chat.rendering.samples import ANSWER, KEY, OTHER_KEY, REASONED, THOU
 from hfload.chat.request import Fields
 from hfload.chat.turns import Turns
 from hfload.replies.format import JsonBody, ReplyFormat, TaggedBody
-from hfload.replies.samples import Samples
+from hfload.replies.samples import TEXT_AND_CALL, Samples
 
 _SAMPLE_VALUES: dict[str, Any] = {"number": 0.5, "boolean": True, "null": None, "array": [1], "object": {OTHER_KEY: 1}}
 _NESTED_PAIR = re.compile(rf"\{{\s*(?P<key_quote>\S*?){OTHER_KEY}(?P=key_quote)\s*:\s*(?P<quote>\S+?){VALUE}")
@@ -33,6 +33,7 @@ class Style:
     after_reasoning: str = ""  # between reasoning and the text's own opening: gpt-oss repeats <|start|>assistant
     notation: Notation = JSON  # of an argument that is a list or an object
     sorts_keys: bool = False  # Gemma 4 does, and so its model has seen no other order
+    text_follows_calls: bool = False  # Gemma 4 prints a reply's text after its calls
     before_value: Mapping[str, str] = field(default_factory=dict)  # in a TaggedBody that names types, by JSON type
 
 
@@ -47,6 +48,7 @@ def learn_style(turns: Turns, format: ReplyFormat) -> Style:
         after_reasoning,
         notation=JSON if isinstance(body, JsonBody) else _notation(samples),
         sorts_keys=0 <= unsorted.find(KEY) < unsorted.find(OTHER_KEY),
+        text_follows_calls=ANSWER in samples.written(TEXT_AND_CALL).partition(VALUE)[2],
         before_value=_before_values(samples, body) if isinstance(body, TaggedBody) else {},
     )
 

@@ -6,7 +6,7 @@ It knows only JSON, too. What is recursive or unusual is left to it whole.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from hfload.chat.request import Fields
@@ -31,9 +31,10 @@ from hfload.replies.grammar.nodes import (
 from hfload.replies.grammar.schemas import Schemas, further_properties, properties_of
 from hfload.replies.grammar.style import JSON, Notation
 
-MAX_DEPTH = 5  # of the objects and lists that are spelled out; a list's item is written twice, so sizes double
+_MAX_DEPTH = 5  # of the objects and lists that are spelled out; a list's item is written twice, so sizes double
 _MAX_FREE_DEPTH = 2  # the same, inside a value that has no schema
-_MAX_CONTAINERS = 100  # that are spelled out for one schema, whose references may multiply them
+_MAX_CONTAINERS = 200  # that are spelled out for one schema, whose references may multiply them
+_MAX_SIZE = 200_000  # characters in the grammar of one of them
 _MAX_SPACE = 32  # characters of indentation
 
 _SPACE = whitespace(_MAX_SPACE)
@@ -81,7 +82,7 @@ class Values:
             case "null":
                 return self._constant(None, notation)
             case "array" | "object":
-                return self._container(plain, notation, depth)
+                return self.container(plain, depth, lambda: self._spelled_out(plain, notation, depth))
         return self._anything(notation, depth)
 
     def raw_string(self, plain: Fields, ends: Sequence[str] = ()) -> Node:
@@ -112,20 +113,22 @@ class Values:
             node["excludes"] = [text for text in excludes if text not in written]
         return node
 
-    def may_spell_out(self, plain: Fields, depth: int) -> bool:
-        """Whether this object or list is to be written part by part. Each yes counts against the limit."""
+    def container(self, plain: Fields, depth: int, spell_out: Callable[[], Node]) -> Node:
+        """An object or a list: part by part as `spell_out` writes it, or where that is too much, left to xgrammar."""
         is_unusual = bool(plain.keys() & _LEFT_TO_XGRAMMAR) or isinstance(plain.get("items"), list)
-        if is_unusual or depth >= MAX_DEPTH or not self._containers_left:
-            return False
+        if is_unusual or depth >= _MAX_DEPTH or not self._containers_left:
+            return self.as_json(plain)
         self._containers_left -= 1
-        return True
+        node = spell_out()
+        return node if len(json.dumps(node)) <= _MAX_SIZE else self.as_json(plain)
 
     def _constant(self, value: Any, notation: Notation) -> Node:
         as_json = self.verbatim(json.dumps(value, ensure_ascii=False))
         if notation == JSON:
             return as_json
         if isinstance(value, str):
-            return self._quoted(value, notation.quote)
+            quoted = self._quoted(value, notation.quote)
+            return choice([quoted, as_json]) if notation.quote == _PYTHON_QUOTE else quoted
         if value is None or isinstance(value, bool):
             return choice([as_json, literal(repr(value))])
         return as_json
@@ -133,8 +136,8 @@ class Values:
     def _quoted(self, text: str, quote: str) -> Node:
         """A known string in these quotes, or as JSON if it would need escapes."""
         as_json = json.dumps(text, ensure_ascii=False)
-        is_plain = as_json == f'"{text}"' and quote not in text
-        if not is_plain:
+        has_escapes = quote in (JSON.quote, _PYTHON_QUOTE)
+        if quote in text or (has_escapes and as_json != f'"{text}"'):
             return self.verbatim(as_json)
         marker = self._controls.marker(quote)
         return sequence(marker, self.verbatim(text), marker)
@@ -146,7 +149,7 @@ class Values:
         if notation.quote != _PYTHON_QUOTE:  # inside Gemma 4's <|"|> nothing is escaped
             return sequence(quote, self.raw_string(plain, [notation.quote]), quote)
         if "pattern" in plain:
-            return sequence(quote, regex(plain["pattern"]), quote)
+            return choice([sequence(quote, regex(plain["pattern"]), quote), self._json_string(plain)])
         excludes = [*self._controls.starts, *self._ends, _PYTHON_QUOTE, "\\", "\n"]
         single_quoted = sequence(quote, _text(plain, excludes, escape=r"\\['\"\\nrt]"), quote)
         return choice([single_quoted, self._json_string(plain)])  # Python writes "it's"
@@ -161,9 +164,7 @@ class Values:
             return sequence(literal('"'), text, literal('"'))
         return self.as_json({"type": "string"})
 
-    def _container(self, plain: Fields, notation: Notation, depth: int) -> Node:
-        if not self.may_spell_out(plain, depth):
-            return self.as_json(plain)
+    def _spelled_out(self, plain: Fields, notation: Notation, depth: int) -> Node:
         if plain["type"] == "object":
             return sequence(literal("{"), _SPACE, self._members(plain, notation, depth + 1), _SPACE, literal("}"))
         items = NOTHING
@@ -198,7 +199,7 @@ class Values:
         """A tag cannot refer to itself, so outside JSON a value with no schema is spelled out a few levels deep."""
         if notation == JSON:
             return self.as_json(True)
-        depth = max(depth, MAX_DEPTH - _MAX_FREE_DEPTH)
+        depth = max(depth, _MAX_DEPTH - _MAX_FREE_DEPTH)
         return choice(self.plain_value({"type": name}, notation, depth) for name in (*_ANY_SCALAR, "array", "object"))
 
 
