@@ -1,50 +1,51 @@
-"""Drive the real SmolLM2 with hfload: through AutoTokenizer, then through the agent loop in docs/replies.md.
+"""The model behind serve.py: transformers on the CPU, with xgrammar for grammars. It needs torch and both of them."""
 
-Needs torch and transformers, so it is not among the tests.
-"""
-
-import re
-from pathlib import Path
+import json
+from collections.abc import Iterator
 
 import torch
+import xgrammar
+from serve import Job, Token
 from transformers import AutoModelForCausalLM
 
 import hfload
 
-ROOT = Path(__file__).resolve().parent.parent
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
-model = AutoModelForCausalLM.from_pretrained(NAME)
+
+class TransformersModel:
+    def __init__(self, source: str, tok: hfload.Tokenizer) -> None:
+        self.model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+        self.size = len(tok.token_bytes)
+        pieces = list(tok.token_bytes)
+        for id in tok.control_ids:
+            pieces[id] = b"\xff" + pieces[id]  # no UTF-8, so the token cannot pass for its text
+        self.compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(pieces, stop_token_ids=sorted(tok.stop_ids)))
+
+    @torch.inference_mode()
+    def generate(self, job: Job) -> Iterator[Token]:
+        """Tokens for as long as they are asked for. Their logprobs are those before grammar and temperature."""
+        matcher = None
+        if job.grammar:
+            matcher = xgrammar.GrammarMatcher(self.compiler.compile_structural_tag(json.dumps(job.grammar)))
+        mask = xgrammar.allocate_token_bitmask(1, self.size)
+        new_ids = job.prompt_ids
+        cache = None
+        while True:
+            output = self.model(torch.tensor([new_ids]), past_key_values=cache, use_cache=True)
+            cache = output.past_key_values
+            logprobs = output.logits[0, -1, : self.size].log_softmax(-1)
+            scores = logprobs.clone()
+            if matcher:
+                matcher.fill_next_token_bitmask(mask)
+                xgrammar.apply_token_bitmask_inplace(scores, mask, vocab_size=len(scores))
+            id = sample(scores, job.temperature)
+            if matcher:
+                matcher.accept_token(id)
+            likeliest = logprobs.topk(job.top_logprobs).indices.tolist()
+            yield Token(id, float(logprobs[id]), [Token(other, float(logprobs[other])) for other in likeliest])
+            new_ids = [id]
 
 
-def sample(ids, stop_ids):
-    inputs = torch.tensor([ids])
-    output = model.generate(
-        inputs, attention_mask=torch.ones_like(inputs), max_new_tokens=80, eos_token_id=sorted(stop_ids)
-    )
-    return output[0, len(ids) :].tolist()
-
-
-tokenizer = hfload.AutoTokenizer.from_pretrained(NAME)
-question = [{"role": "user", "content": "What is the capital of France?"}]
-inputs = tokenizer.apply_chat_template(question, add_generation_prompt=True, return_tensors="pt").to(model.device)
-print("AutoTokenizer:", tokenizer.decode(model.generate(**inputs, max_new_tokens=80)[0, inputs.input_ids.shape[1] :]))
-
-page = {}
-exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/replies.md").read_text(encoding="utf-8"), re.DOTALL)[1], page)
-# SmolLM2-135M's own template takes no tools. The fixture's does, and two examples teach the model its format.
-template = (ROOT / "fixtures/templates/chat.jinja").read_text(encoding="utf-8")
-tok = hfload.load(NAME, chat_template=template.replace("<|turn|>", "<|im_start|>").replace("<|end|>", "<|im_end|>"))
-examples = [
-    message
-    for city, sky in (("Paris", "grey"), ("Rome", "sunny"))
-    for message in (
-        {"role": "user", "content": f"What is the weather in {city}?"},
-        {"role": "assistant", "tool_calls": [{"name": "weather", "arguments": {"city": city}}]},
-        {"role": "tool", "content": {"city": city, "sky": sky}},
-        {"role": "assistant", "content": f"The sky in {city} is {sky}."},
-    )
-]
-messages = [*examples, {"role": "user", "content": "What is the weather in Oslo?"}]
-answer, episode = page["run_agent"](tok, sample, messages, [page["weather"]])
-print("Agent loop:", answer)
-print("Trained:", tok.decode([label for label in episode.labels if label != -100], include_special=True))
+def sample(scores: torch.Tensor, temperature: float) -> int:
+    if temperature == 0:
+        return int(scores.argmax())
+    return int(torch.multinomial((scores / temperature).softmax(-1), num_samples=1))
