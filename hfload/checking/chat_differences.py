@@ -80,8 +80,7 @@ def prompt(a: Model, b: Model) -> Iterator[Difference]:
         if not any(_explains(earlier, parting) for earlier in seen):
             seen.append(parting)
             yield Difference("prompt", summary, shown.a, shown.b, chat.request)
-        is_everywhere = chat is samples.QUESTION
-        if is_everywhere or len(seen) == _MOST_EXAMPLES:
+        if len(seen) == _MOST_EXAMPLES:
             return
 
 

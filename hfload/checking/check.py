@@ -5,8 +5,8 @@ from typing import Any
 
 from hfload.checking import files, requests, turns
 from hfload.checking.model import Model
-from hfload.checking.results import FAULT, Finding
-from hfload.errors import FileError, SourceError
+from hfload.checking.results import FAULT, Finding, clipped
+from hfload.errors import FileError, HfloadError, SourceError
 from hfload.loading import load
 
 Check = Callable[[Model], Iterator[Finding]]
@@ -15,6 +15,7 @@ Check = Callable[[Model], Iterator[Finding]]
 CHECKS: tuple[Check, ...] = (
     requests.template_fails,
     files.spaces_lost,
+    files.decoder_missing,
     files.ids_past_embeddings,
     turns.markers_not_tokens,
     turns.stop_not_listed,
@@ -51,6 +52,15 @@ def check(source: str, **options: Any) -> list[Finding]:
     try:
         model = Model(load(source, **options))
     except (FileError, SourceError) as error:
-        return [files.does_not_load(source, error)]
-    findings = [finding for each in CHECKS for finding in each(model)]
+        return [files.does_not_load(error)]
+    findings = [finding for each in CHECKS for finding in _findings_of(each, model)]
     return sorted(findings, key=lambda finding: finding.severity != FAULT)
+
+
+def _findings_of(one_check: Check, model: Model) -> Iterator[Finding]:
+    """A model that is too broken for one check still gets the others."""
+    try:
+        yield from one_check(model)
+    except HfloadError as error:
+        problem = f"ordinary use fails in the check for {one_check.__name__}: {clipped(str(error))}"
+        yield Finding("use_fails", FAULT, None, problem, "restore the model's original files")

@@ -7,22 +7,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hfload.base.engine import looks_like_a_marker
+from hfload.base.formats.contents import Spec
+from hfload.base.formats.tokenizer_file import section
+from hfload.base.pipeline import flatten
+from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.checking.model import Model
 from hfload.checking.results import FAULT, WARNING, Finding, Severity, clipped, listed, quoted
 from hfload.checking.token_differences import unlike_ids
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CALLER, CLASS_DEFAULT
-from hfload.errors import FileError, HfloadError
+from hfload.errors import HfloadError
 from hfload.loading import load
 from hfload.sources.names import vocabulary_files
 
 # An image's or a sound's vectors replace such a token, so it needs no embedding: Gemma 3's <image_soft_token>.
 _PLACEHOLDER = re.compile("image|img|audio|video|vision", re.IGNORECASE)
 _GENERATION_FILES = ("generation_config.json", "genai_config.json", "config.json")  # the first that exists is used
+_WITHOUT_A_PATTERN = ("vocab.json", ".tiktoken")
+_ANY_PATTERN = "gpt2"  # how a vocabulary splits text has no bearing on which tokens it has
 _TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 
 
-def does_not_load(source: str, error: HfloadError) -> Finding:
+def does_not_load(error: HfloadError) -> Finding:
     """hfload's errors read "place: problem; remedy", and the place is a file if one is to blame."""
     message = str(error)
     file = None
@@ -30,12 +36,11 @@ def does_not_load(source: str, error: HfloadError) -> Finding:
     if rest and os.path.isfile(place):
         file = Path(place).name
         message = rest
-    message = message.removeprefix(f"{source}: ")
     problem, _, remedy = message.rpartition("; ")
     if not problem:
         problem = message
         remedy = "correct that, then check again"
-    return Finding("does_not_load", FAULT, file, f"the model does not load: {clipped(problem)}", clipped(remedy))
+    return Finding("does_not_load", FAULT, file, clipped(problem), clipped(remedy))
 
 
 def spaces_lost(model: Model) -> Iterator[Finding]:
@@ -52,6 +57,25 @@ def spaces_lost(model: Model) -> Iterator[Finding]:
         )
 
 
+def decoder_missing(model: Model) -> Iterator[Finding]:
+    """A byte-level vocabulary was trained, and saved without the decoder."""
+    if not isinstance(model.engine, HuggingFaceTokenizer):
+        return
+    if _is_byte_level(model.engine.spec, "pre_tokenizer") and not _is_byte_level(model.engine.spec, "decoder"):
+        yield Finding(
+            "decoder_missing",
+            FAULT,
+            model.vocabulary_file,
+            "text is encoded as bytes and no decoder turns them back, so transformers prints Ġ for each space",
+            "set tokenizer.decoder = tokenizers.decoders.ByteLevel(), and save it again",
+        )
+
+
+def _is_byte_level(spec: Spec, stage: str) -> bool:
+    """As the file has it, since tokenizers 1.x supplies the decoder that it lacks."""
+    return any(step["type"] == "ByteLevel" for step in flatten(section(spec, stage)))
+
+
 def ids_past_embeddings(model: Model) -> Iterator[Finding]:
     """Tokens were added, and the model was not resized. Spare rows are fine."""
     rows = model.config.vocab_size
@@ -60,7 +84,7 @@ def ids_past_embeddings(model: Model) -> Iterator[Finding]:
     engine = model.engine
     ids = sorted({*range(rows, engine.base_size), *(id for id in engine.added.by_id if id >= rows)})
     tokens = [token for token in map(engine.id_to_token, ids) if token and not _PLACEHOLDER.search(token)]
-    if tokens:
+    if tokens and tokens != [model.config.mask_token]:  # bart-large-cnn was tuned without its <mask>
         yield Finding(
             "ids_past_embeddings",
             FAULT,
@@ -168,8 +192,8 @@ def vocabularies_disagree(model: Model) -> Iterator[Finding]:
         if name == model.vocabulary_file:
             continue
         try:
-            other = Model(load(folder / name))
-        except FileError:  # it may need the first file to be understood, as vocab.json needs a split pattern
+            other = Model(load(folder / name, pattern=_ANY_PATTERN if name.endswith(_WITHOUT_A_PATTERN) else None))
+        except HfloadError:  # alone, it may lack what the other files say
             continue
         added = model.engine.added.by_id.keys() | other.engine.added.by_id.keys()
         shared_size = min(model.engine.base_size, other.engine.base_size)

@@ -6,7 +6,7 @@ from typing import Any
 from hfload.chat.encoding import TokenizedChat
 from hfload.chat.turns import TurnFormat
 from hfload.checking.results import quoted
-from hfload.checking.samples import NOW, QUESTION, Chat
+from hfload.checking.samples import ANSWERED, NOW, QUESTION, Chat
 from hfload.config import TemplateSource
 from hfload.config.precedence import FAMILY
 from hfload.errors import HfloadError
@@ -44,24 +44,30 @@ class Model:
         source = self.template(has_tools=has_tools)
         return source.file if source else None
 
-    def tokenize(self, chat: Chat, **options: Any) -> TokenizedChat:
-        """A sample chat's tokens, with the clock stopped. Raises what `tokenize_messages` does."""
-        return self.tokenizer.tokenize_messages(**(chat.request | {"now": NOW, "on_loss": "ignore"} | options))
-
     def attempt(self, chat: Chat, **options: Any) -> TokenizedChat | HfloadError:
-        """A sample chat's tokens, or the error with which the model refuses it."""
+        """A sample chat's tokens, with the clock stopped, or the error with which the model refuses it."""
+        keywords: dict[str, Any] = {**chat.request, "now": NOW, "on_loss": "ignore", **options}
         try:
-            return self.tokenize(chat, **options)
+            return self.tokenizer.tokenize_messages(**keywords)
         except HfloadError as error:
             return error
+
+    def accepted(self, chat: Chat) -> TokenizedChat | None:
+        """A sample chat's tokens, or None if the model refuses it."""
+        outcome = self.attempt(chat)
+        return outcome if isinstance(outcome, TokenizedChat) else None
 
     @lazy
     def prompt(self) -> TokenizedChat | None:
         """The prompt for one question. None if no template can give one, or the model never writes a reply."""
         if any(name.endswith(_SCORERS) for name in self.config.architectures or ()):
             return None
-        outcome = self.attempt(QUESTION)
-        return outcome if isinstance(outcome, TokenizedChat) else None
+        return self.accepted(QUESTION)
+
+    @lazy
+    def answered(self) -> TokenizedChat | None:
+        """That question with its answer, as it would be trained."""
+        return self.accepted(ANSWERED) if self.prompt else None
 
     @lazy
     def turn_format(self) -> TurnFormat:

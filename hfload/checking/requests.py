@@ -8,7 +8,7 @@ from hfload.checking import samples
 from hfload.checking.model import Model
 from hfload.checking.results import FAULT, WARNING, Finding, clipped, quoted
 from hfload.config.precedence import CALLER, FAMILY
-from hfload.errors import HfloadError, TemplateError
+from hfload.errors import HfloadError, LossError, TemplateError
 
 _MEND_THE_TEMPLATE = "correct the template, or take the original model's"
 _UNFINISHED_TAG = re.compile(r"<[^<>\s]*$")
@@ -25,6 +25,8 @@ def template_fails(model: Model) -> Iterator[Finding]:
     for chat in _ordinary_chats(model):
         has_tools = "tools" in chat.request
         outcome = model.attempt(chat, on_loss="ignore" if has_tools else "raise")
+        if isinstance(outcome, LossError) and "audio" in model.tokenizer.capabilities.parts:
+            return  # a model that transcribes, such as Qwen3-ASR, takes no text
         if isinstance(outcome, HfloadError):
             source = model.template(has_tools=has_tools)
             file = source.file if source else None
@@ -73,10 +75,8 @@ def _tool_chat(model: Model, chat: samples.Chat) -> TokenizedChat | None:
     """None where the template takes no tools, or `template_fails` has the finding."""
     if not model.prompt:
         return None
-    outcome = model.attempt(chat)
-    if isinstance(outcome, TokenizedChat) and model.tokenizer.capabilities.tools:
-        return outcome
-    return None
+    accepted = model.accepted(chat)
+    return accepted if accepted and model.tokenizer.capabilities.tools else None
 
 
 def calls_not_printed(model: Model) -> Iterator[Finding]:

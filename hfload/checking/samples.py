@@ -33,7 +33,7 @@ _FUNCTION = {"name": TOOL_NAME, "description": "Get a forecast, in °C", "parame
 TOOLS = [{"type": "function", "function": _FUNCTION}]
 
 QUESTION_TEXT = "Hi?"
-REPLY_TEXT = "Sunny today."
+REPLY_TEXT = "Hello there."
 _SYSTEM = {"role": "system", "content": "Be brief."}
 _USER = {"role": "user", "content": QUESTION_TEXT}
 _REPLY = {"role": "assistant", "content": REPLY_TEXT}

@@ -109,7 +109,7 @@ def _distinct_examples(a: Model, b: Model, failing: list[str]) -> list[str]:
     step = max(len(failing) // _MOST_SHRUNK, 1)
     shortest = {shrunk(each, lambda text: _ids(a, text) != _ids(b, text)) for each in sorted(failing, key=len)[::step]}
     examples: list[str] = []
-    for candidate in sorted(shortest, key=lambda text: (len(text), len(text.encode()), text)):
+    for candidate in sorted(shortest, key=lambda text: (len(text.encode()), not text.isascii(), text)):
         if not any(_sorts(example) <= _sorts(candidate) for example in examples):
             examples.append(candidate)
     return examples[:_MOST_EXAMPLES]

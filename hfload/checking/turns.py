@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from hfload.chat.encoding import TokenizedChat
 from hfload.chat.turns import atoms
 from hfload.checking import samples
 from hfload.checking.model import Model
@@ -23,8 +22,8 @@ _CONTEXT = 24  # how many characters to show before the place at which two texts
 
 def _stray_markers(model: Model) -> list[str]:
     """The markers around a turn that do not come out as one token."""
-    chat = model.attempt(samples.SECOND_QUESTION)
-    if not isinstance(chat, TokenizedChat):
+    chat = model.accepted(samples.SECOND_QUESTION)
+    if not chat:
         return []
     format = model.turn_format
     header = format.headers["user"]
@@ -69,7 +68,9 @@ def stop_not_listed(model: Model) -> Iterator[Finding]:
 
 def reply_not_closed(model: Model) -> Iterator[Finding]:
     """No token ends a reply, as in Alpaca's format."""
-    if model.prompt and not model.turn_format.text_ending.token and not _stray_markers(model):
+    if not model.answered or samples.REPLY_TEXT not in model.answered.text:
+        return
+    if not model.turn_format.text_ending.token and not _stray_markers(model):
         yield Finding(
             "reply_not_closed",
             WARNING,
@@ -100,7 +101,7 @@ def bos_doubled(model: Model) -> Iterator[Finding]:
 def bos_missing(model: Model) -> Iterator[Finding]:
     """Plain text gets a BOS and a prompt does not, so it depends on the program whether the model sees one."""
     bos = model.tokenizer.bos_id
-    if model.prompt and bos in model.engine.frame.prefix and bos not in model.prompt.ids[:2] and bos is not None:
+    if bos is not None and model.prompt and bos in model.engine.frame.prefix and bos not in model.prompt.ids[:2]:
         yield Finding(
             "bos_missing",
             WARNING,
@@ -127,12 +128,12 @@ def eos_after_prompt(model: Model) -> Iterator[Finding]:
 
 def prompt_mismatch(model: Model) -> Iterator[Finding]:
     """The model is prompted with text that no reply in its training starts with. Spaces alone make a warning."""
-    answered = model.attempt(samples.ANSWERED)
-    if not model.prompt or not isinstance(answered, TokenizedChat) or samples.REPLY_TEXT not in answered.text:
+    answered = model.answered
+    if not model.prompt or not answered or samples.REPLY_TEXT not in answered.text:
         return
     prompt = model.prompt.text
-    reasoned = model.attempt(samples.REASONED)
-    if answered.text.startswith(prompt) or (isinstance(reasoned, TokenizedChat) and reasoned.text.startswith(prompt)):
+    reasoned = model.accepted(samples.REASONED)
+    if answered.text.startswith(prompt) or (reasoned and reasoned.text.startswith(prompt)):
         return
     before_reply = answered.text.partition(samples.REPLY_TEXT)[0]
     shared = common_prefix_length(prompt, before_reply)
@@ -155,12 +156,12 @@ def prompt_mismatch(model: Model) -> Iterator[Finding]:
 
 def prompt_missing(model: Model) -> Iterator[Finding]:
     """Replies have a header, and the template ignores `add_generation_prompt`."""
-    answered = model.attempt(samples.ANSWERED)
-    unprompted = model.attempt(samples.UNPROMPTED)
-    if not model.prompt or not isinstance(answered, TokenizedChat) or not isinstance(unprompted, TokenizedChat):
+    answered = model.answered
+    if not model.prompt or not answered:
         return
     prompt = model.prompt.text
-    if unprompted.text != prompt or not answered.text.startswith(prompt):
+    unprompted = model.accepted(samples.UNPROMPTED)
+    if not unprompted or unprompted.text != prompt or not answered.text.startswith(prompt):
         return
     after_question = prompt.rpartition(samples.QUESTION_TEXT)[2]
     if len(atoms(after_question, model.engine.added)) > 1:
@@ -179,8 +180,8 @@ def prompt_missing(model: Model) -> Iterator[Finding]:
 
 def prompt_splits_token(model: Model) -> Iterator[Finding]:
     """The prompt ends with a space, as in "Assistant: ", which in training is a part of the reply's first token."""
-    answered = model.attempt(samples.ANSWERED)
-    if not model.prompt or not isinstance(answered, TokenizedChat):
+    answered = model.answered
+    if not model.prompt or not answered:
         return
     prompt = model.prompt
     if answered.text.startswith(prompt.text + samples.REPLY_TEXT) and answered.ids[: len(prompt.ids)] != prompt.ids:

@@ -34,12 +34,17 @@ def run(options: argparse.Namespace, output: Output) -> int:
             errors[side] = str(error)
             output.complain(f"{side.upper()} does not load, so nothing was compared: {error}")
     report = {"a": options.a, "b": options.b, "same": None, "differences": [], "errors": errors}
+    if not errors:
+        try:
+            differences = diff(*tokenizers)
+        except hfload.HfloadError as error:
+            errors["diff"] = str(error)
+            output.complain(f"the two cannot be compared: {error}")
     if errors:
         if options.json:
             output.json(report)
         return _NOT_COMPARED
 
-    differences = diff(*tokenizers)
     count = sum(not difference.expected for difference in differences)
     if options.json:
         output.json(report | {"same": not count, "differences": [asdict(each) for each in differences]})

@@ -6,6 +6,7 @@ import pytest
 from gguf_files import small_model, write_gguf
 from support import CHAT_MODELS, CHATML, FIXTURES, OPTIONS, SMOLLM2, copy_of, write
 
+import hfload
 from hfload.checking.check import CHECKS, check
 
 TEMPLATE = (FIXTURES / "tokenizer-json/chat_template.jinja").read_text(encoding="utf-8")
@@ -33,7 +34,8 @@ def puts_before(*tokens):
 def with_two_words_swapped():
     vocab = dict(VOCABULARY["model"]["vocab"])
     vocab["a"], vocab["b"] = vocab["b"], vocab["a"]
-    return {"vocab.json": json.dumps(vocab), "merges.txt": (FIXTURES / "vocab-merges/merges.txt").read_bytes()}
+    merges = (FIXTURES / "vocab-merges/merges.txt").read_bytes()
+    return {"vocab.json": json.dumps(vocab), "merges.txt": merges}
 
 
 def broken(kind, severity, file, words, files, model="tokenizer-json"):
@@ -55,6 +57,7 @@ BROKEN = [
     broken("template_fails", "fault", JINJA, "with tools", {JINJA: TEMPLATE.replace("tools | tojson", "tools")}),
     broken("template_fails", "fault", JINJA, "'rag'", {"additional_chat_templates/rag.jinja": "{% if %}"}),
     broken("spaces_lost", "fault", "tokenizer.json", "theredfox", {"tokenizer.json": DROPS_SPACES, JINJA: None}),
+    broken("decoder_missing", "fault", "tokenizer.json", "ByteLevel", {"tokenizer.json": {"decoder": None}}),
     broken("ids_past_embeddings", "fault", "config.json", "(489)", {"config.json": {"vocab_size": 485}}),
     broken(
         "markers_not_tokens",
@@ -221,6 +224,35 @@ def test_a_gguf_gets_its_own_remedy(tmp_path):
     assert (finding.kind, finding.file) == ("stop_not_listed", "model.gguf")
     assert finding.remedy == "set tokenizer.ggml.eot_token_id to 4"
     assert kinds(write_gguf(tmp_path / "mended.gguf", values | {"tokenizer.ggml.eot_token_id": 4})) == []
+
+
+def test_a_gguf_that_names_no_pre_tokenizer(tmp_path):
+    vocab = VOCABULARY["model"]["vocab"]
+    values = {"model": "gpt2", "tokens": sorted(vocab, key=vocab.get), "merges": ["Ġ t"]}
+    values = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
+    assert kinds(write_gguf(tmp_path / "old.gguf", values)) == ["split_pattern_unstated"]
+    assert kinds(write_gguf(tmp_path / "new.gguf", values | {"tokenizer.ggml.pre": "gpt-2"})) == []
+
+
+def test_an_openvino_export_with_rounded_scores():
+    assert kinds(FIXTURES / "openvino-exports/unigram-2026.4") == ["scores_rounded"]
+
+
+def test_an_openvino_export_with_only_the_simplified_template(tmp_path):
+    value = CHATML.replace("<", "&lt;").replace("\n", "&#10;")
+    xml = f'<net><rt_info><simplified_chat_template value="{value}"/></rt_info></net>'
+    assert kinds(copy_of("tokenizer-json", tmp_path, {JINJA: None, "openvino_tokenizer.xml": xml})) == [
+        "simplified_template"
+    ]
+
+
+def test_an_error_in_one_check_is_a_finding_and_the_others_go_on(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise hfload.TokenError("cannot decode")
+
+    monkeypatch.setattr(hfload.Tokenizer, "decode", refuse)
+    files = {JINJA: None, "config.json": {"vocab_size": 485}}
+    assert kinds(copy_of("tokenizer-json", tmp_path, files)) == ["use_fails", "ids_past_embeddings"]
 
 
 def test_an_unreadable_gguf_beside_a_sound_one(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from gguf_files import CONTROL, NORMAL, write_gguf
-from support import CHAT_MODELS, FIXTURES, OPTIONS, SMOLLM2, copy_of, fixture, native_ids
+from support import CHAT_MODELS, FIXTURES, OPTIONS, SMOLLM2, copy_of, fixture, native_ids, write
 
 import hfload
 from hfload.checking.diff import diff
@@ -39,6 +39,14 @@ def added(vocabulary, content):
 @pytest.mark.parametrize("name", [*CHAT_MODELS, "wordpiece"])
 def test_a_model_is_the_same_as_its_copy(name, tmp_path):
     assert diff(fixture(name), hfload.load(copy_of(name, tmp_path), **OPTIONS.get(name, {}))) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "export"),
+    [("tokenizer-json", "bytes-2026.4"), ("sentencepiece", "pieces-whole-2026.4"), ("wordpiece", "wordpiece-2026.4")],
+)
+def test_a_model_is_the_same_as_its_openvino_export(name, export):
+    assert diff(fixture(name), hfload.load(FIXTURES / "openvino-exports" / export)) == []
 
 
 def test_a_template_in_other_words_is_the_same(changed):
@@ -107,10 +115,16 @@ def test_a_token_that_swallows_spaces(changed, vocabulary):
     assert differences[0].example == "<|end|> "
 
 
-def test_another_decoder(changed):
-    [difference] = changed({"tokenizer.json": {"decoder": {"type": "Fuse"}}})
-    assert difference.kind == "decoding"
-    assert len(difference.example) == 1
+def test_another_decoder(tmp_path):
+    def with_decoder(name, decoder):
+        model = {"type": "WordPiece", "vocab": {"?": 0, "a": 1, "##a": 2}, "unk_token": "?"}
+        model |= {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+        files = {"tokenizer.json": {"version": "1.0", "added_tokens": [], "model": model, "decoder": decoder}}
+        return hfload.load(write(tmp_path / name, files))
+
+    joining = with_decoder("a", {"type": "WordPiece", "prefix": "##", "cleanup": False})
+    [difference] = diff(joining, with_decoder("b", None))
+    assert (difference.kind, difference.example, difference.a, difference.b) == ("decoding", [1, 2], "'aa'", "'a ##a'")
 
 
 def test_a_lost_template(changed):
@@ -157,7 +171,7 @@ def test_a_faithful_gguf_is_the_same(vocabulary, tmp_path):
 
 
 def test_a_gguf_with_the_wrong_pre_tokenizer(vocabulary, tmp_path):
-    assert "text" in kinds(diff(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf", pre="gpt-2")))
+    assert "text" in kinds(diff(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf", pre="falcon")))
 
 
 def test_a_gguf_with_a_wrong_stop(vocabulary, tmp_path):
