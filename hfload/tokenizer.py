@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from hfload.replies.reading import ReplyReading
     from hfload.replies.response import Response
 
+_USUAL_OPTIONS = EncodeOptions()
+
 
 @runtime_checkable
 class ModelTokenizer(Protocol):
@@ -402,7 +404,9 @@ class Tokenizer:
             LossError: The template would leave out part of the request, and `on_loss` is "raise".
             TooLongError: The chat does not fit in `max_length`.
         """
-        options = EncodeOptions(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
+        options = _USUAL_OPTIONS
+        if (allowed_special, train_on, add_eos, max_length, truncation) != ((), "assistant", False, None, "error"):
+            options = EncodeOptions(self._engine.allowed(allowed_special), train_on, add_eos, max_length, truncation)
         request_options: TokenizeOptions = {
             "tools": tools,
             "documents": documents,

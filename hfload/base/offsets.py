@@ -11,6 +11,7 @@ from hfload.base.engine import Engine
 from hfload.config import AddedToken
 from hfload.errors import MaskError, TokenError, show
 
+_NEAR = 200  # characters
 _SPACES = b" \t\n\r\v\f"
 _TOKEN_END = b"\xff"  # UTF-8 never has this byte
 _WHITESPACE_RUN = re.compile(b"(?:%s)+" % b"|".join(re.escape(char.encode()) for char in WHITESPACE))
@@ -41,6 +42,41 @@ def token_positions(engine: Engine, text: str, ids: list[int], offsets: list[int
     if len(spelling) == len(whole) + len(ids) and spelling.translate(None, _TOKEN_END) == whole:
         return _boundaries(spelling, accumulate(map(len, stretches[:-1])))
     return _inexact_positions(engine, ids, pieces, spelling, stretches)
+
+
+def positions_near(
+    engine: Engine, text: str, ids: list[int], offsets: list[int], landmark: str
+) -> list[Boundary] | None:
+    """A fast path for `token_positions`, where each offset is at most a few tokens past a `landmark`. Otherwise None.
+
+    Replies start and end just after a stop token. Finding that token among the ids spares spelling out all the others,
+    and a chat with labels takes a sixth less time.
+    """
+    landmark_id = engine.added.ids[landmark]
+    if engine.may_fold_into_special or engine.strips_first_space:  # its ids need not spell the text
+        return None
+    if text.count(landmark) != ids.count(landmark_id):  # one was escaped
+        return None
+    pieces = engine.pieces()
+    boundaries = []
+    place = 0  # just past the latest landmark
+    count = 0  # the tokens up to there
+    for offset in offsets:
+        for _ in range(text.count(landmark, place, offset)):
+            place = text.index(landmark, place) + len(landmark)
+            count = ids.index(landmark_id, count) + 1
+        if offset - place > _NEAR:
+            return None
+        wanted = text[place:offset].encode()
+        spelled = b""
+        begun = count
+        while len(spelled) < len(wanted) and begun < len(ids):
+            spelled += pieces[ids[begun]]
+            begun += 1
+        if not spelled.startswith(wanted):  # the engine added or swallowed a space
+            return None
+        boundaries.append(Boundary(begun if spelled == wanted else begun - 1, begun))
+    return boundaries
 
 
 def _boundaries(spelling: bytes, places: Iterable[int]) -> list[Boundary]:

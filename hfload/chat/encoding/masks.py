@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from hfload.base.engine import Engine
-from hfload.base.offsets import Boundary, token_positions
+from hfload.base.offsets import Boundary, positions_near, token_positions
 from hfload.chat.encoding.options import TrainOn
 from hfload.chat.encoding.passages import printed_places, without
 from hfload.chat.rendering import Rendering, lost_reasoning
@@ -102,7 +102,12 @@ class ChatMask:
         if len(encoded) < len(text):
             text = text[encoded.start : encoded.stop]
             offsets = [min(max(offset - encoded.start, 0), len(text)) for offset in offsets]
-        return token_positions(self._engine, text, self._spelled.ids[: self._spelled_length], offsets)
+        ids = self._spelled.ids
+        if len(ids) > self._spelled_length:
+            ids = ids[: self._spelled_length]
+        stop = self._regions.finder.turns.format.text_ending.token
+        near_stops = positions_near(self._engine, text, ids, offsets, stop) if stop else None
+        return near_stops or token_positions(self._engine, text, ids, offsets)
 
     def trained(self) -> list[TokenRange]:
         return self._trained

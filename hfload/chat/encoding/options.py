@@ -11,6 +11,9 @@ from hfload.errors import ArgumentError, require_choice, show
 TrainOn = Literal["assistant", "last", "last_turn", "all"]
 Truncation = Literal["error", "turns", "left", "right"]
 
+_TRAIN_ON = get_args(TrainOn)
+_TRUNCATIONS = get_args(Truncation)
+
 
 class TokenizeOptions(RenderOptions, total=False):
     """The keywords of `Tokenizer.tokenize_messages`, which describes each."""
@@ -34,8 +37,8 @@ class EncodeOptions:
     truncation: Truncation = "error"
 
     def __post_init__(self) -> None:
-        require_choice("train_on", self.train_on, get_args(TrainOn))
-        require_choice("truncation", self.truncation, get_args(Truncation))
+        require_choice("train_on", self.train_on, _TRAIN_ON)
+        require_choice("truncation", self.truncation, _TRUNCATIONS)
         if self.max_length is not None and (type(self.max_length) is not int or self.max_length < 1):
             raise ArgumentError(f"max_length={show(self.max_length)}; pass a whole number above 0")
         if self.max_length is None and self.truncation != "error":

@@ -1,6 +1,5 @@
 """What the steps of adapting pass on to each other."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hfload.chat.request import AnyMessage
@@ -14,15 +13,15 @@ class Entry(NamedTuple):
     message: AnyMessage
 
 
-@dataclass(slots=True)
 class Adaptation:
-    """A request's messages as one template needs them."""
+    """A request's messages as one template needs them. `already_encoded` counts the whole history."""
 
-    already_encoded: int = 0  # as in `Request`, counting the whole history
-    messages: list[AnyMessage] = field(default_factory=list)
-    omitted_parts: list[str] = field(default_factory=list)  # those that the template has no placeholder for
-    keeps_all_text: bool = True  # if not, the omission check must trace the request to say what is missing
-    _texts: dict[str, dict[str, None]] = field(default_factory=dict)  # of the notes, by kind, in order
+    def __init__(self, already_encoded: int = 0) -> None:
+        self.already_encoded = already_encoded
+        self.messages: list[AnyMessage] = []
+        self.omitted_parts: list[str] = []  # those that the template has no placeholder for
+        self.keeps_all_text = True  # if not, the omission check must trace the request to say what is missing
+        self._texts: dict[str, dict[str, None]] = {}  # of the notes, by kind, in order
 
     @property
     def is_rollout(self) -> bool:

@@ -17,8 +17,6 @@ from hfload.chat.request import AnyMessage, Fields, Request, as_parts
 from hfload.chat.tracing import carry, join, join_with, plain
 from hfload.errors import show
 
-_PLAIN_ROLES = ("system", "user", "assistant")
-_ROLE_AND_CONTENT = 2  # the number of keys in a plain message
 _ERROR_LABEL = "Error: "
 
 
@@ -26,7 +24,7 @@ def adapt(messages: Sequence[AnyMessage], result_data: Mapping[int, Any], reques
     """The messages as the probed template needs them. They and `result_data` are the request's, perhaps traced."""
     first_number = request.left_out  # notes count the messages of the whole history
     result = Adaptation(request.already_encoded + first_number)
-    if _needs_nothing(messages, probe):
+    if request.conversation.plain and probe.takes_plain(request.conversation.plain):
         result.messages += messages
         return result
 
@@ -44,17 +42,6 @@ def adapt(messages: Sequence[AnyMessage], result_data: Mapping[int, Any], reques
             message = _adapt_result(message, number, result_data.get(number - first_number), probe, result)
         result.messages.append(_adapt_content(message, number, probe, result))
     return result
-
-
-def _needs_nothing(messages: Sequence[AnyMessage], probe: Probe) -> bool:
-    """Whether they are all a role and a string, which the template takes, and in this order. Most chats are so."""
-    roles = []
-    for message in messages:
-        if len(message) != _ROLE_AND_CONTENT or type(message["content"]) is list:
-            return False
-        roles.append(message["role"])
-    is_plain = all(role in _PLAIN_ROLES and probe.content_form(role) == "string" for role in set(roles))
-    return is_plain and takes_order(roles, probe)
 
 
 def _adapt_role_and_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> AnyMessage:

@@ -19,14 +19,16 @@ def shows_everything(messages: Sequence[AnyMessage], tools: Sequence[Fields], pr
             may_be_data = message["role"] == "tool"  # a result's own list is no list of parts
             if may_be_data or not _shows_parts(content, printed):
                 return False
-        if "tool_calls" in message and not all(_shows_call(call, printed) for call in message["tool_calls"]):
-            return False
+        if "tool_calls" in message:
+            for call in message["tool_calls"]:
+                if not _shows_call(call, printed):
+                    return False
         if not MEDIA_KEYS.isdisjoint(message):
             return False
     last_reasoning = messages[-1].get("reasoning_content") if messages else None
     if last_reasoning and id(last_reasoning) not in printed:
         return False
-    return all(_shows_tool(tool, printed) for tool in tools)
+    return printed.issuperset(map(id, tools)) or all(_shows_tool(tool, printed) for tool in tools)
 
 
 def _shows_parts(content: str | list[Fields], printed: set[int]) -> bool:

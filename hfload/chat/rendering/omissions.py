@@ -6,6 +6,7 @@ from hfload.chat.request import Fields, Request
 from hfload.chat.tracing import NOBODY, Origin, plain, spans_of, without_whitespace
 from hfload.conventions import MARKER_OPENERS
 from hfload.errors import show
+from hfload.lazy import lazy
 from hfload.notes import Note
 
 
@@ -21,23 +22,17 @@ class _Printed:
 
     def __init__(self, traced: str) -> None:
         self.text = plain(traced)
-        self._places: dict[Origin, list[tuple[int, int]]] = {}
-        for start, end, origin in spans_of(traced):
-            self._places.setdefault(origin, []).append((start, end))
-        self._items = {(origin.message, origin.kind, origin.item) for origin in self._places}
+        self._spans = spans_of(traced)
+        self.unbroken = {origin for start, end, origin in self._spans if end - start >= len(origin.text)}
+        self._items = {(origin.message, origin.kind, origin.item) for _, _, origin in self._spans}
 
-    def origins(self) -> list[Origin]:
-        return list(self._places)
-
-    def pieces(self, origin: Origin) -> list[str]:
-        return [self.text[start:end] for start, end in self._places.get(origin, ())]
-
-    def is_unbroken(self, origin: Origin) -> bool:
-        places = self._places.get(origin)
-        if not places:
-            return False
-        start, end = places[0]
-        return end - start >= len(origin.text)
+    @lazy
+    def pieces(self) -> dict[Origin, list[str]]:
+        """The text of each span, by its origin."""
+        pieces: dict[Origin, list[str]] = {}
+        for start, end, origin in self._spans:
+            pieces.setdefault(origin, []).append(self.text[start:end])
+        return pieces
 
     def has(self, message: int, kind: str, item: int = 0) -> bool:
         """Whether any string of this kind was printed, of this message's call or of this tool."""
@@ -51,7 +46,7 @@ def find_omissions(request: Request, origins: list[Origin], traced: str) -> Omis
     for origin in origins:
         if origin.message < request.already_encoded:
             continue
-        if origin.kind == "content":
+        if origin.kind == "content" and (origin.split_at or origin not in printed.unbroken):
             _check_text(origin, request, printed, found)
         elif origin.kind == "media" and not printed.has(origin.message, "media"):
             found.lost.append(f"the images or audio of message {origin.message}")
@@ -69,11 +64,11 @@ def find_omissions(request: Request, origins: list[Origin], traced: str) -> Omis
 
 def _check_text(origin: Origin, request: Request, printed: _Printed, found: Omissions) -> None:
     found.text_was_altered |= bool(origin.split_at)
-    if printed.is_unbroken(origin) or printed.has(origin.message, "data"):
+    if origin in printed.unbroken or printed.has(origin.message, "data"):
         return
     index = origin.message
     message = request.messages[index]
-    pieces = printed.pieces(origin)
+    pieces = printed.pieces.get(origin, [])
     found.text_was_altered |= len(pieces) > 1
 
     if _is_all_there(origin, pieces, printed.text, message["role"]):
@@ -171,7 +166,7 @@ def lost_reasoning(request: Request, traced: str) -> list[int]:
         for index, message in enumerate(request.messages)
         if str(message.get("reasoning_content", "")).strip() and not printed.has(index, "reasoning")
     }
-    for origin in printed.origins():
+    for origin in printed.pieces:
         if origin.kind == "content" and origin.split_at and _lost_its_block(origin, printed):
             lost.add(origin.message)
     return [index for index in sorted(lost) if request.messages[index]["role"] == "assistant"]
@@ -183,4 +178,4 @@ def _lost_its_block(origin: Origin, printed: _Printed) -> bool:
     for separator in origin.split_at:
         thought = thought.replace(separator, "").replace(separator.replace("/", ""), "")
     answer = without_whitespace(origin.text[end:])
-    return bool(thought.strip()) and len(without_whitespace("".join(printed.pieces(origin)))) <= len(answer)
+    return bool(thought.strip()) and len(without_whitespace("".join(printed.pieces[origin]))) <= len(answer)

@@ -19,14 +19,9 @@ from hfload.config.fields import TOKEN_FIELDS
 from hfload.errors import LossError, TemplateError, first_few, warn
 from hfload.notes import Note
 
-
-class RendererKey(NamedTuple):
-    """Requests with equal keys share a renderer, and all that is learned with it."""
-
-    template: str
-    variables: str  # the repr of those that it is learned with
-    has_tools: bool
-    has_documents: bool
+# Requests with equal keys share a renderer, and all that is learned with it. A key is the template's name, the repr of
+# the variables that it is learned with, and whether there are tools and documents.
+RendererKey = tuple[str, str, bool, bool]
 
 
 class Rendering(NamedTuple):
@@ -62,7 +57,9 @@ class Renderer:
 
     def learning_with(self, variables: Fields) -> "Renderer":
         """A new renderer that learns the template with exactly these variables."""
-        return Renderer(self.key._replace(variables=repr(variables)), self.setting._replace(variables=variables))
+        name, _, has_tools, has_documents = self.key
+        key = (name, repr(variables), has_tools, has_documents)
+        return Renderer(key, self.setting._replace(variables=variables))
 
     def render(self, request: Request, *, trace: bool = False) -> Rendering:
         """The request's text. With `trace` it comes with its spans, which is quicker than asking for them later.
@@ -162,7 +159,8 @@ class Renderer:
 
         def run(request: Request, messages: Sequence[AnyMessage]) -> Trace:
             if request.is_literal:
-                adaptation = Adaptation(messages=list(messages))
+                adaptation = Adaptation()
+                adaptation.messages += messages
             else:
                 adaptation = adapt(messages, results, request, self.probe)
             context = self._context(request, **inputs, messages=adaptation.messages)
@@ -200,8 +198,12 @@ class Renderer:
 
 def _ids_of_schemas_and_arguments(tools: list[Fields], messages: Sequence[AnyMessage]) -> set[int]:
     """The values that templates print as JSON. They are no bigger than the request, so they need no weighing."""
-    ids = {*map(id, tools), *(id(function_of(tool)) for tool in tools)}
+    ids = set()
+    for tool in tools:
+        ids.add(id(tool))
+        ids.add(id(function_of(tool)))
     for message in messages:
         if "tool_calls" in message:
-            ids.update(id(call["function"]["arguments"]) for call in message["tool_calls"])
+            for call in message["tool_calls"]:
+                ids.add(id(call["function"]["arguments"]))
     return ids

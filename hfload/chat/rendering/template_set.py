@@ -163,6 +163,8 @@ class TemplateSet:
         return self._compiled(name).program
 
     def _compiled(self, name: str) -> _Compiled:
+        if isinstance(name, str) and name in self._compiled_by_name:
+            return self._compiled_by_name[name]
         if not self.sources and self._why_none:
             raise TemplateError(f"this model has no chat template: {self._why_none}")
         if not self.sources:
@@ -171,36 +173,28 @@ class TemplateSet:
             )
         if not isinstance(name, str) or name not in self.sources:
             raise TemplateError(f"there is no template named {show(name)}; {choices(name, self.sources)}")
-        if name not in self._compiled_by_name:
-            source = self.sources[name]
-            program = Program(source.text, _describe(source))
-            expected = Expected(lambda: program.roles, read_declared(source.text, program.where))
-            self._compiled_by_name[name] = _Compiled(program, expected)
-        return self._compiled_by_name[name]
+        source = self.sources[name]
+        program = Program(source.text, _describe(source))
+        expected = Expected(lambda: program.roles, read_declared(source.text, program.where))
+        return self._compiled_by_name.setdefault(name, _Compiled(program, expected))
 
     def renderer_for(self, request: Request) -> Renderer:
+        variables = None
+        if request.variables:
+            variables = for_learning(request.variables, self.program(request.template), self._token_names)
         return self.renderer(
-            request.template,
-            self._variables_for_learning(request),
-            has_tools=bool(request.tools),
-            has_documents=bool(request.documents),
+            request.template, variables, has_tools=bool(request.tools), has_documents=bool(request.documents)
         )
-
-    def _variables_for_learning(self, request: Request) -> Fields:
-        if not request.variables:
-            return {}
-        return for_learning(request.variables, self.program(request.template), self._token_names)
 
     def renderer(
         self, name: str, variables: Fields | None = None, *, has_tools: bool = False, has_documents: bool = False
     ) -> Renderer:
         """The renderer that learns this template with exactly these variables."""
-        variables = variables or {}
-        key = RendererKey(name, repr(variables), has_tools, has_documents)
+        key = (name, repr(variables) if variables else "", has_tools, has_documents)
         if renderer := self._renderers.get(key):
             return renderer
         program, expected = self._compiled(name)
-        setting = Setting(program, expected, self.special_tokens, variables, has_tools, has_documents)
+        setting = Setting(program, expected, self.special_tokens, variables or {}, has_tools, has_documents)
         return self._renderers.remember(key, Renderer(key, setting))
 
     def capabilities(self, name: str | None = None) -> Capabilities:

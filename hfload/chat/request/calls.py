@@ -7,6 +7,7 @@ from hfload.chat.request.form import Fields, ToolCall
 from hfload.chat.request.plain_data import as_dict, as_list, checked_data, present_fields, unshared
 from hfload.errors import MessageError, show
 
+_FUNCTION_KEYS = frozenset({"name", "arguments"})
 _ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, LangChain's, Llama's and Anthropic's
 
 
@@ -17,6 +18,23 @@ def read_calls(calls: Any, where: str, strings: list[str]) -> list[ToolCall]:
 
 
 def _read_call(given: Any, where: str, strings: list[str]) -> ToolCall:
+    call: ToolCall = checked_data(given if _is_in_one_form(given) else _in_one_form(given, where), strings, where)
+    function = call["function"]
+    function["name"] = unshared(function["name"])
+    function["arguments"] = _with_unshared_keys(function["arguments"])
+    return call
+
+
+def _is_in_one_form(call: Any) -> bool:
+    if type(call) is not dict or call.get("type") != "function" or None in call.values():
+        return False
+    function = call.get("function")
+    if type(function) is not dict or function.keys() != _FUNCTION_KEYS:
+        return False
+    return type(function["name"]) is str and function["name"] != "" and type(function["arguments"]) is dict
+
+
+def _in_one_form(given: Any, where: str) -> Fields:
     fields = present_fields(given, where, "{'type': 'function', 'function': {'name': ..., 'arguments': ...}}")
     if fields.get("type") == "custom" and "function" not in fields:
         raise MessageError(
@@ -26,14 +44,7 @@ def _read_call(given: Any, where: str, strings: list[str]) -> ToolCall:
     if "function" not in fields:  # {"name": "f", "args": {...}}
         fields["function"] = {key: fields.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in fields}
     fields["function"] = _read_function(fields["function"], where)
-    if "type" not in fields:
-        fields = {"type": "function", **fields}
-
-    call: ToolCall = checked_data(fields, strings, where)
-    function = call["function"]
-    function["name"] = unshared(function["name"])
-    function["arguments"] = _with_unshared_keys(function["arguments"])
-    return call
+    return fields if "type" in fields else {"type": "function", **fields}
 
 
 def _read_function(given: Any, where: str) -> Fields:

@@ -8,6 +8,7 @@ from hfload.chat.request.content import AUDIO_AND_VIDEO_TYPES, IMAGE_TYPES, read
 from hfload.chat.request.conversation import Conversation, Image
 from hfload.chat.request.declared import Declared
 from hfload.chat.request.form import REASONING_FIELDS, ROLES, Fields
+from hfload.chat.request.plain_chats import read_plain_chat
 from hfload.chat.request.plain_data import as_list, checked_data, present_fields, unshared
 from hfload.chat.request.shapes import as_messages
 from hfload.chat.request.training import (
@@ -24,16 +25,7 @@ from hfload.notes import Note
 _USUAL_ROLES = frozenset(ROLES)
 _SPEAKERS = _USUAL_ROLES - {"tool"}
 _USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
-_KNOWN_KEYS = _USUAL_KEYS | {
-    "id",
-    "type",
-    "eot",
-    "ipython",
-    "tools",
-    "prefix",
-    "partial",
-    "is_error",
-}
+_KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix", "partial", "is_error"}
 _NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" to count as a misspelling of it
 # What other formats call a role. They are only suggested: such a message has other misnamed keys too.
 _ROLE_HINTS = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "ai": "assistant"}
@@ -54,7 +46,7 @@ def read_conversation(given: Iterable[Any], expected: Expected = _NOTHING_EXPECT
     items = as_list(given, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
     if not items:
         raise MessageError("messages is empty; pass at least one message")
-    return _Reader(expected).read(items)
+    return read_plain_chat(items, expected.declared) or _Reader(expected).read(items)
 
 
 class _Reader:

@@ -33,7 +33,8 @@ class RecordingRuntime(Runtime):
     __slots__ = ("_capacity", "_made_of")
 
     def __init__(self, characters: int, messages: int, given: Container[int] = ()) -> None:
-        super().__init__(characters, messages, given)
+        Runtime.__init__(self, characters, messages, given)
+        self.output = []
         self._made_of: list[tuple[str, Sequence[Any]]] = []
         self._capacity = _BASE_CAPACITY + _CAPACITY_PER_CHARACTER * characters
 
@@ -62,8 +63,8 @@ class RecordingRuntime(Runtime):
         return result
 
     def concat(self, chunks: Iterable[str]) -> str:
-        if chunks is getattr(self, "output", None):
-            return super().concat(chunks)
+        if chunks is self.output:
+            return Runtime.concat(self, chunks)
         chunks = list(chunks)
         result = super().concat(chunks)
         self._record(result, chunks)
@@ -76,11 +77,11 @@ class RecordingRuntime(Runtime):
         return result
 
     def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = super().filter(name, value, *args, **kwargs)
+        result = Runtime.filter(self, name, value, *args, **kwargs)
         if result is value:
             return result
         if name in _PRINTS_WHOLE:
-            self._record(result, self._with_its_contents(value))
+            self._record(result, (value,) if id(value) in self.given else self._with_its_contents(value))
         elif name == "trim" and not args and not kwargs:
             self._record(result, (value,))
         return result

@@ -126,7 +126,7 @@ def join(parts: Sequence[str]) -> str:
     offset = 0
     for part in parts:
         if type(part) is not str:
-            for start, end, origin in spans_of(part):
+            for start, end, origin in part._spans if type(part) is Traced else spans_of(part):
                 spans.append((start + offset, end + offset, origin))
         offset += len(part)
     if not spans:

@@ -52,6 +52,11 @@ class Tracer:
 
     def message(self, message: AnyMessage, index: int) -> Fields:
         """A message. Its role and its ordinary keys are not traced: they cannot spell a control token."""
+        content = message.get("content")
+        if len(message) == 2 and type(content) is str and "role" in message:
+            origin = Origin(index, "content", 0, content)
+            self.origins.append(origin)
+            return {**message, "content": traced_whole(content, origin)}
         traced = {}
         for key, value in message.items():
             if key == "tool_calls" and type(value) is list:
