@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from hfload.families import Family
     from hfload.loading import load, load_template, read_config
     from hfload.replies.parser import ResponseParser
-    from hfload.replies.response import Delta, Response
+    from hfload.replies.response import CallFragment, Delta, Response
     from hfload.tokenizer import ModelTokenizer, Tokenizer
 
 __version__ = "0.1.0"
@@ -46,6 +46,7 @@ __all__ = [
     "AutoTokenizer",
     "BaseTokenizer",
     "BatchTokenizer",
+    "CallFragment",
     "Capabilities",
     "ChatTemplate",
     "Config",
@@ -97,7 +98,7 @@ _MODULES = {
     "families": ("Family",),
     "loading": ("load", "load_template", "read_config"),
     "replies.parser": ("ResponseParser",),
-    "replies.response": ("Delta", "Response"),
+    "replies.response": ("CallFragment", "Delta", "Response"),
     "tokenizer": ("ModelTokenizer", "Tokenizer"),
 }
 
