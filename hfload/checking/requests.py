@@ -7,11 +7,11 @@ from hfload.chat.encoding import TokenizedChat
 from hfload.checking import samples
 from hfload.checking.model import Model
 from hfload.checking.results import FAULT, WARNING, Finding, clipped, quoted
+from hfload.checking.turns import UNFINISHED_TAG
 from hfload.config.precedence import CALLER, FAMILY
 from hfload.errors import HfloadError, LossError, TemplateError
 
 _MEND_THE_TEMPLATE = "correct the template, or take the original model's"
-_UNFINISHED_TAG = re.compile(r"<[^<>\s]*$")
 _COHERES_SCHEMA = "parameter_definitions"  # Command R was released with tools of a form of its own
 _PLACE_AND_ADVICE = re.compile(
     r"^the (?:chat template|template '.*?')(?: in \S+?)?:? |; (?:check|change) the request .*$"
@@ -99,7 +99,7 @@ def calls_unreadable(model: Model) -> Iterator[Finding]:
     before = model.tokenizer.decode(chat.ids[:start], include_special=True)
     whole = model.tokenizer.decode(chat.ids, include_special=True)
     # QwQ's prompt ends with <think>, and the reply starts with the <tool_call> that is printed in its place.
-    prompt = _UNFINISHED_TAG.sub("", before)
+    prompt = UNFINISHED_TAG.sub("", before)
     text = whole[len(prompt) :]
     try:
         message = model.tokenizer.parse_response(text, prompt=prompt, tools=samples.TOOLS).message

@@ -15,7 +15,8 @@ _MARKER = re.compile(r"<[|｜][^<>\s]+>|<[^<>\s]+[|｜]>|<(?:start|end|begin)_of
 # Zephyr, TinyLlama and Tulu were trained with these as plain text.
 _ROLE_MARKERS = ("<|system|>", "<|user|>", "<|assistant|>")
 # A generation prompt may open or skip the reasoning, of which the history keeps nothing: DeepSeek-R1's <think>.
-_REASONING = re.compile("|".join(REASONING_TAG_WORDS), re.IGNORECASE)
+_REASONING = re.compile(rf"[<\[◁][^<\[]*(?:{'|'.join(REASONING_TAG_WORDS)})", re.IGNORECASE)
+UNFINISHED_TAG = re.compile(r"[<\[◁][^<>\[\]\s]*$")  # where two texts part within a marker: <think> and <tool_call>
 _STOPPED_BY_LLAMA_CPP = "<|end|>"  # by its name, unlisted, as in Phi-3
 _CONTEXT = 24  # how many characters to show before the place at which two texts part
 
@@ -139,8 +140,8 @@ def prompt_mismatch(model: Model) -> Iterator[Finding]:
     shared = common_prefix_length(prompt, before_reply)
     if samples.QUESTION_TEXT in prompt[shared:] and samples.QUESTION_TEXT in before_reply[shared:]:
         return  # the instructions depend on who spoke last, as Llama Guard's do
-    marker_start = max(prompt.rfind("<", 0, shared + 1), 0)
-    if _REASONING.search(prompt[max(marker_start, shared - _CONTEXT) :]):
+    agreed = UNFINISHED_TAG.sub("", prompt[:shared])
+    if _REASONING.match(prompt[len(agreed) :].lstrip()):
         return
     start = max(shared - _CONTEXT, 0)
     only_spaces = "".join(before_reply.split()).startswith("".join(prompt.split()))

@@ -3,7 +3,6 @@
 import argparse
 from dataclasses import asdict
 
-from hfload.checking.check import check
 from hfload.checking.results import FAULT, WARNING, Finding
 from hfload.cli.arguments import load_options
 from hfload.cli.output import Output, counted
@@ -19,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, output: Output) -> int:
     """Print the findings, worst first, and then a verdict."""
+    from hfload.checking.check import check  # here, so that the other commands start without it
+
     findings = check(options.model, **load_options(options))
     failing = [finding for finding in findings if finding.severity == FAULT or options.strict]
     if options.json:

@@ -4,7 +4,6 @@ import argparse
 from dataclasses import asdict
 
 import hfload
-from hfload.checking.diff import diff
 from hfload.checking.results import Difference, quoted
 from hfload.cli.arguments import load_options
 from hfload.cli.output import Output, counted
@@ -25,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace, output: Output) -> int:
     """Print the differences, and then a verdict. A model that does not load is an error, and no difference."""
+    from hfload.checking.diff import diff  # here, so that the other commands start without it
+
     tokenizers = []
     errors = {}
     for side in _SIDES:

@@ -34,7 +34,7 @@ def puts_before(*tokens):
 def with_two_words_swapped():
     vocab = dict(VOCABULARY["model"]["vocab"])
     vocab["a"], vocab["b"] = vocab["b"], vocab["a"]
-    merges = (FIXTURES / "vocab-merges/merges.txt").read_bytes()
+    merges = "\n".join(" ".join(pair) for pair in VOCABULARY["model"]["merges"])
     return {"vocab.json": json.dumps(vocab), "merges.txt": merges}
 
 
@@ -57,7 +57,9 @@ BROKEN = [
     broken("template_fails", "fault", JINJA, "with tools", {JINJA: TEMPLATE.replace("tools | tojson", "tools")}),
     broken("template_fails", "fault", JINJA, "'rag'", {"additional_chat_templates/rag.jinja": "{% if %}"}),
     broken("spaces_lost", "fault", "tokenizer.json", "theredfox", {"tokenizer.json": DROPS_SPACES, JINJA: None}),
-    broken("decoder_missing", "fault", "tokenizer.json", "ByteLevel", {"tokenizer.json": {"decoder": None}}),
+    broken(
+        "decoder_missing", "fault", "tokenizer.json", "ByteLevel", {"tokenizer.json": {"decoder": None}, JINJA: None}
+    ),
     broken("ids_past_embeddings", "fault", "config.json", "(489)", {"config.json": {"vocab_size": 485}}),
     broken(
         "markers_not_tokens",
@@ -101,6 +103,7 @@ BROKEN = [
         "sentencepiece",
     ),
     broken("eos_after_prompt", "warning", SETTINGS, "'</s>'", {SETTINGS: {"add_eos_token": True}}, "sentencepiece"),
+    broken("prompt_mismatch", "fault", JINJA, "<think>", {JINJA: CHATML.replace("assistant\n", "bot\n<think>")}),
     broken("prompt_mismatch", "fault", JINJA, "model", {JINJA: CHATML.replace("assistant", "model")}),
     broken(
         "prompt_mismatch", "warning", JINJA, "assistant\\n\\n", {JINJA: CHATML.replace("assistant\n", "assistant\n\n")}
