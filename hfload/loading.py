@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from hfload.attach import attach, open_vocabulary
 from hfload.attach.adding import read_tokens
+from hfload.background import importing_meanwhile
 from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
 from hfload.config import Config, PartialConfig, resolve
@@ -73,9 +74,6 @@ def load(
         ArgumentError: An option does not fit the model, such as a special token that its vocabulary lacks.
         TemplateError: `chat_template` is not Jinja text.
     """
-    from hfload.chat.rendering import template_for
-    from hfload.tokenizer import Tokenizer
-
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
     new_tokens = read_tokens(add_tokens)
 
@@ -84,11 +82,21 @@ def load(
     files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), backend=backend)
     # Resolve, twice: the settings say how to open the vocabulary, which then names the remaining ids.
     vocabulary = open_vocabulary(
-        files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
+        files,
+        resolve(partials),
+        backend=backend,
+        family=family,
+        pattern=pattern,
+        new_tokens=new_tokens,
+        while_building=importing_meanwhile("hfload.tokenizer"),
     )
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     # Attach.
     engine, config = attach(vocabulary, _with_source(config, files))
+
+    from hfload.chat.rendering import template_for
+    from hfload.tokenizer import Tokenizer
+
     return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
 
 

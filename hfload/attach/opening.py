@@ -1,31 +1,32 @@
-"""Build the engine for a model's vocabulary file, with the tokens of its other files and of its family."""
+"""Build the engine for a model's vocabulary file, with the tokens of its other files and of its family.
 
-from dataclasses import dataclass, replace
+Most models have a tokenizer.json and no family, so the modules for the rest are imported where they are needed.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import NamedTuple
 
 from hfload.attach.adding import number_tokens, with_numbered
-from hfload.attach.classes import notes_on_tokenizer_json, sentinel_tokens, unknown_class_note
+from hfload.attach.classes import notes_on_tokenizer_json, unknown_class_note
 from hfload.attach.defaults import class_defaults, vocabulary_defaults
 from hfload.base.engine import Engine
 from hfload.base.formats.class_rules import declared_class
-from hfload.base.formats.contents import PieceModel, Ranks, Spec, Vocabulary, VocabularyFile
+from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
 from hfload.base.formats.detect import choose_vocabulary, wrong_backend
 from hfload.base.frame import Frame, post_processor_frame
-from hfload.base.sentencepiece import SentencePieceTokenizer
-from hfload.base.tiktoken import TiktokenTokenizer
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.classes import UNKNOWN, TokenizerClass
 from hfload.errors import ArgumentError, FileError
 from hfload.families import Family
-from hfload.families.apply import choose_family, family_config, family_of_pieces, family_of_ranks, family_tokens
 from hfload.notes import Note
 from hfload.sources import ModelFiles
 
 Chosen = str | Family | None  # the caller's `family=`
 
 
-@dataclass(frozen=True)
-class OpenVocabulary:
+class OpenVocabulary(NamedTuple):
     """An engine that knows its tokens, but not yet which of them is BOS or EOS."""
 
     engine: Engine
@@ -46,8 +47,12 @@ def open_vocabulary(
     family: Chosen,
     pattern: str | None,
     new_tokens: list[AddedToken],
+    while_building: AbstractContextManager[None] | None = None,
 ) -> OpenVocabulary:
-    """Read the best vocabulary file and build its engine. `config` is what the other files say."""
+    """Read the best vocabulary file and build its engine. `config` is what the other files say.
+
+    `while_building` is entered for just the time that a library builds the engine, when Python has little to do.
+    """
     path, row = choose_vocabulary(files, backend)
     if pattern is not None and not row.takes_pattern:
         raise ArgumentError(
@@ -55,7 +60,8 @@ def open_vocabulary(
         )
     file = VocabularyFile(path, files, config, pattern)
     vocabulary = row.read(file)
-    engine, found_family = _checked_engine(vocabulary, file, family)
+    with while_building or nullcontext():
+        engine, found_family = _checked_engine(vocabulary, file, family)
     if backend not in (None, engine.name):
         raise wrong_backend(files, backend)
 
@@ -68,6 +74,8 @@ def open_vocabulary(
         class_defaults(engine, tokenizer_class),
     ]
     if found_family:
+        from hfload.families.apply import family_config
+
         defaults.append(family_config(found_family, engine, is_callers=found_family is family))
     numbered = number_tokens(engine, new_tokens)
     return OpenVocabulary(
@@ -109,13 +117,10 @@ def _engine_for(vocabulary: Vocabulary, file: VocabularyFile, family: Chosen) ->
     config = file.config
     if isinstance(contents, Spec):
         return _open_spec(contents, [*config.added_tokens, *config.special_tokens, *_named(vocabulary, config)], family)
-    if isinstance(contents, PieceModel):
-        engine, found_family = _open_pieces(contents, config, family)
-    else:
-        engine, found_family = _open_ranks(contents, file, family)
-    implied = family_tokens(found_family, engine) if found_family else []
-    implied += sentinel_tokens(vocabulary.tokenizer_class or UNKNOWN, engine, config)
-    return engine.with_tokens([*implied, *config.special_tokens]), found_family
+
+    from hfload.attach.other_engines import open_pieces_or_ranks
+
+    return open_pieces_or_ranks(contents, file, family, vocabulary.tokenizer_class or UNKNOWN)
 
 
 def _named(vocabulary: Vocabulary, config: Config) -> list[AddedToken]:
@@ -128,25 +133,12 @@ def _named(vocabulary: Vocabulary, config: Config) -> list[AddedToken]:
 
 def _open_spec(spec: Spec, tokens: list[AddedToken], family: Chosen) -> tuple[Engine, Family | None]:
     """Its tokens go in at once, since adding any later builds the pipeline again."""
+    if family is None:
+        return HuggingFaceTokenizer(spec, special_tokens=tokens), None
+
+    from hfload.families.apply import choose_family
+
     if family != "mistral" and (named := choose_family(family)):  # which Mistral it is, only the engine can tell
         tokens = [*tokens, *map(AddedToken, named.special_tokens)]
     engine = HuggingFaceTokenizer(spec, special_tokens=tokens)
     return engine, choose_family(family, engine)
-
-
-def _open_ranks(ranks: Ranks, file: VocabularyFile, family: Chosen) -> tuple[Engine, Family | None]:
-    found = family_of_ranks(family, ranks, file.config)
-    pattern = file.pattern or ranks.pattern or (found.pattern if found else None)
-    nfc = found is not None and found.nfc
-    return TiktokenTokenizer(ranks, pattern=pattern, special_tokens=file.config.added_tokens, nfc=nfc), found
-
-
-def _open_pieces(model: PieceModel, config: Config, family: Chosen) -> tuple[Engine, Family | None]:
-    engine = SentencePieceTokenizer(model, special_tokens=config.added_tokens, add_prefix_space=config.add_prefix_space)
-    if model.legacy is not None:  # a GGUF settles it, and the family's template has to know
-        config = replace(config, legacy=model.legacy)
-    found = family_of_pieces(family, engine, config)
-    for legacy in (config.legacy, found.legacy if found else None):
-        if legacy is not None:
-            return engine.with_legacy(legacy), found
-    return engine, found

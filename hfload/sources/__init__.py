@@ -9,9 +9,7 @@ import os
 from pathlib import Path
 
 from hfload.errors import ArgumentError, SourceError, show
-from hfload.sources.address import parse_address
 from hfload.sources.files import ModelFiles
-from hfload.sources.hub import HubRepo
 from hfload.sources.local import local_files, no_such_path, similar_path
 from hfload.sources.names import Needs
 from hfload.sources.options import HubOptions
@@ -41,6 +39,9 @@ def locate(source: Source, options: HubOptions, *, vocabulary: bool = True, back
     path = Path(os.path.expanduser(source))
     if os.path.lexists(path):
         return local_files(path, options)
+
+    from hfload.sources.address import parse_address
+    from hfload.sources.hub import HubRepo
 
     address = parse_address(source) if isinstance(source, str) else None
     if address is None:

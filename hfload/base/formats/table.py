@@ -1,11 +1,10 @@
-"""Every vocabulary format, one row each."""
+"""Every vocabulary format, one row each. A reader is imported when a file needs it."""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from hfload.base.formats import bpe_files, gguf, ranks, tokenizer_file, wordpiece
+from hfload.base.formats import tokenizer_file
 from hfload.base.formats.class_rules import declared_class, followed_class
 from hfload.base.formats.contents import PieceModel, Vocabulary, VocabularyFile
 
@@ -27,8 +26,7 @@ class Head(NamedTuple):
         return self.text.startswith("{")
 
 
-@dataclass(frozen=True)
-class Format:
+class Format(NamedTuple):
     name: str
     backends: tuple[str, ...]  # the engines that it may need; with two, its contents decide
     recognises: Callable[[Head], bool]
@@ -64,17 +62,37 @@ def _read_sentencepiece(file: VocabularyFile) -> Vocabulary:
 
 
 def _read_openvino(file: VocabularyFile) -> Vocabulary:
-    from hfload.base.formats import openvino  # few models need it, and it imports an XML parser
+    from hfload.base.formats import openvino
 
     return openvino.read(file)
 
 
+def _read_gguf(file: VocabularyFile) -> Vocabulary:
+    from hfload.base.formats import gguf
+
+    return gguf.read(file)
+
+
+def _read_vocab_json(file: VocabularyFile) -> Vocabulary:
+    from hfload.base.formats import bpe_files
+
+    return bpe_files.read(file)
+
+
+def _read_vocab_txt(file: VocabularyFile) -> Vocabulary:
+    from hfload.base.formats import wordpiece
+
+    return wordpiece.read(file)
+
+
 def _read_ranks(file: VocabularyFile) -> Vocabulary:
+    from hfload.base.formats import ranks
+
     return Vocabulary(ranks.read_ranks(file.path), tokenizer_class=declared_class(file.config))
 
 
 # A GGUF's header is read with the model's settings, often from the hub, so it is known before any file is looked at.
-GGUF = Format("GGUF", ("tokenizers", "sentencepiece"), lambda head: False, gguf.read, takes_pattern=True)
+GGUF = Format("GGUF", ("tokenizers", "sentencepiece"), lambda head: False, _read_gguf, takes_pattern=True)
 
 # The first row that recognises a file reads it.
 FORMATS = (
@@ -83,7 +101,7 @@ FORMATS = (
     Format("SentencePiece", ("sentencepiece",), _is_sentencepiece, _read_sentencepiece),
     Format("tekken.json", ("tiktoken",), _is_tekken, _read_ranks, takes_pattern=True),
     Format("tokenizer.json", ("tokenizers",), _is_tokenizer_json, tokenizer_file.read),
-    Format("vocab.json", ("tokenizers",), lambda head: head.is_json, bpe_files.read, takes_pattern=True),
+    Format("vocab.json", ("tokenizers",), lambda head: head.is_json, _read_vocab_json, takes_pattern=True),
     Format("rank file", ("tiktoken",), _is_rank_file, _read_ranks, takes_pattern=True),
-    Format("vocab.txt", ("tokenizers",), lambda head: head.name.endswith(".txt"), wordpiece.read),
+    Format("vocab.txt", ("tokenizers",), lambda head: head.name.endswith(".txt"), _read_vocab_txt),
 )

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
-from hfload.base.formats.version2 import NotExpressible, as_version_1
 from hfload.base.pipeline import flatten, library_compiles
 from hfload.config import AddedToken
 from hfload.config.fields import token_field
@@ -56,6 +55,9 @@ def in_version_1(spec: Spec, remedy: str) -> dict[str, Any]:
     parsed: dict[str, Any] = parse_json(decode(spec.data, spec.file), spec.file)
     if parsed.get("version") != _NEW_VERSION:
         return parsed
+
+    from hfload.base.formats.version2 import NotExpressible, as_version_1
+
     try:
         return as_version_1(parsed)
     except NotExpressible as error:
