@@ -91,3 +91,16 @@ def test_its_rows_can_be_collated_and_its_misuse_is_named():
         function({"messages": chats[0]})
     with pytest.raises(hfload.ArgumentError, match=r"\.hfload"):
         hfload.BatchTokenizer(hfload.AutoTokenizer(tok))
+
+
+def test_datasets_map_on_pairs_with_images_and_a_skipped_batch():
+    datasets = pytest.importorskip("datasets", reason="needs datasets, which this environment lacks")
+    good = {"id": 1, "prompt": [U("a")], "chosen": [A("b")], "rejected": [A("c")], "images": []}
+    rows = datasets.Dataset.from_list([good | {"id": 0, "chosen": None}, good])
+    function = hfload.BatchTokenizer(fixture(), on_error="skip", keep=["id"])
+    with pytest.warns(hfload.HfloadWarning, match="skipped row 0"):
+        (row,) = rows.map(function, batched=True, batch_size=1, remove_columns=rows.column_names)
+    assert row["id"] == 1
+    assert row["images"] == []
+    assert fixture().decode([label for label in row["chosen_labels"] if label != -100]) == "b"
+    assert fixture().decode([label for label in row["rejected_labels"] if label != -100]) == "c"
