@@ -1,7 +1,7 @@
 """Take a group of rows through each stage of the work together: read all, render all, encode all, mask all.
 
-One row's work runs through more code and tables than the processor's caches hold. Staying with one stage for a few
-dozen rows takes about a fifth less time, with the same results. So that the work still reads as that of one row, it is
+One row's work runs through more code and tables than the processor's caches hold. Staying with one stage for many
+rows takes a tenth to a fifth less time, with the same results. So that the work still reads as that of one row, it is
 written as a generator, in which a bare `yield` ends a stage.
 """
 
@@ -14,7 +14,7 @@ from hfload.errors import HfloadError
 Value = TypeVar("Value")
 Stages = Generator[None, None, Value]  # work that ends by returning a value
 
-_GROUP_ROWS = 64
+_GROUP_ROWS = 128
 
 
 def run_in_stages(tasks: Iterable[Stages[Value]]) -> Iterator[Value | HfloadError]:

@@ -151,3 +151,15 @@ def test_a_huge_row_is_rejected_within_3_gb(shape, tmp_path):
     subprocess.run([*capped, "--max-length", "4096", "--workers", "2"], cwd=ROOT, check=True)
     assert json.loads((tmp_path / "out.jsonl").read_text()) == ROW
     assert "over max_length=4096" in json.loads((tmp_path / "bad").read_text())["reason"]
+
+
+def test_spawned_workers_and_a_file_on_standard_input(tmp_path):
+    """Workers are spawned on macOS and Windows. Forked ones share the position in standard input with their parent."""
+    (tmp_path / "in").write_text(LINE * 30_000)
+    spawning = "import multiprocessing as m; spawn = m.get_context('spawn'); m.get_context = lambda _: spawn"
+    for setup in (spawning, "pass"):
+        program = f"{setup}; import sys, hfload.cli; sys.exit(hfload.cli.main())"
+        command = [sys.executable, "-c", program, "dataset", MODEL, "-", "-", "--workers", "2"]
+        with (tmp_path / "in").open() as rows:
+            done = subprocess.run(command, cwd=ROOT, stdin=rows, capture_output=True, check=True)
+        assert [json.loads(line) for line in done.stdout.splitlines()] == [ROW] * 30_000
