@@ -94,8 +94,9 @@ def load(
     # Attach.
     engine, config = attach(vocabulary, _with_source(config, files))
 
+    # In the order of another load's background import, with which the opposite order could deadlock.
+    from hfload.tokenizer import Tokenizer  # noqa: I001
     from hfload.chat.rendering import template_for
-    from hfload.tokenizer import Tokenizer
 
     return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
 

@@ -90,15 +90,13 @@ def test_an_interrupted_block_waits_for_the_import(write_module):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_failed_import_is_left_for_the_caller_to_meet(write_module):
+def test_a_failed_import_is_raised_in_the_caller(write_module):
     write_module("raise ImportError('broken')")
-    with importing_meanwhile("meanwhile"):
+    with pytest.raises(ImportError, match="broken"), importing_meanwhile("meanwhile"):
         pass
-    with pytest.raises(ImportError, match="broken"):
-        __import__("meanwhile")
 
 
-def test_the_block_runs_where_no_thread_can_start(write_module, monkeypatch):
+def test_the_import_follows_the_block_where_no_thread_can_start(write_module, monkeypatch):
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
@@ -107,3 +105,4 @@ def test_the_block_runs_where_no_thread_can_start(write_module, monkeypatch):
     with importing_meanwhile("meanwhile"):
         imported = "meanwhile" in sys.modules
     assert not imported
+    assert "meanwhile" in sys.modules

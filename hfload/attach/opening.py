@@ -15,6 +15,7 @@ from hfload.base.formats.class_rules import declared_class
 from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
 from hfload.base.formats.detect import choose_vocabulary, wrong_backend
 from hfload.base.frame import Frame, post_processor_frame
+from hfload.base.pipeline import library_compiles
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.classes import UNKNOWN, TokenizerClass
@@ -51,7 +52,7 @@ def open_vocabulary(
 ) -> OpenVocabulary:
     """Read the best vocabulary file and build its engine. `config` is what the other files say.
 
-    `while_building` is entered for just the time that a library builds the engine, when Python has little to do.
+    `while_building` is entered while a library builds the engine, if it lets other threads run: tokenizers 1.x does.
     """
     path, row = choose_vocabulary(files, backend)
     if pattern is not None and not row.takes_pattern:
@@ -60,7 +61,8 @@ def open_vocabulary(
         )
     file = VocabularyFile(path, files, config, pattern)
     vocabulary = row.read(file)
-    with while_building or nullcontext():
+    lets_threads_run = isinstance(vocabulary.contents, Spec) and library_compiles()
+    with while_building if while_building and lets_threads_run else nullcontext():
         engine, found_family = _checked_engine(vocabulary, file, family)
     if backend not in (None, engine.name):
         raise wrong_backend(files, backend)

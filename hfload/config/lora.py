@@ -40,7 +40,7 @@ def with_base_model(
         replace(partial, file=f"{base_model}/{partial.file}", rank_as=rank_of(partial)) for partial in read(base)
     ]
     note = Note("base_model", f"the vocabulary comes from the adapter's base model, {base_model}")
-    return replace(base, source=files.source, notes=(*files.notes, *base.notes, note)), partials + inherited
+    return base._replace(source=files.source, notes=(*files.notes, *base.notes, note)), partials + inherited
 
 
 def _locate_base(base_model: str, adapter: ModelFiles, find: Callable[[Source], ModelFiles]) -> ModelFiles:

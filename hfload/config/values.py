@@ -1,9 +1,8 @@
 """Typed access to the keys of a JSON settings file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hfload.config.fields import ABSENT, FLAGS, TOKEN_FIELDS, AddedToken
 from hfload.errors import FileError, show
@@ -14,8 +13,7 @@ _KINDS = {bool: "true or false", int: "a whole number", str: "a string", list: "
 TOKEN_GROUPS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
 
 
-@dataclass(frozen=True)
-class Values:
+class Values(NamedTuple):
     """A JSON object from the file at `path`. A value of the wrong type is a `FileError` that names the file and key."""
 
     path: Path

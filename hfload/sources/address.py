@@ -2,8 +2,9 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from posixpath import join, split
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from hfload.errors import ArgumentError, SourceError, show
@@ -28,8 +29,7 @@ _ID = re.compile(rf"(?P<repo>[^@:]+){_QUANTIZATION}(@(?P<revision>.+))?")
 _FILE_VIEWS = ("blob", "resolve", "raw", "blame")
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     """A repository, and whatever else the text that named it says."""
 
     repo: str
@@ -116,9 +116,9 @@ def _with_path(address: Address, path: str | None, *, is_file: bool) -> Address:
         return address
     folder, name = split(path)
     if is_gguf_name(name):
-        return replace(address, subfolder=folder or None, gguf_file=name)
+        return address._replace(subfolder=folder or None, gguf_file=name)
     if vocabulary_files([name]):
-        return replace(address, subfolder=folder or None, vocabulary_file=name)
+        return address._replace(subfolder=folder or None, vocabulary_file=name)
     if is_file or settings_files([name]):
-        return replace(address, subfolder=folder or None)
-    return replace(address, subfolder=path)
+        return address._replace(subfolder=folder or None)
+    return address._replace(subfolder=path)

@@ -8,9 +8,8 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from hfload.notes import Note
 from hfload.sources.gguf import ReadRange, parse_header
@@ -30,8 +29,7 @@ def default_cache() -> Path:
     return Path(os.path.expandvars(folder))
 
 
-@dataclass(frozen=True)
-class RepoCache:
+class RepoCache(NamedTuple):
     """One repository's folder in the cache. A failure to write is passed over: it costs the next load a request."""
 
     folder: Path

@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -133,7 +132,7 @@ class HubRepo:
             switch = self.options.offline_switch()
             reason = f"offline mode is on ({switch})" if switch else str(error)
             warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=_level_of_caller())
-        return replace(files, notes=(*files.notes, note))
+        return files._replace(notes=(*files.notes, note))
 
     def _plan(self, listing: list[str]) -> tuple[list[str], list[str]]:
         """The names of the files to download, and the paths of the GGUF files whose headers to read."""

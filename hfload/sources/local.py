@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from hfload.errors import ArgumentError, SourceError, choices, nearest
@@ -25,7 +24,7 @@ def local_files(path: Path, options: HubOptions) -> ModelFiles:
     if not os.path.lexists(path):
         raise no_such_path(path)
     files = _folder(path, options.gguf_file) if path.is_dir() else _lone_file(path, options.gguf_file)
-    return replace(files, commit=commit)
+    return files._replace(commit=commit)
 
 
 def _cached_commit(path: Path, options: HubOptions) -> str | None:

@@ -28,6 +28,7 @@ _MISFITS_ALLOWED = 20  # besides that share, so that a small vocabulary is not j
 _UNMERGED_TOKENS = 1024  # bytes and special tokens, which no merge makes
 _LONGEST_HALF = 64  # characters; a longer first half of a token is not looked for
 _SAMPLED_TOKENS = 4000
+_ID = re.compile(rb'":\s*(\d{1,9})\s*[,}]')  # in vocab.json; nine digits are below MAX_ID
 _UNTIDY_LINES = ("\n\n", " \n", "\n ", "\t")
 _CLIP_NORMALIZERS: list[Step] = [
     NFC,
@@ -62,7 +63,7 @@ def read(file: VocabularyFile) -> Vocabulary:
         pre_tokenizer=in_sequence("pretokenizers", splitters),
         decoder=BYTES,
     )
-    check = partial(_check, file, merge_count=merges.count("\n") + 1, assumed=assumed)
+    check = partial(_check, file, id_count=_count_ids(vocab), merge_count=merges.count("\n") + 1, assumed=assumed)
     return Vocabulary(spec, tokenizer_class=declared, check=check, if_rejected=partial(diagnose, file.path))
 
 
@@ -104,13 +105,24 @@ def _as_json_list(lines: str) -> bytes:
     return b'["' + escaped.replace(b"\n", b'","') + b'"]'
 
 
-def _check(file: VocabularyFile, engine: Engine, merge_count: int, assumed: str | None) -> None:
+def _count_ids(vocab: bytes) -> int | None:
+    """How many ids the text of a vocab.json shows. None if one of them is there twice.
+
+    An odd layout, or a token that looks like an entry, gives a wrong count, which costs only a needless `diagnose`.
+
+    >>> _count_ids(b'{"a": 0, "b": 1}'), _count_ids(b'{"a": 0, "b": 0}')
+    (2, None)
+    """
+    ids = _ID.findall(vocab)
+    return len(ids) if len(set(ids)) == len(ids) else None
+
+
+def _check(file: VocabularyFile, engine: Engine, id_count: int | None, merge_count: int, assumed: str | None) -> None:
     """Look for the faults that the library accepts: an id that is given twice, cut-off merges, a wrong pattern."""
     assert isinstance(engine, HuggingFaceTokenizer)
     native = engine.pipeline.native
     count = native.get_vocab_size(with_added_tokens=False)
-    leaves_an_id_out = None in map(native.id_to_token, range(count))  # as any repeated id must
-    if leaves_an_id_out or count - merge_count > _UNMERGED_TOKENS:
+    if id_count != count or count - merge_count > _UNMERGED_TOKENS:
         diagnose(file.path)
     if assumed:
         ids = range(0, count, count // _SAMPLED_TOKENS + 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame
@@ -14,8 +14,7 @@ from hfload.sources import ModelFiles
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, read_bytes
 
 
-@dataclass(frozen=True)
-class VocabularyFile:
+class VocabularyFile(NamedTuple):
     """A file to read, with all that a reader may need to know besides."""
 
     path: Path
@@ -24,8 +23,7 @@ class VocabularyFile:
     pattern: str | None = None  # the caller's `pattern=`
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(NamedTuple):
     """The contents of a tokenizer.json, for the `tokenizers` engine."""
 
     file: str  # what an error blames
@@ -33,8 +31,7 @@ class Spec:
     path: Path | None = None  # a file with just these bytes in plain UTF-8, which the library reads faster
 
 
-@dataclass(frozen=True)
-class PieceModel:
+class PieceModel(NamedTuple):
     """The contents of a SentencePiece model, for the `sentencepiece` engine."""
 
     file: str

@@ -72,9 +72,10 @@ class Generator(CodeGenerator):
     # The module and its functions
 
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
-        self._namespaces = {reference.name for reference in node.find_all(nodes.NSRef)}
-        self._has_markup = any(item.name in _MARKUP_FILTERS for item in node.find_all(nodes.Filter))
-        self._charge_loops_and_calls(node)
+        inner = list(node.find_all(nodes.Node))
+        self._namespaces = {item.name for item in inner if isinstance(item, nodes.NSRef)}
+        self._has_markup = any(isinstance(item, nodes.Filter) and item.name in _MARKUP_FILTERS for item in inner)
+        self._charge_loops_and_calls(inner)
         super().visit_Template(node, frame)
         # Most messages lack most keys, and making an undefined value is slow, so each is made once.
         for key, name in self._absent.items():
@@ -83,15 +84,16 @@ class Generator(CodeGenerator):
         self.writeline("LoopContext, ListLoop = environment.make_loop, environment.ListLoop")
         self.writeline("Namespace = environment.Namespace")
 
-    def _charge_loops_and_calls(self, tree: nodes.Template) -> None:
+    def _charge_loops_and_calls(self, all_nodes: list[nodes.Node]) -> None:
         """Make whatever can run many times pay by the size of its body. The rest runs once, and is free.
 
         {% for m in messages %}     for m in rt.loop(messages, 3):
         {% macro f() %}             def macro(): rt.spend(3); ...
         """
-        for node in tree.find_all((nodes.Macro, nodes.CallBlock)):
-            self._entry_steps[id(node.body)] = _steps(node)  # type: ignore[attr-defined]
-        for loop in list(tree.find_all(nodes.For)):
+        for node in all_nodes:
+            if isinstance(node, nodes.Macro | nodes.CallBlock):
+                self._entry_steps[id(node.body)] = _steps(node)
+        for loop in [node for node in all_nodes if isinstance(node, nodes.For)]:
             steps = _steps(loop)
             if loop.recursive:  # loop(children) enters the body without passing its iterable by `rt.loop`
                 self._entry_steps[id(loop.body)] = steps
