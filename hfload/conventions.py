@@ -35,7 +35,7 @@ MARKER_OPENERS = "<[◁"
 # A token that starts so is a switch in the user's text, such as GLM's /nothink. It frames no turn.
 SWITCH_PREFIX = "/"
 
-# A special token whose name holds one of these frames calls, though the template may never print it: Phi-4-mini's
+# A tag whose name holds one of these frames calls, though the template may never print it: Phi-4-mini's
 # <|tool_call|>, LFM2's <|tool_call_start|>.
 CALL_TOKEN_WORDS = ("tool_call", "function_call")
 

@@ -26,7 +26,10 @@ def with_hfload(model):
 def with_transformers(model):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(model)
+    if model.endswith(".gguf"):
+        tokenizer = AutoTokenizer.from_pretrained(os.path.dirname(model), gguf_file=os.path.basename(model))
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(model)
     return lambda messages, tools: tokenizer.apply_chat_template(
         messages, tools=tools, add_generation_prompt=messages[-1]["role"] != "assistant", return_dict=False
     )
@@ -75,7 +78,14 @@ def timed(function, *arguments):
 
 
 def start(contender, model, folder):
-    return {"digest": digest(BUILD[contender](model)([{"role": "user", "content": "Hi"}], None))}
+    ids = BUILD[contender](model)([{"role": "user", "content": "Hi"}], None)
+    return {"digest": digest(ids), "megabytes": peak_megabytes()}
+
+
+def peak_megabytes():
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
 
 
 def chats(contender, model, folder):
@@ -162,49 +172,13 @@ def dataset_digest(contender, model, folder):
     return {"digest": ids.hexdigest()}
 
 
-def memory(contender, model, folder):
-    import resource
-
-    start(contender, model, folder)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-    return {"text": f"{peak:8.0f} MB at its peak, after loading and one chat"}
-
-
-def scaling(contender, model, folder):
-    """What ten times the messages, or ten times the text, costs with masks and without the cache."""
-    import tracemalloc
-
-    import hfload
-
-    tokenizer = hfload.load(model, cache_bytes=0)
-    text = " ".join(message["content"] for message in json.loads(read(f"{folder}/turn.json")))
-
-    def cost(count, size):
-        starts = [index * size % (len(text) - size) for index in range(count)]
-        messages = [
-            {"role": ("user", "assistant")[n % 2], "content": text[at : at + size].strip()}
-            for n, at in enumerate(starts)
-        ]
-
-        def run():
-            chat = tokenizer.tokenize_messages(messages)
-            return chat.labels, chat.message_indices
-
-        seconds = min(timed(run)[1] for _ in range(7))
-        tracemalloc.start()
-        run()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return seconds, peak
-
-    ratios = []
-    for name, small, large in (("messages", (500, 200), (5000, 200)), ("text", (20, 5000), (20, 50_000))):
-        before, after = cost(*small), cost(*large)
-        ratios.append(f"10x {name}: {after[0] / before[0]:.1f}x time, {after[1] / before[1]:.1f}x memory")
-    return {"text": "; ".join(ratios)}
-
-
 BUILD = {"hfload": with_hfload, "transformers": with_transformers, "by_hand": with_by_hand}
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[2]](sys.argv[1], *sys.argv[3:])))
+    library, workload, *arguments = sys.argv[1:]
+    if workload in globals():
+        print(json.dumps(globals()[workload](library, *arguments)))
+    else:
+        import benchmark_cliffs
+
+        print(json.dumps({"text": getattr(benchmark_cliffs, workload)(*arguments)}))

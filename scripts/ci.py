@@ -38,10 +38,14 @@ def conformance(name, environment, command):
     return Job(name, environment, [CONFORMANCE_FOLDER / script, *arguments])
 
 
-# One row for each conformance run: its name, its environment, and a script with its arguments. For example:
-#   conformance("forcing", "torch", "run.py forcing"),
+# One row for each conformance run: its name, its environment, and a script with its arguments.
 CONFORMANCE = [
-    conformance("checks", "alone", "run.py"),  # the released checks
+    conformance("checks", "alone", "run.py"),
+    conformance("requests", "alone", "run.py histories apis tool_shapes result_order thinking_switch turn_samples"),
+    conformance("replies", "alone", "run.py slips streamed_calls token_bytes gguf"),
+    conformance("vocabularies", "transformers5", "run.py gguf configs ids token_bytes"),  # with tokenizers 0.2x
+    conformance("forcing", "torch", "run.py forcing"),
+    conformance("peer_replies", "alone", "peer_replies.py"),
     conformance("release", "alone", "release.py"),
 ]
 TESTS = [Job(name, name, pytest_arguments(name)) for name in ENVIRONMENTS if name != "alone"]

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from operator import methodcaller
 
 import pytest
-from support import CHAT_MODELS, ENGINES, FIXTURES, OPTIONS, A, U, copy_of, fixture
+from support import CHAT_MODELS, ENGINES, FIXTURES, OPTIONS, TOOLS, A, U, copy_of, fixture
 
 import hfload
 
@@ -108,3 +108,8 @@ def test_batch_refuses_a_key_that_asks_for_something(key, remedy):
 def test_a_note_keeps_its_kind_in_a_pickle():
     chat = pickle.loads(pickle.dumps(fixture().tokenize_messages([U("<|end|>")])))
     assert [note.kind for note in chat.notes] == ["escaped"]
+
+
+def test_a_generator_of_tools_serves_the_whole_batch():
+    chats = fixture().tokenize_batch([[U("Hi")], [U("Hi")]], tools=(tool for tool in TOOLS))
+    assert ["weather" in chat.text for chat in chats] == [True, True]

@@ -8,7 +8,7 @@ from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import Encoded, EncodeOptions, Encoder, TokenizedChat, TokenizeOptions
 from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request, as_list
-from hfload.errors import HfloadError, MessageError, TokenError, nearest
+from hfload.errors import HfloadError, MessageError, TokenError, nearest, show
 
 _OWN_KEYS = ("messages", "tools", "documents", "variables", "media_tokens")  # those that a conversation may have
 _DATASET_KEYS = ("system", "functions", "chat_template_kwargs")
@@ -18,6 +18,7 @@ _NEAR_MISS = 0.8  # how alike a key must be to a known one, to count as a misspe
 def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Mapping[str, Any]) -> list[TokenizedChat]:
     """`given` are `TokenizeOptions`. An error names its conversation."""
     options = chats.read_options(given)
+    given = reusable(given)
     rendered = []
     for index, conversation in enumerate(as_list(conversations, "conversations", "a list of conversations")):
         with _naming(index):
@@ -34,6 +35,11 @@ def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Ma
             else:
                 tokenized.append(encoder.tokenize_rendered(rendering, options))
     return tokenized
+
+
+def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Options that can be read for each conversation: a generator of tools would serve only the first."""
+    return {name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()}
 
 
 def _encode_together(
@@ -67,10 +73,12 @@ def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, give
         if conversation.get(key) is not None:
             options[key] = conversation[key]
     variables = conversation.get("variables")
-    if isinstance(variables, Mapping):
-        options["variables"] = {**(given.get("variables") or {}), **variables}
-    elif variables:
-        options["variables"] = variables  # reading it says what is wrong
+    if isinstance(variables, Mapping) and isinstance(given.get("variables"), Mapping):
+        options["variables"] = {**given["variables"], **variables}
+    elif variables and given.get("variables") is None:
+        options["variables"] = variables
+    elif variables and not isinstance(variables, Mapping):
+        raise MessageError(f"has variables={show(variables)}; make them a dict")
     return chats.templates.read(conversation["messages"], options)
 
 

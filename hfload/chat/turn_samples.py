@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, first_trained
 from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request
-from hfload.errors import ArgumentError, HfloadError
+from hfload.errors import ArgumentError, HfloadError, TooLongError
 from hfload.notes import Note
 
 
@@ -18,6 +18,7 @@ from hfload.notes import Note
 class _Sample:
     rendering: Rendering  # of the messages up to its last reply
     replies: list[int]  # those that it trains
+    will_be_cut: bool  # then it would lose an earlier reply, or a part of that reply's prompt
 
 
 def tokenize_turns(encoder: Encoder, request: Request, options: EncodeOptions) -> list[TokenizedChat]:
@@ -36,11 +37,12 @@ def tokenize_turns(encoder: Encoder, request: Request, options: EncodeOptions) -
         rendering = encoder.renderer.render(_up_to(request, reply), trace=True)
         request = request.without_warnings()  # the longest sample has given them
         through_reply = _text_through_last_reply(encoder, rendering)
-        host = next((sample for sample in samples if sample.rendering.text.startswith(through_reply)), None)
+        whole_samples = (sample for sample in samples if not sample.will_be_cut)
+        host = next((sample for sample in whole_samples if sample.rendering.text.startswith(through_reply)), None)
         if host:
             host.replies.append(reply)
         else:
-            samples.append(_Sample(rendering, [reply]))
+            samples.append(_Sample(rendering, [reply], _will_be_cut(encoder, rendering, options)))
 
     chats = []
     for sample in reversed(samples):
@@ -49,6 +51,16 @@ def tokenize_turns(encoder: Encoder, request: Request, options: EncodeOptions) -
         rendering = _training_only(sample, replies, encoder)
         chats.append(encoder.tokenize_rendered(rendering, replace(options, train_on="assistant", add_eos=add_eos)))
     return chats
+
+
+def _will_be_cut(encoder: Encoder, rendering: Rendering, options: EncodeOptions) -> bool:
+    if options.truncation == "error":
+        return False
+    try:
+        encoder.tokenize_rendered(rendering, replace(options, truncation="error", add_eos=True))
+    except TooLongError:
+        return True
+    return False
 
 
 def _up_to(request: Request, last: int) -> Request:

@@ -13,6 +13,7 @@ from hfload.dataset.rows import read_row
 from hfload.errors import ArgumentError, show
 
 _MASK_FIELDS = ("loss_mask", "labels", "message_indices")
+_RESPONSE_FIELDS = ("message", "complete", "problems", "finish_reason", "notes")
 _ROW_KEYS = ("instruction", "conversations", "conversation", "variables")  # only a dataset's row has these
 # Only a request's body has these.
 _BODY_KEYS = (
@@ -180,9 +181,9 @@ def parse(options: argparse.Namespace, output: Output) -> None:
     reply = inputs.parse_ids(text) if options.ids else text
     response = tokenizer.parse_response(reply, prompt=prompt, stop=options.stop)
     if options.json and not options.openai:
-        output.json({"message": response.message, "complete": response.complete, "problems": response.problems})
+        output.json({name: getattr(response, name) for name in _RESPONSE_FIELDS})
         return
     output.json(response.to_openai() if options.openai else response.message)
-    output.notes(response.problems)
+    output.notes([*response.problems, *response.notes])
     if not response.complete:
         output.notes(["no stop token ends the reply, so it may be cut off"])

@@ -84,7 +84,7 @@ def _as_printed_afresh(encoder: Encoder, history: _History) -> str:
 def _render_history(encoder: Encoder, prompt: Request, reply: Fields, new: Conversation) -> _History:
     """Render with the first form of the reply that the template takes. With none, raise its first complaint."""
     failure: HfloadError | None = None
-    for message in _stand_ins(reply, new):
+    for message in _forms_of_the_reply(reply, new):
         try:
             if history := _render_with(encoder, prompt, read_conversation([message]), new):
                 return history
@@ -114,11 +114,11 @@ def _render_with(encoder: Encoder, prompt: Request, reply: Conversation, new: Co
     return _History(rendering, regions, found[0], reply, trace.notes)
 
 
-def _stand_ins(reply: Fields, new: Conversation) -> Iterator[Fields]:
+def _forms_of_the_reply(reply: Fields, new: Conversation) -> Iterator[Fields]:
     """The reply as a message, then plainer ones for a template that will not take it. Only what follows it is used."""
     calls = calls_for(reply, new)
     if not calls:  # the caller may have read a call where the parser found none
-        calls = calls_for({"tool_calls": [_stub_call(result) for result in _results_in(new)]}, new)
+        calls = [_call_answered_by(result) for result in _results_in(new)]
     if calls:
         yield {**reply, "tool_calls": calls}
         yield {"role": "assistant", "content": "", "tool_calls": calls}
@@ -132,8 +132,8 @@ def _results_in(new: Conversation) -> list[AnyMessage]:
     return [message for message in new.messages if message["role"] == "tool"]
 
 
-def _stub_call(result: AnyMessage) -> Fields:
-    return {"function": {"name": result.get("name", "tool"), "arguments": {}}}
+def _call_answered_by(result: AnyMessage) -> Fields:
+    return {"id": result.get("tool_call_id"), "function": {"name": result.get("name", "tool"), "arguments": {}}}
 
 
 def calls_for(reply: Fields, new: Conversation) -> list[Fields]:

@@ -61,7 +61,10 @@ class _SampleReader:
         self._has_head = has_head
 
     def start(self, sample: str, at: int = 0) -> int:
-        """Where the first call from `at` on begins: at its name or id, or else at the object that holds it."""
+        """Where the first call from `at` on begins: at its name or id, or else at the object that holds it.
+
+        From 0 that is the sample's first call, and from anywhere else its second, which has the other name and id.
+        """
         if self._has_head:
             words = [OTHER_NAME, OTHER_ID] if at else [NAME, ID]  # the first name may stand again, in its end tag
             start = first_offset(sample, words, at)

@@ -101,7 +101,9 @@ def _chat_of_ids(chats: ChatTokenizer, prompt: Iterable[int]) -> TokenizedChat:
     if isinstance(prompt, str) or not (ids := require_ids(prompt)):
         raise ArgumentError(f"chat is {show(prompt)}; pass what tokenize_messages returned, or the prompt's ids")
     request = chats.templates.read([{"role": "user", "content": "."}], {})
-    mask = KnownMask([], [Stretch(len(ids), NOBODY), Stretch(len(ids), NOBODY)], [])
+    all_the_ids = Stretch(len(ids), NOBODY)
+    empty_generation_prompt = Stretch(len(ids), NOBODY)  # a prompt's last stretch becomes the reply's header
+    mask = KnownMask([], [all_the_ids, empty_generation_prompt], [])
     state = ChatState(request, mask, (), given=Conversation([], []), knows_history=False)
     return TokenizedChat(ids, chats.engine.decode(ids, include_special=True), state)
 

@@ -31,7 +31,7 @@ def bridge_from_window(
     """
     kept = _window(prompt.messages, new.messages)
     left_out = len(prompt.messages) - len(kept)
-    if left_out < _FEWEST_LEFT_OUT or prompt.continued_field or not _is_covered_by_the_probe(encoder, prompt, new):
+    if left_out < _FEWEST_LEFT_OUT or prompt.continued_field or not _is_printed_alike(encoder, prompt, new):
         return None
     # With "raise", an omission ends this attempt in silence, and the whole path reports it under the right index.
     window = prompt._replace(conversation=prompt.conversation.select(kept), left_out=left_out, on_loss="raise")
@@ -46,11 +46,11 @@ def bridge_from_window(
     return bridge._replace(stretches=[Stretch(end, message + left_out) for end, message in bridge.stretches])
 
 
-def _is_covered_by_the_probe(encoder: Encoder, prompt: Request, new: Conversation) -> bool:
-    """It tries questions, and results where there are tools. Some templates number their images."""
-    sampled_roles = ("user", "tool") if prompt.tools else ("user",)
-    is_sampled = not new.images and all(message["role"] in sampled_roles for message in new.messages)
-    return is_sampled and encoder.turns.prints_rounds_alike
+def _is_printed_alike(encoder: Encoder, prompt: Request, new: Conversation) -> bool:
+    """`turns/rounds.py` knows that of questions, and of results where there are tools, but not of images."""
+    known_roles = ("user", "tool") if prompt.tools else ("user",)
+    is_known = not new.images and all(message["role"] in known_roles for message in new.messages)
+    return is_known and encoder.turns.prints_rounds_alike
 
 
 def _window(history: list[ChatMessage], new: list[ChatMessage]) -> list[int]:

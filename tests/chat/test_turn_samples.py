@@ -65,3 +65,10 @@ def test_the_whole_chat_notes_a_reply_that_lost_its_reasoning(first):
 def test_options_that_make_no_sense():
     with pytest.raises(hfload.ArgumentError, match="whole replies"):
         fixture().tokenize_turns(THREE_TURNS, train_on="all")
+
+
+def test_a_reply_that_truncation_would_drop_gets_its_own_sample():
+    tok = fixture()
+    max_length = len(tok.tokenize_messages([U("a"), A("b")]).ids) + 2
+    samples = tok.tokenize_turns([U("a"), A("b"), U("c"), A("d")], max_length=max_length, truncation="turns")
+    assert [trained(tok, chat) for chat in samples] == [["b<|end|>"], ["d<|end|>"]]

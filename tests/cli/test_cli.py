@@ -101,7 +101,13 @@ def test_parse(run, tmp_path):
     reply = '<call>{"name": "weather", "arguments": {"days": "2"}}</call><|end|>'
     message = json.loads(run("parse", MODEL, "--tools", tmp_path / "tools.json", "--openai", stdin=reply))
     assert message["tool_calls"][0]["function"] == {"name": "weather", "arguments": '{"days": 2}'}
-    assert json.loads(run("parse", MODEL, "Hi", "--json")) == {"message": A("Hi"), "complete": False, "problems": []}
+    assert json.loads(run("parse", MODEL, "Hi", "--json")) == {
+        "message": A("Hi"),
+        "complete": False,
+        "problems": [],
+        "finish_reason": "length",
+        "notes": [],
+    }
 
 
 @pytest.mark.parametrize(
@@ -150,3 +156,20 @@ def test_a_pipe_as_a_file_and_a_full_disk():
         result = subprocess.run(command, input=json.dumps([U("Hi")]), stdout=full, stderr=subprocess.PIPE, text=True)
     assert result.returncode == 1
     assert result.stderr == "hfload: error: cannot write the output (No space left on device)\n"
+
+
+def test_a_request_body(run, tmp_path):
+    body = {"model": "m", "max_tokens": 9, "system": "Be brief", "messages": [U("Hi"), A("Hel")]}
+    (tmp_path / "body.json").write_text(json.dumps(body))
+    expected = "<|turn|>system\nBe brief<|end|>\n<|turn|>user\nHi<|end|>\n<|turn|>assistant\nHel"
+    assert run("render", MODEL, tmp_path / "body.json") == expected
+    assert json.loads(run("tokenize", MODEL, tmp_path / "body.json", "--json"))["text"] == expected
+
+
+def test_a_logged_chat_is_trained_on(run, tmp_path):
+    (tmp_path / "row.json").write_text(json.dumps({"model": "m", "messages": [U("Hi"), A("Hello")]}))
+    assert run("render", MODEL, tmp_path / "row.json").endswith("Hello<|end|>\n")
+
+
+def test_thinking(run):
+    assert run("render", MODEL, "--user", "Hi", "--thinking", "on").endswith("<think>")

@@ -1,4 +1,7 @@
-"""Turn a chat's regions, which count characters, into ranges of tokens."""
+"""Turn a chat's regions, which count characters, into ranges of tokens.
+
+Where a reply starts and ends has been decided by then, in `turns/gaps.py`.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol

@@ -101,7 +101,7 @@ class TokenizedChat:
 
         `message_indices` and the notes count these. They are a copy, and can be tokenized again.
         """
-        return self._state.conversation.as_given()
+        return self._state.conversation.as_dicts()
 
     @property
     def media_spans(self) -> list[tuple[int, int]]:

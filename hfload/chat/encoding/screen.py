@@ -60,7 +60,9 @@ class Screen:
     def _stays_unfinished(self, match: re.Match[str], rendered: str) -> bool:
         """Whether a token's start at the end of a text is not completed by what follows it in the prompt.
 
-        Without this, one message that ends in "<" would make every later turn of its chat take the slow path.
+        For the text "a <", the prompt's "a <<|end|>" is harmless, and "a <|end|>" is not. If the text's end is not
+        found, or is found too often to check, the answer is no. Without this test, one message that ends in "<" would
+        make every later turn of its chat take the slow path.
         """
         if not match[0].endswith(_BETWEEN_TEXTS):
             return False

@@ -62,19 +62,19 @@ def drop_turns(
     request: Request, whole: TokenizedChat | None, max_length: int, tokenize: TokenizeIfShort
 ) -> TokenizedChat:
     """Drop the oldest turns, and keep the leading system messages. `whole` is what `tokenize` gave for the request."""
-    endings = _Endings(request, tokenize, max_length)
-    if not endings.starts or endings.is_too_long(0):
-        last_turn = endings.chat(0) if endings.starts else whole
+    tails = _Tails(request, tokenize, max_length)
+    if not tails.starts or tails.is_too_long(0):
+        last_turn = tails.chat(0) if tails.starts else whole
         count = f"{len(last_turn.ids)} tokens" if last_turn else "too many tokens"
         raise TooLongError(
             f"the last turn alone, with any system message and tools, has {count}, over "
             f"max_length={max_length}; shorten it, raise max_length, or pass truncation='left' or 'right'"
         )
-    best = endings.longest_that_fits()
-    shorter = endings.chat(best)
+    best = tails.longest_that_fits()
+    shorter = tails.chat(best)
     assert shorter
     state = state_of(shorter)
-    dropped = range(endings.head, endings.starts[best])
+    dropped = range(tails.head, tails.starts[best])
 
     note = f"dropped messages {dropped[0]} to {dropped[-1]}"
     if whole:
@@ -85,14 +85,14 @@ def drop_turns(
     if state.notes:
         note += "; the other notes count only the messages that were kept"
     has_replies = any(message["role"] == "assistant" for message in request.messages)
-    mask = RenumberedMask(state.mask, endings.kept(best), has_replies and not request.add_generation_prompt)
+    mask = RenumberedMask(state.mask, tails.kept(best), has_replies and not request.add_generation_prompt)
     notes = (*state.notes, Note("truncated", note))
     state = state._replace(mask=mask, notes=notes, dropped=dropped, given=request.conversation)
     return TokenizedChat(shorter.ids, shorter.text, state)
 
 
-class _Endings:
-    """The ways to shorten a chat. Ending 0 keeps only its last turn, ending 1 the last two, and so on."""
+class _Tails:
+    """The ways to shorten a chat. Tail 0 keeps only its last turn, tail 1 the last two, and so on."""
 
     def __init__(self, request: Request, tokenize: TokenizeIfShort, max_length: int) -> None:
         self._request = request.without_warnings()  # the whole chat has given them
@@ -103,21 +103,21 @@ class _Endings:
         self.head = next((index for index, role in enumerate(roles) if role not in ("system", "developer")), 0)
         self.starts = [index for index in _turn_starts_from_the_end(request.messages) if index > self.head]
 
-    def kept(self, ending: int) -> list[int]:
-        return [*range(self.head), *range(self.starts[ending], len(self._request.messages))]
+    def kept(self, tail: int) -> list[int]:
+        return [*range(self.head), *range(self.starts[tail], len(self._request.messages))]
 
-    def chat(self, ending: int) -> TokenizedChat | None:
-        if ending not in self._chats:
-            conversation = self._request.conversation.select(self.kept(ending))
-            self._chats[ending] = self._tokenize(self._request._replace(conversation=conversation))
-        return self._chats[ending]
+    def chat(self, tail: int) -> TokenizedChat | None:
+        if tail not in self._chats:
+            conversation = self._request.conversation.select(self.kept(tail))
+            self._chats[tail] = self._tokenize(self._request._replace(conversation=conversation))
+        return self._chats[tail]
 
-    def is_too_long(self, ending: int) -> bool:
-        chat = self.chat(ending)
+    def is_too_long(self, tail: int) -> bool:
+        chat = self.chat(tail)
         return chat is None or len(chat.ids) > self._max_length
 
     def longest_that_fits(self) -> int:
-        """Ending 0 must fit. Doubling from there, then halving, renders little more than what is kept."""
+        """Tail 0 must fit. Doubling from there, then halving, renders little more than what is kept."""
         count = len(self.starts)
         bound = 1
         while bound < count and not self.is_too_long(bound):

@@ -11,7 +11,7 @@ from typing import Any
 from hfload.chat.rendering.adaptation import Adaptation, Entry
 from hfload.chat.rendering.forms import CallForm, with_arguments
 from hfload.chat.rendering.linking import link_calls
-from hfload.chat.rendering.ordering import put_in_order, takes_order, with_reasoning
+from hfload.chat.rendering.ordering import is_usual_order, put_in_order, with_reasoning
 from hfload.chat.rendering.probing import Probe
 from hfload.chat.request import AnyMessage, Fields, Request, as_parts
 from hfload.chat.tracing import carry, join, join_with, plain
@@ -23,36 +23,36 @@ _ERROR_LABEL = "Error: "
 def adapt(messages: Sequence[AnyMessage], result_data: Mapping[int, Any], request: Request, probe: Probe) -> Adaptation:
     """The messages as the probed template needs them. They and `result_data` are the request's, perhaps traced."""
     first_number = request.left_out  # notes count the messages of the whole history
-    result = Adaptation(request.already_encoded + first_number)
+    adaptation = Adaptation(request.already_encoded + first_number)
     if request.conversation.plain and probe.takes_plain(request.conversation.plain):
-        result.messages += messages
-        return result
+        adaptation.messages += messages
+        return adaptation
 
     entries = [
-        Entry(number, _adapt_role_and_parts(message, number, probe, result))
+        Entry(number, _adapt_role_and_parts(message, number, probe, adaptation))
         for number, message in enumerate(messages, first_number)
     ]
     roles = [message["role"] for _, message in entries]
-    if not takes_order(roles, probe):
-        entries = put_in_order(entries, probe, result)
+    if not is_usual_order(roles, probe):
+        entries = put_in_order(entries, probe, adaptation)
     if any("tool_calls" in message for _, message in entries):
-        entries = link_calls(entries, probe, result)
+        entries = link_calls(entries, probe, adaptation)
     for number, message in entries:
         if message["role"] == "tool":
-            message = _adapt_result(message, number, result_data.get(number - first_number), probe, result)
-        result.messages.append(_adapt_content(message, number, probe, result))
-    return result
+            message = _adapt_result(message, number, result_data.get(number - first_number), probe, adaptation)
+        adaptation.messages.append(_adapt_content(message, number, probe, adaptation))
+    return adaptation
 
 
-def _adapt_role_and_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> AnyMessage:
+def _adapt_role_and_parts(message: AnyMessage, index: int, probe: Probe, adaptation: Adaptation) -> AnyMessage:
     if message["role"] == "developer" and not probe.knows_developer:
         message = {**message, "role": "system"}
     if type(message["content"]) is list:
-        message = {**message, "content": _adapt_parts(message, index, probe, result)}
+        message = {**message, "content": _adapt_parts(message, index, probe, adaptation)}
     return message
 
 
-def _adapt_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> str | list[Fields]:
+def _adapt_parts(message: AnyMessage, index: int, probe: Probe, adaptation: Adaptation) -> str | list[Fields]:
     """The message's parts under the types that the template knows. One with no placeholder is left out."""
     kept: list[Fields] = []
     for number, part in enumerate(message["content"]):
@@ -62,8 +62,8 @@ def _adapt_parts(message: AnyMessage, index: int, probe: Probe, result: Adaptati
         given_type = plain(part["type"])
         known_type = _type_with_room(given_type, message["role"], kept, probe)
         if known_type is None:
-            if index >= result.already_encoded:
-                result.omitted_parts.append(f"part {number} ({show(given_type, 42)}) of message {index}")
+            if index >= adaptation.already_encoded:
+                adaptation.omitted_parts.append(f"part {number} ({show(given_type, 42)}) of message {index}")
         elif known_type == given_type:
             kept.append(part)
         else:
@@ -88,13 +88,13 @@ def _type_with_room(given_type: str, role: str, earlier: list[Fields], probe: Pr
     return None
 
 
-def _adapt_result(message: AnyMessage, index: int, data: Any, probe: Probe, result: Adaptation) -> AnyMessage:
+def _adapt_result(message: AnyMessage, index: int, data: Any, probe: Probe, adaptation: Adaptation) -> AnyMessage:
     """`data` is the dict or list that the result was given as, if it was."""
     content = message["content"]
     form = probe.results
     if message.get("is_error") is True and not form.prints_errors and not _says_error(content):
         text = f"the template cannot mark a result as an error, so {_ERROR_LABEL!r} was put before message {index}"
-        result.note("error_labelled", text, index)
+        adaptation.note("error_labelled", text, index)
         labelled = join((_ERROR_LABEL, content)) if isinstance(content, str) else [*as_parts(_ERROR_LABEL), *content]
         return {**message, "content": labelled}
     if data is not None and form.encodes(data):
@@ -102,7 +102,7 @@ def _adapt_result(message: AnyMessage, index: int, data: Any, probe: Probe, resu
     if form.quotes_text and isinstance(content, str) and _is_json_object_or_list(content):
         remedy = "; pass it as an object" if data is None and form.formats_dicts else ""
         text = f"the template encodes results itself, so the JSON text of message {index} is quoted twice{remedy}"
-        result.note("result_quoted_twice", text, index)
+        adaptation.note("result_quoted_twice", text, index)
     return message
 
 
@@ -117,27 +117,27 @@ def _is_json_object_or_list(text: str) -> bool:
         return False
 
 
-def _adapt_content(message: AnyMessage, index: int, probe: Probe, result: Adaptation) -> AnyMessage:
+def _adapt_content(message: AnyMessage, index: int, probe: Probe, adaptation: Adaptation) -> AnyMessage:
     """Put the reasoning, the text and the calls where the template reads them."""
     has_calls = "tool_calls" in message and probe.calls.is_printed
     if has_calls and message["content"] and message.get("reasoning_content") and not probe.calls.takes_both_texts:
-        message = _text_as_reasoning(message, index, result)
+        message = _text_as_reasoning(message, index, adaptation)
     if probe.content_form(message["role"]) == "parts" and isinstance(message["content"], str):
         message = {**message, "content": as_parts(message["content"])}
     if has_calls:
-        message = _adapt_calls(message, probe.calls, result)
+        message = _adapt_calls(message, probe.calls, adaptation)
     if "reasoning_content" in message:
         message = _adapt_reasoning(message, probe)
     return message
 
 
-def _text_as_reasoning(message: AnyMessage, index: int, result: Adaptation) -> AnyMessage:
+def _text_as_reasoning(message: AnyMessage, index: int, adaptation: Adaptation) -> AnyMessage:
     """gpt-oss prints text beside a call as reasoning, and refuses a call that has both."""
     if not isinstance(message["content"], str) or not isinstance(message["reasoning_content"], str):
         return message
     text = f"the template takes reasoning or text beside a call, so the text of message {index} follows its reasoning"
-    result.note("text_moved_to_reasoning", text, index)
-    result.keeps_all_text = False  # the template may drop earlier reasoning
+    adaptation.note("text_moved_to_reasoning", text, index)
+    adaptation.keeps_all_text = False  # the template may drop earlier reasoning
     reasoning = join_with("\n\n", [message["reasoning_content"], message["content"]])
     return with_reasoning({**message, "content": ""}, reasoning)
 
@@ -154,7 +154,7 @@ def _adapt_reasoning(message: AnyMessage, probe: Probe) -> AnyMessage:
     return message
 
 
-def _adapt_calls(message: AnyMessage, form: CallForm, result: Adaptation) -> AnyMessage:
+def _adapt_calls(message: AnyMessage, form: CallForm, adaptation: Adaptation) -> AnyMessage:
     if form.arguments_as_text:
         calls = [
             with_arguments(call, carry(json.dumps, call["function"]["arguments"], ensure_ascii=False))
@@ -166,6 +166,6 @@ def _adapt_calls(message: AnyMessage, form: CallForm, result: Adaptation) -> Any
     if message["content"] in ("", as_parts("")):
         return form.without_text(message)
     if form.text_hides_calls:
-        result.keeps_all_text = False
+        adaptation.keeps_all_text = False
         return form.without_text(message)
     return message

@@ -50,7 +50,10 @@ class ToolForm:
 
 @dataclass(frozen=True)
 class CallForm:
-    """How it takes the assistant's tool calls. The defaults are those of a template that prints none."""
+    """How a call must be passed to it. How it then writes the call is for `replies.format.CallFormat` to say.
+
+    The defaults are those of a template that prints no calls.
+    """
 
     is_printed: bool = False
     arguments_as_text: bool = False  # it prints the arguments as they are, so they must be JSON already

@@ -20,7 +20,7 @@ class _Round(NamedTuple):
     answered: list[int | None]  # for each result, the place of its call in `calls`; None if it fits none
 
 
-def link_calls(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+def link_calls(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
     form = probe.calls
     changes_single_calls = form.minds_ids or probe.results.needs_name
     linked: list[Entry] = []
@@ -35,10 +35,12 @@ def link_calls(entries: list[Entry], probe: Probe, result: Adaptation) -> list[E
             round = _round_at(entries, place)
             place += 1 + len(round.results)
             if form.minds_ids and not _may_go_without_ids(round, place == len(entries), form):
-                round = _with_fitting_ids(round, calls_so_far, form, result)
+                round = _with_fitting_ids(round, calls_so_far, form, adaptation)
             if probe.results.needs_name:
                 round = _with_named_results(round)
-            linked += _arranged(round, probe, result, ids_are_numbered=form.prints_id_for_name and round.calls != calls)
+            linked += _arranged(
+                round, probe, adaptation, ids_are_numbered=form.prints_id_for_name and round.calls != calls
+            )
         calls_so_far += len(calls)
     return linked
 
@@ -77,18 +79,18 @@ def _may_go_without_ids(round: _Round, is_last: bool, form: CallForm) -> bool:
     return form.takes_last_call_without_id and not form.prints_id_for_name
 
 
-def _with_fitting_ids(round: _Round, calls_so_far: int, form: CallForm, result: Adaptation) -> _Round:
+def _with_fitting_ids(round: _Round, calls_so_far: int, form: CallForm, adaptation: Adaptation) -> _Round:
     calls = []
     for number, call in enumerate(round.calls, calls_so_far):
         name = call["function"]["name"]
         if form.prints_id_for_name and name not in str(call.get("id") or ""):
             if call.get("id"):
                 text = "the template prints a call's id for its name, so ids like functions.NAME:0 replace others"
-                result.note("call_ids_replaced", text, round.reply.number)
+                adaptation.note("call_ids_replaced", text, round.reply.number)
             call = {**call, "id": join((NAMED_CALL_ID_PREFIX, name, f"{NAMED_CALL_ID_SEPARATOR}{number}"))}
         elif not form.takes_id(call.get("id")):
             text = "the template takes only call ids of nine characters, so others were replaced"
-            result.note("call_ids_replaced", text, round.reply.number)
+            adaptation.note("call_ids_replaced", text, round.reply.number)
             call = {**call, "id": f"call{number + 1:05}"}
         calls.append(call)
 
@@ -110,7 +112,7 @@ def _with_named_results(round: _Round) -> _Round:
     return round._replace(results=results)
 
 
-def _arranged(round: _Round, probe: Probe, result: Adaptation, ids_are_numbered: bool) -> list[Entry]:
+def _arranged(round: _Round, probe: Probe, adaptation: Adaptation, ids_are_numbered: bool) -> list[Entry]:
     """The round's messages, in an order in which the prompt shows which result answers which call.
 
     `ids_are_numbered`: the caller's ids are gone, and those that replace them only count the calls.
@@ -127,14 +129,14 @@ def _arranged(round: _Round, probe: Probe, result: Adaptation, ids_are_numbered:
 
     if places != sorted(places):
         text = f"the template links results by their place, so those for message {number} were put in its calls' order"
-        result.note("results_reordered", text, round.results[-1].number)
+        adaptation.note("results_reordered", text, round.results[-1].number)
     if must_split:
         text = f"the template takes one call a turn, so each call of message {number} got a turn, with its result"
-        result.note("calls_split", text, round.results[-1].number)
+        adaptation.note("calls_split", text, round.results[-1].number)
         return _one_call_a_turn(round, in_order)
     if sorted(places) != list(range(len(places))):
         text = f"the template prints no ids, and a call of message {number} has no result, so it may take another's"
-        result.note("result_missing", text, round.results[-1].number)
+        adaptation.note("result_missing", text, round.results[-1].number)
     return [round.reply, *in_order]
 
 

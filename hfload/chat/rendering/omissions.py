@@ -86,7 +86,7 @@ def _check_text(origin: Origin, request: Request, printed: _Printed, found: Omis
 
 
 def _is_all_there(origin: Origin, pieces: list[str], prompt: str, role: str) -> bool:
-    """Whether the pieces hold all of a text that must be printed.
+    """Whether the pieces, which are all parts of a text, are as long as what must be printed of it.
 
     Three things may go: whitespace, a marker that the template removes, such as SmolLM3's /think, and the reasoning
     that a reply begins with.
@@ -94,12 +94,22 @@ def _is_all_there(origin: Origin, pieces: list[str], prompt: str, role: str) -> 
     is_letter_by_letter = len(pieces) > 1 and all(len(piece) <= 1 for piece in pieces)
     if is_letter_by_letter and origin.text.strip() not in prompt:  # the template took it for a list of parts
         return False
-    required = origin.text
-    if role == "assistant":
-        required = required[_leading_reasoning_end(origin) :]
+    printed = len(without_whitespace("".join(pieces)))
+    reasoning_end = _leading_reasoning_end(origin) if role == "assistant" else 0
+    answer = _visible_length(origin.text[reasoning_end:], origin)
+    # The reasoning may go as a whole, but not in part.
+    if answer <= printed <= len(without_whitespace(origin.text[reasoning_end:])):
+        return True
+    return printed >= answer + _visible_length(origin.text[:reasoning_end], origin, openers=True)
+
+
+def _visible_length(text: str, origin: Origin, openers: bool = False) -> int:
+    """Without whitespace and the markers that the origin was split at; with `openers`, also <think> for </think>."""
     for separator in origin.split_at:
-        required = required.replace(separator, "")
-    return len(without_whitespace("".join(pieces))) >= len(without_whitespace(required))
+        text = text.replace(separator, "")
+        if openers and separator[0] in MARKER_OPENERS:
+            text = text.replace(separator.replace("/", ""), "")
+    return len(without_whitespace(text))
 
 
 def _leading_reasoning_end(origin: Origin) -> int:
@@ -172,10 +182,8 @@ def lost_reasoning(request: Request, traced: str) -> list[int]:
     return [index for index in sorted(lost) if request.messages[index]["role"] == "assistant"]
 
 
-def _lost_its_block(origin: Origin, printed: _Printed) -> bool:
+def _lost_its_block(origin: Origin, printed_text: _Printed) -> bool:
     end = _leading_reasoning_end(origin)
-    thought = origin.text[:end]
-    for separator in origin.split_at:
-        thought = thought.replace(separator, "").replace(separator.replace("/", ""), "")
-    answer = without_whitespace(origin.text[end:])
-    return bool(thought.strip()) and len(without_whitespace("".join(printed.pieces[origin]))) <= len(answer)
+    printed = len(without_whitespace("".join(printed_text.pieces[origin])))
+    has_thought = _visible_length(origin.text[:end], origin, openers=True) > 0
+    return has_thought and printed <= len(without_whitespace(origin.text[end:]))

@@ -15,8 +15,8 @@ _PARAGRAPH = "\n\n"
 _LONGEST_SAMPLE_HEAD = 3  # system messages; a template that takes three takes any number
 
 
-def takes_order(roles: list[str], probe: Probe) -> bool:
-    """A quick test that nothing needs doing: a system message may lead, and then user and assistant take turns."""
+def is_usual_order(roles: list[str], probe: Probe) -> bool:
+    """Whether user and assistant take turns, after any system message that it keeps. Other orders may do too."""
     if roles[0] == "system" and not _keeps_leading_system(roles[-1], probe):
         return False
     before = "start"
@@ -40,12 +40,12 @@ def _keeps_leading_system(last_role: str, probe: Probe) -> bool:
     return last_role == "user" or probe.keeps(("system", "user", "assistant")) or not probe.keeps(("user", "assistant"))
 
 
-def put_in_order(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
-    entries = _move_system_text(entries, probe, result)
-    entries = _join_repeats(entries, probe, result)
-    entries = _open_with_a_user(entries, probe, result)
-    entries = _answer_results(entries, probe, result)
-    return _move_leading_system_text(entries, probe, result)
+def put_in_order(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
+    entries = _move_system_text(entries, probe, adaptation)
+    entries = _join_repeats(entries, probe, adaptation)
+    entries = _open_with_a_user(entries, probe, adaptation)
+    entries = _answer_results(entries, probe, adaptation)
+    return _move_leading_system_text(entries, probe, adaptation)
 
 
 def _head_length(entries: list[Entry]) -> int:
@@ -59,7 +59,7 @@ def _roles(entries: list[Entry]) -> tuple[str, ...]:
     return tuple(message["role"] for _, message in entries)
 
 
-def _move_system_text(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+def _move_system_text(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
     """A system message that has no place joins the next user message, or with none to join, becomes one."""
     head = _head_length(entries)
     has_role = probe.content_form("system") is not None
@@ -70,39 +70,39 @@ def _move_system_text(entries: list[Entry], probe: Probe, result: Adaptation) ->
         if role in _SYSTEM_ROLES:
             is_in_place = has_role or role == "developer"
             if place >= head:
-                is_in_place = is_in_place and _takes_later(role, entries[:head], probe, result)
+                is_in_place = is_in_place and _takes_later(role, entries[:head], probe, adaptation)
             if not is_in_place:
                 waiting.append(entry)
                 continue
         if waiting and role == "user":
             entry = Entry(entry.number, _with_text_before(waiting, entry.message))
-            _note_move(waiting, f"was put at the start of message {entry.number}", has_role, result)
+            _note_move(waiting, f"was put at the start of message {entry.number}", has_role, adaptation)
             waiting = []
         elif waiting and role == "assistant":  # the reply must still come after what it was told
-            moved.append(_as_user(waiting, has_role, result))
+            moved.append(_as_user(waiting, has_role, adaptation))
             waiting = []
         moved.append(entry)
     if waiting:
-        moved.append(_as_user(waiting, has_role, result))
+        moved.append(_as_user(waiting, has_role, adaptation))
     return moved
 
 
-def _takes_later(role: str, head: list[Entry], probe: Probe, result: Adaptation) -> bool:
+def _takes_later(role: str, head: list[Entry], probe: Probe, adaptation: Adaptation) -> bool:
     """DeepSeek moves system text to the top. That loses nothing, unless the top has been encoded already."""
     roles = (*_roles(head[:1]), "user", "assistant", role, "user")
-    return probe.keeps(roles, in_place=result.is_rollout)
+    return probe.keeps(roles, in_place=adaptation.is_rollout)
 
 
-def _as_user(waiting: list[Entry], has_role: bool, result: Adaptation) -> Entry:
-    _note_move(waiting, "was made a user message", has_role, result)
+def _as_user(waiting: list[Entry], has_role: bool, adaptation: Adaptation) -> Entry:
+    _note_move(waiting, "was made a user message", has_role, adaptation)
     return Entry(
         waiting[0].number, {"role": "user", "content": _joined([entry.message["content"] for entry in waiting])}
     )
 
 
-def _note_move(waiting: list[Entry], what: str, has_role: bool, result: Adaptation) -> None:
+def _note_move(waiting: list[Entry], what: str, has_role: bool, adaptation: Adaptation) -> None:
     reason = "has no place for system text there" if has_role else "has no system role"
-    result.note("system_moved", f"the template {reason}, so system text {what}", waiting[-1].number)
+    adaptation.note("system_moved", f"the template {reason}, so system text {what}", waiting[-1].number)
 
 
 def _with_text_before(system: list[Entry], user: AnyMessage) -> Fields:
@@ -114,7 +114,7 @@ def _with_text_before(system: list[Entry], user: AnyMessage) -> Fields:
     return {**user, "content": [*(as_parts(before) if isinstance(before, str) else before), *user["content"]]}
 
 
-def _join_repeats(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+def _join_repeats(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
     """Consecutive messages of one role become one. System and developer messages at the start count as one role."""
     head = _head_length(entries)
     joins_head = head > 1 and not probe.keeps((*_roles(entries[: min(head, _LONGEST_SAMPLE_HEAD)]), "user"))
@@ -126,7 +126,7 @@ def _join_repeats(entries: list[Entry], probe: Probe, result: Adaptation) -> lis
         first = joined[-1]
         joined[-1] = Entry(first.number, _as_one(first.message, entry.message))
         text = f"the template does not take two such messages in a row, so message {entry.number} joins the one before"
-        result.note("messages_joined", text, entry.number)
+        adaptation.note("messages_joined", text, entry.number)
     return joined
 
 
@@ -173,7 +173,7 @@ def _joined(contents: Sequence[str | list[Fields]], keep_last: bool = False) -> 
     return parts
 
 
-def _open_with_a_user(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+def _open_with_a_user(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
     """An opening greeting gets an empty user turn before it."""
     head = _head_length(entries)
     if head == len(entries) or entries[head].message["role"] != "assistant":
@@ -182,24 +182,24 @@ def _open_with_a_user(entries: list[Entry], probe: Probe, result: Adaptation) ->
         return entries
     index = entries[head].number
     text = f"the template needs the user to speak first, so an empty user message was put before message {index}"
-    result.note("empty_turn_added", text, index)
+    adaptation.note("empty_turn_added", text, index)
     return [*entries[:head], Entry(NOBODY, {"role": "user", "content": ""}), *entries[head:]]
 
 
-def _answer_results(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+def _answer_results(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
     """A user who speaks right after a tool's result gets an empty reply before that, if the template counts turns."""
     answered: list[Entry] = []
     for entry in entries:
         follows_a_result = bool(answered) and answered[-1].message["role"] == "tool"
         if follows_a_result and entry.message["role"] == "user" and probe.results.needs_a_reply:
             text = f"the template needs a reply after a result, so an empty one was put before message {entry.number}"
-            result.note("empty_turn_added", text, entry.number)
+            adaptation.note("empty_turn_added", text, entry.number)
             answered.append(Entry(NOBODY, {"role": "assistant", "content": ""}))
         answered.append(entry)
     return answered
 
 
-def _move_leading_system_text(entries: list[Entry], probe: Probe, result: Adaptation) -> list[Entry]:
+def _move_leading_system_text(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
     """Where it would be lost, it joins the last user message, as it does in the prompt for that message's reply."""
     roles = _roles(entries)
     if roles[0] != "system" or "user" not in roles or _keeps_leading_system(roles[-1], probe):
@@ -208,5 +208,5 @@ def _move_leading_system_text(entries: list[Entry], probe: Probe, result: Adapta
     place = max(place for place, (_, message) in enumerate(rest) if message["role"] == "user")
     number, user = rest[place]
     rest[place] = Entry(number, _with_text_before([system], user))
-    _note_move([system], f"was put at the start of message {number}", True, result)
+    _note_move([system], f"was put at the start of message {number}", True, adaptation)
     return rest

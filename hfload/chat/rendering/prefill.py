@@ -59,9 +59,9 @@ def cut_at_mark(text: str, setting: Setting) -> str:
     return slice_traced(text, 0, end)
 
 
-def follows_the_prompt(last: AnyMessage, field: str, form: ReasoningForm) -> bool:
-    """Whether the prefill is reasoning that the template does not print, or a text such as "<think>So"."""
-    if form.tags is None:
+def opens_reasoning_itself(last: AnyMessage, field: str, form: ReasoningForm) -> bool:
+    """Whether the prefill must bypass the template: reasoning that it does not print, or a reply like "<think>So"."""
+    if form.tags is None or last["role"] != "assistant":
         return False
     if field == "reasoning_content":
         return form.key is None and not form.as_part
@@ -70,7 +70,7 @@ def follows_the_prompt(last: AnyMessage, field: str, form: ReasoningForm) -> boo
 
 
 def after_prompt(prompt: str, last: AnyMessage, field: str, form: ReasoningForm) -> str:
-    """The generation prompt, then a prefill for which `follows_the_prompt` holds, with one opener between them.
+    """The generation prompt, then a prefill for which `opens_reasoning_itself` holds, with one opener between them.
 
     DeepSeek-R1's prompt ends with "<think>" itself, and Qwen3's may end with an empty block.
     """

@@ -172,7 +172,7 @@ class Renderer:
         if field is None:
             return run(request, messages)
         *earlier, last = messages
-        if earlier and not request.is_literal and prefill.follows_the_prompt(last, field, self.probe.reasoning):
+        if earlier and not request.is_literal and prefill.opens_reasoning_itself(last, field, self.probe.reasoning):
             prompt = run(request._replace(add_generation_prompt=True), earlier)
             return prompt._replace(text=prefill.after_prompt(prompt.text, last, field, self.probe.reasoning))
         whole = run(request, prefill.with_mark(messages, field))

@@ -13,6 +13,7 @@ from hfload.chat.request import (
     Fields,
     Request,
     Thinking,
+    as_dict,
     read_body,
     read_conversation,
     read_declared,
@@ -24,7 +25,7 @@ from hfload.chat.sandbox.program import Program
 from hfload.config import TemplateSource
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CALLER
-from hfload.errors import TemplateError, TokenError, choices, show
+from hfload.errors import ArgumentError, TemplateError, TokenError, choices, show
 from hfload.lazy import lazy
 from hfload.memo import Memo
 from hfload.notes import Note
@@ -81,6 +82,9 @@ class TemplateSet:
     def read_body(self, given: Any, options: Mapping[str, Any]) -> Request:
         """The same for an API's whole body. `options` win over what it says, and their variables join its own."""
         body = read_body(given)
+        for name in self._token_names.intersection(as_dict(body.options["variables"]) or ()):
+            # Such a variable is printed as tokens and never escaped, which only the server may ask for.
+            raise ArgumentError(f"the body's chat_template_kwargs cannot set the special token {name!r}; leave it out")
         merged = {**body.options, **{name: value for name, value in options.items() if value is not None}}
         if options.get("continue_final_message") and options.get("add_generation_prompt") is None:
             merged["add_generation_prompt"] = None

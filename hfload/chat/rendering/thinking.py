@@ -43,7 +43,9 @@ class ThinkingSwitch:
 
     def variables_for(self, thinking: Thinking, explicit: Fields, where: str) -> tuple[Fields, Note | None]:
         """The variables to add to the `explicit` ones, which win, and a note if they do not do all that is asked."""
-        if not explicit.keys().isdisjoint({**self.on, **self.off}.keys() - self._effort_names()):
+        switch_names = {**self.on, **self.off}.keys() - self._effort_names()
+        caller_set_the_switch = not switch_names.isdisjoint(explicit)
+        if caller_set_the_switch:  # setting another of its names could overrule the caller
             return (self._effort(thinking) if isinstance(thinking, str) else {}), None
         if not self.off and not self.efforts:
             return {}, _not_followed(f"{where} has no switch for thinking, so thinking={thinking!r} has no effect")

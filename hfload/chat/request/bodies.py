@@ -52,12 +52,13 @@ def read_body(given: Any) -> Body:
     body = present_fields(given, "the body", "the request's parsed JSON, a dict with 'messages' or 'input'")
     notes = _check_fields(body)
     messages = _messages(body)
+    tools = _tools(body)
     options = {
-        "tools": _tools(body),
+        "tools": tools,
         "documents": body.get("documents"),
         "thinking": _thinking(body),
         "variables": body.get("chat_template_kwargs"),
-        **_ending(body, messages, notes),
+        **_ending(body, messages, _is_anthropics(body, messages, tools or []), notes),
     }
     tool_choice = body.get("tool_choice", body.get("function_call"))
     one_call_only = body.get("parallel_tool_calls") is False or _inner(body, "tool_choice", "disable_parallel_tool_use")
@@ -105,7 +106,7 @@ def _messages(body: Fields) -> list[Any]:
     return [*system, *messages]
 
 
-def _ending(body: Fields, messages: list[Any], notes: list[Note]) -> Fields:
+def _ending(body: Fields, messages: list[Any], is_anthropics: bool, notes: list[Note]) -> Fields:
     """The options that say how the prompt ends. A body asks for a reply, whoever spoke last."""
     stated: Fields = {
         field: body[field] for field in ("add_generation_prompt", "continue_final_message") if field in body
@@ -114,7 +115,7 @@ def _ending(body: Fields, messages: list[Any], notes: list[Note]) -> Fields:
         return stated
     last = as_dict(messages[-1]) or {}
     if not stated and last.get("role") == "assistant" and not last.get("prefix") and not last.get("partial"):
-        if _is_anthropics(body, messages):
+        if is_anthropics:
             return {"continue_final_message": True}
         if "max_tokens" in body:  # which both APIs have
             text = 'the last message is the assistant\'s, and gets a new reply; to continue it, give it "prefix": true'
@@ -122,12 +123,12 @@ def _ending(body: Fields, messages: list[Any], notes: list[Note]) -> Fields:
     return {"add_generation_prompt": True, **stated}
 
 
-def _is_anthropics(body: Fields, messages: list[Any]) -> bool:
+def _is_anthropics(body: Fields, messages: list[Any], tools: list[Any]) -> bool:
     if any(field in body for field in _ANTHROPIC_FIELDS) or _inner(body, "thinking", "budget_tokens"):
         return True
-    if any("input_schema" in (as_dict(tool) or {}) for tool in _tools(body) or ()):
+    if any("input_schema" in (as_dict(tool) or {}) for tool in tools):
         return True
-    return any(has_blocks(as_dict(message) or {}) for message in messages)
+    return any(has_blocks(message if type(message) is dict else as_dict(message) or {}) for message in messages)
 
 
 def _tools(body: Fields) -> list[Any] | None:

@@ -5,10 +5,12 @@ from typing import Any
 
 from hfload.chat.request.form import Fields, ToolCall
 from hfload.chat.request.plain_data import as_dict, as_list, checked_data, present_fields, unshared
+from hfload.chat.request.training import take_flag
 from hfload.errors import MessageError, show
 
+_CALL_KEYS = frozenset({"id", "type", "function"})
 _FUNCTION_KEYS = frozenset({"name", "arguments"})
-_ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, LangChain's, Llama's and Anthropic's
+ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, LangChain's, Llama's and Anthropic's
 
 
 def read_calls(calls: Any, where: str, strings: list[str]) -> list[ToolCall]:
@@ -26,7 +28,9 @@ def _read_call(given: Any, where: str, strings: list[str]) -> ToolCall:
 
 
 def _is_in_one_form(call: Any) -> bool:
-    if type(call) is not dict or call.get("type") != "function" or None in call.values():
+    if type(call) is not dict or call.get("type") != "function" or not call.keys() <= _CALL_KEYS:
+        return False
+    if None in call.values():
         return False
     function = call.get("function")
     if type(function) is not dict or function.keys() != _FUNCTION_KEYS:
@@ -42,20 +46,35 @@ def _in_one_form(given: Any, where: str) -> Fields:
             "object; make the tool a function with one string parameter"
         )
     if "function" not in fields:  # {"name": "f", "args": {...}}
-        fields["function"] = {key: fields.pop(key) for key in ("name", *_ARGUMENT_KEYS) if key in fields}
-    fields["function"] = _read_function(fields["function"], where)
+        fields["function"] = {key: fields.pop(key) for key in ("name", *ARGUMENT_KEYS) if key in fields}
+    function = present_fields(fields["function"], where, "a function with a name and arguments")
+    if function.keys().isdisjoint(ARGUMENT_KEYS):  # {"function": {"name": "f"}, "arguments": {...}}
+        function |= {key: fields.pop(key) for key in ARGUMENT_KEYS if key in fields}
+    fields["function"] = _read_function(function, where)
+    if take_flag(fields, where) is False:
+        raise MessageError(f"{where} is flagged as not trained, which only a whole reply can be; flag the message")
     return fields if "type" in fields else {"type": "function", **fields}
 
 
-def _read_function(given: Any, where: str) -> Fields:
-    function = present_fields(given, where, "a function with a name and arguments")
+def _read_function(function: Fields, where: str) -> Fields:
     if not function.get("name") or not isinstance(function["name"], str):
         raise MessageError(f"{where} has no function name; pass one under function.name")
     if "arguments" not in function:
-        function["arguments"] = next((function.pop(key) for key in _ARGUMENT_KEYS if key in function), {})
+        function["arguments"] = _take_arguments(function, where)
     if type(function["arguments"]) is not dict:
         function["arguments"] = _read_arguments(function["arguments"], where)
     return function
+
+
+def _take_arguments(function: Fields, where: str) -> Any:
+    """Remove and return the arguments that stand under another name. A call may have none."""
+    for key in ARGUMENT_KEYS:
+        if key in function:
+            return function.pop(key)
+    for key, value in function.items():
+        if key not in ("name", "description") and isinstance(value, dict | str) and value:
+            raise MessageError(f"{where} has {key!r} but no 'arguments'; rename the key")
+    return {}
 
 
 def _read_arguments(arguments: Any, where: str) -> Fields:

@@ -37,7 +37,10 @@ def read_content(content: Any, role: str, where: str, strings: list[str], declar
         text = content
     elif role == "tool" and not _is_list_of_parts(content):
         data = checked_data(content, strings, f"{where}: content")
-        text = json.dumps(data, ensure_ascii=False)
+        try:
+            text = json.dumps(data, ensure_ascii=False)
+        except (TypeError, ValueError) as error:  # a key is a tuple, or a number is huge
+            raise MessageError(f"{where}: content is not JSON data ({error}); convert it, or pass text") from None
     elif isinstance(content, list | tuple):
         parts = [_read_part(item, f"{where}: part {number}", strings) for number, item in enumerate(content)]
         if any(part["type"] != "text" for part in parts):

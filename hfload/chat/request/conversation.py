@@ -54,7 +54,7 @@ class Conversation(NamedTuple):
         counted = zip(self.images, _read_counts(counts, len(self.images)), strict=True)
         return self._replace(images=tuple(Image(image.message, count) for image, count in counted))
 
-    def as_given(self) -> list[Fields]:
+    def as_dicts(self) -> list[Fields]:
         """A copy of the messages with the rest put back into them, so that reading it gives this conversation again."""
         copies: list[Fields] = checked_data(self.messages, [], "messages")
         for index, message in enumerate(copies):

@@ -9,7 +9,7 @@ from hfload.chat.request.conversation import Conversation, Image
 from hfload.chat.request.declared import Declared
 from hfload.chat.request.form import REASONING_FIELDS, ROLES, Fields
 from hfload.chat.request.plain_chats import read_plain_chat
-from hfload.chat.request.plain_data import as_list, checked_data, present_fields, unshared
+from hfload.chat.request.plain_data import as_dict, as_list, checked_data, present_fields, unshared
 from hfload.chat.request.shapes import as_messages
 from hfload.chat.request.training import (
     Passage,
@@ -25,7 +25,17 @@ from hfload.notes import Note
 _USUAL_ROLES = frozenset(ROLES)
 _SPEAKERS = _USUAL_ROLES - {"tool"}
 _USUAL_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id"})
-_KNOWN_KEYS = _USUAL_KEYS | {"id", "type", "eot", "ipython", "tools", "prefix", "partial", "is_error"}
+_KNOWN_KEYS = _USUAL_KEYS | {
+    "id",
+    "type",
+    "eot",
+    "ipython",
+    "tools",
+    "prefix",
+    "partial",
+    "is_error",
+    "reasoning_details",
+}
 _NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" to count as a misspelling of it
 # What other formats call a role. They are only suggested: such a message has other misnamed keys too.
 _ROLE_HINTS = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "ai": "assistant"}
@@ -89,7 +99,7 @@ class _Reader:
         if not is_usual or type(fields.get("content")) is not str:
             self._take_training_keys(fields, where)
         if not is_usual:
-            _settle_aliases(fields)
+            _settle_aliases(fields, where)
             _refuse_misnamed_keys(fields, where)
 
         # The keys keep the caller's order, which a template that prints the whole dict shows.
@@ -172,16 +182,29 @@ def _read_role(fields: Fields, where: str, expected: Expected) -> str:
     raise MessageError(f"{where} has the unknown role {show(role)}; {choices(hint, known)}")
 
 
-def _settle_aliases(fields: Fields) -> None:
-    """Where a field has several names, do not let an empty one hide a filled one."""
+def _settle_aliases(fields: Fields, where: str) -> None:
+    """Where a field has several names, do not let one hide another."""
     if fields.get("refusal") and not fields.get("content"):
         fields["content"] = fields.pop("refusal")
+    elif fields.get("refusal") and fields["refusal"] != fields["content"]:
+        raise MessageError(f"{where} has both content and a refusal; put all its text in content")
+
     for alias in ("thinking", "reasoning"):
         if "reasoning_content" in fields and not fields["reasoning_content"] and fields.get(alias):
             fields["reasoning_content"] = fields[alias]
+    if isinstance(fields.get("reasoning_details"), list) and not any(fields.get(key) for key in REASONING_FIELDS):
+        details = [as_dict(detail) or {} for detail in fields["reasoning_details"]]  # OpenRouter's and MiniMax's
+        texts = [text for detail in details if isinstance(text := detail.get("text") or detail.get("summary"), str)]
+        if texts:
+            fields["reasoning_content"] = "\n\n".join(texts)
+
     legacy_call = fields.pop("function_call", None)
     if legacy_call and not fields.get("tool_calls"):
         fields["tool_calls"] = [legacy_call]
+    elif legacy_call:  # some clients repeat a call there
+        functions = [call["function"] for call in read_calls(fields["tool_calls"], where, [])]
+        if read_calls([legacy_call], where, [])[0]["function"] not in functions:
+            raise MessageError(f"{where} has a function_call beside other tool_calls; put all its calls in tool_calls")
 
 
 def _refuse_misnamed_keys(fields: Fields, where: str) -> None:

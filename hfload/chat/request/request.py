@@ -161,6 +161,8 @@ def _read_continuation(conversation: Conversation, options: Mapping[str, Any]) -
 
     if "tool_calls" in last:
         raise MessageError(f"message {index} ends in a tool call, which cannot be continued; pass text")
+    if isinstance(last["content"], list) and last["content"][-1]["type"] != "text":
+        raise MessageError(f"message {index} ends in media, which cannot be continued; end it with text")
     if not isinstance(asked, str) or asked == "content":
         return "content"
     if asked not in REASONING_FIELDS:

@@ -6,8 +6,10 @@ become one message. Anthropic has results inside a user's message, which become 
 
 from typing import Any
 
+from hfload.chat.request.calls import ARGUMENT_KEYS
 from hfload.chat.request.form import Fields
 from hfload.chat.request.plain_data import as_dict, as_list, present_fields
+from hfload.chat.request.training import one_flag_for
 from hfload.errors import MessageError, show
 from hfload.notes import Note
 
@@ -21,7 +23,12 @@ Placed = tuple[int, Any]  # a message, after the index of the caller's item that
 
 
 def as_messages(items: list[Any], notes: list[Note]) -> list[Placed]:
-    """The items in Chat Completions' shape. One that has it already is passed on as it is, unchecked."""
+    """The items in Chat Completions' shape. One that has it already is passed on as it is, unchecked.
+
+        user, reasoning, assistant, function_call, function_call_output  ->  user, assistant, tool
+
+    An assistant's message is passed on at once, and taken back if a function_call turns out to follow it.
+    """
     messages: list[Placed] = []
     reply_items: list[tuple[int, Fields]] = []  # those of the reply that is being gathered
     for index, item in enumerate(items):
@@ -42,7 +49,7 @@ def as_messages(items: list[Any], notes: list[Note]) -> list[Placed]:
         if kind in _REPLY_ITEM_TYPES or reply_items:
             reply_items.append((index, fields))
         elif kind == "function_call_output":
-            messages.append((index, _result(fields, "call_id", fields.get("output"))))
+            messages.append((index, _result(fields, "call_id")))
         elif has_blocks(fields):
             messages += [(index, message) for message in _from_blocks(fields, where, notes)]
         else:
@@ -52,16 +59,19 @@ def as_messages(items: list[Any], notes: list[Note]) -> list[Placed]:
     return messages
 
 
-def _result(fields: Fields, id_key: str, content: Any) -> Fields:
+def _result(fields: Fields, id_key: str) -> Fields:
     """A tool's result. Null fields are dropped when it is read."""
+    contents = [fields.get("output"), fields.get("content")]  # Responses' key and Anthropic's
+    content = next((content for content in contents if content is not None and content != []), "")
     result = {"role": "tool", "tool_call_id": fields.get(id_key), "name": fields.get("name"), "content": content}
     if fields.get("is_error"):
         result["is_error"] = True
     return result
 
 
-def _call(call_id: Any, name: Any, arguments: Any) -> Fields:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+def _call(fields: Fields, id_key: str) -> Fields:
+    function = {key: fields.get(key) for key in ("name", *ARGUMENT_KEYS)}
+    return {"id": fields.get(id_key), "type": "function", "function": function}
 
 
 def _encrypted_reasoning(where: str) -> Note:
@@ -106,7 +116,7 @@ def _reply_of(reply_items: list[tuple[int, Fields]], notes: list[Note]) -> Place
     for index, item in reply_items:
         where = f"message {index}"
         if item.get("type") == "function_call":
-            calls.append(_call(item.get("call_id"), item.get("name"), item.get("arguments")))
+            calls.append(_call(item, "call_id"))
         elif item.get("type") != "reasoning":
             reply |= item
         elif texts := _texts_in(item.get("content") or item.get("summary") or [], where):
@@ -116,7 +126,8 @@ def _reply_of(reply_items: list[tuple[int, Fields]], notes: list[Note]) -> Place
     if thoughts:
         reply["reasoning_content"] = _PARAGRAPH.join(thoughts)
     first_index, _ = reply_items[0]
-    return first_index, {**reply, "tool_calls": calls}
+    flag = one_flag_for([item for _, item in reply_items], f"message {first_index}")
+    return first_index, {**reply, "tool_calls": calls, **flag}
 
 
 def _texts_in(value: Any, where: str) -> list[str]:
@@ -142,7 +153,8 @@ def has_blocks(fields: Fields) -> bool:
 
 def _from_blocks(fields: Fields, where: str, notes: list[Note]) -> list[Fields]:
     """The results that a message holds, and then the message itself, unless it held nothing else."""
-    message = {**fields, "content": [], "tool_calls": list(fields.get("tool_calls") or ())}
+    calls = as_list(fields.get("tool_calls") or [], f"{where}: tool_calls", "a list of calls")
+    message = {**fields, "content": [], "tool_calls": list(calls)}
     results = []
     thoughts = []
     for number, block in enumerate(fields["content"]):
@@ -154,15 +166,18 @@ def _from_blocks(fields: Fields, where: str, notes: list[Note]) -> list[Fields]:
         elif (kind == "tool_result") != (fields["role"] == "user"):
             raise MessageError(f"{place} is a {kind} block, which a message of the {fields['role']} cannot have")
         elif kind == "tool_result":
-            results.append(_result(given, "tool_use_id", given.get("content") or ""))
+            results.append(_result(given, "tool_use_id"))
         elif kind == "tool_use":
-            message["tool_calls"].append(_call(given.get("id"), given.get("name"), given.get("input")))
+            message["tool_calls"].append(_call(given, "id"))
         elif kind == "thinking":
             thoughts += _texts_in(given.get("thinking", given.get("text", "")), place)
         else:
             notes.append(_encrypted_reasoning(place))
     if any(thoughts):
-        message["reasoning_content"] = _PARAGRAPH.join(thoughts)
+        beside = _texts_in(fields.get("reasoning_content") or [], where)
+        message["reasoning_content"] = _PARAGRAPH.join(dict.fromkeys([*beside, *thoughts]))
+    if fields["role"] == "assistant":
+        message |= one_flag_for([as_dict(block) or {} for block in fields["content"]], where)
     if results and not message["content"]:
         return results
     return [*results, message]

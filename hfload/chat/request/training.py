@@ -39,6 +39,18 @@ def take_flag(fields: Fields, where: str) -> bool | None:
     return all(flags.values()) if flags else None
 
 
+def one_flag_for(pieces: list[Fields], where: str) -> Fields:
+    """The flag for a reply that is made of these items or blocks. Its reasoning and calls go with the whole."""
+    left_out = [
+        take_flag({key: value for key, value in piece.items() if value is not None}, where) is False for piece in pieces
+    ]
+    if any(left_out) and not all(left_out):
+        raise MessageError(
+            f"{where} flags only some of a reply with reasoning or calls, which cannot be trained apart; flag all of it"
+        )
+    return {"weight": 0} if any(left_out) else {}
+
+
 def _parts_of(content: Any) -> list[Fields]:
     """A copy of each part's fields. Text has no parts."""
     if not isinstance(content, list | tuple):
@@ -85,7 +97,9 @@ def take_untrained_details(fields: Fields, where: str) -> list[Passage]:
     text = fields.get("content")
     try:
         trained = sorted(Passage(item["begin_offset"], item["end_offset"] + 1) for item in details[0] if item["train"])
-        is_sound = isinstance(text, str) and all(0 <= start < end for start, end in trained)
+        is_sound = isinstance(text, str) and all(
+            type(start) is type(end) is int and 0 <= start < end for start, end in trained
+        )
     except (TypeError, KeyError):
         is_sound = False
     if not is_sound:

@@ -56,24 +56,32 @@ def _eos_after_every_reply(after: _AfterReply) -> Ending | None:
     return None
 
 
+def _token_that_closes_the_whole_turn(after: _AfterReply) -> Ending | None:
+    """Kimi K3 closes each part of a turn with one token, and the turn with another, further on."""
+    found = tokens_in(after.shared, after.added)
+    if not found or after.always_prompts:
+        return None
+    row = _first_row(found, after.shared)
+    closes_parts = row[-1].token.content in after.inside_reasoned
+    if found[-1] not in row and closes_parts and found[-1].token.content not in after.inside_reasoned:
+        return _through(found[-1], after.shared)
+    return None
+
+
 def _other_token_after_every_reply(after: _AfterReply) -> Ending | None:
-    """Some other token follows every reply: Gemma's <end_of_turn>, which is not its EOS."""
+    """Some other token follows every reply: Gemma's <end_of_turn>, which is not its EOS.
+
+    Of several in a row it is the last. Command R7B has "<|END_RESPONSE|><|END_OF_TURN_TOKEN|>", and only the second
+    ends every kind of turn.
+    """
     found = tokens_in(after.shared, after.added)
     if not found:
         return None
     row = _first_row(found, after.shared)
-    if after.always_prompts:
-        opens_next_turn = len(row) > 1 and row[-1].end == len(after.shared)
-        if opens_next_turn:
-            row.pop()
-    elif found[-1] not in row:
-        # Kimi K3 closes every part of a turn with one token, and the turn with another.
-        closes_parts = row[-1].token.content in after.inside_reasoned
-        if closes_parts and found[-1].token.content not in after.inside_reasoned:
-            row = [found[-1]]
-    # Command R closes with two tokens in a row, and only the second ends every kind of turn. With no history to
-    # compare, nothing shows that the later tokens of the row are the reply's.
-    return _through(row[0] if after.later is None else row[-1], after.shared)
+    if after.later is None:  # with no history to compare, nothing shows that the others are the reply's
+        return _through(row[0], after.shared)
+    last_opens_the_next_turn = after.always_prompts and len(row) > 1 and row[-1].end == len(after.shared)
+    return _through(row[-2] if last_opens_the_next_turn else row[-1], after.shared)
 
 
 def _token_after_the_last_reply(after: _AfterReply) -> Ending | None:
@@ -96,6 +104,7 @@ def _header_of_the_next_turn(after: _AfterReply) -> Ending | None:
 
 _RULES: tuple[Callable[[_AfterReply], Ending | None], ...] = (
     _eos_after_every_reply,
+    _token_that_closes_the_whole_turn,
     _other_token_after_every_reply,
     _token_after_the_last_reply,
     _header_of_the_next_turn,

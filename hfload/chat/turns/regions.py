@@ -154,21 +154,24 @@ class RegionFinder:
         return [*stretches, Stretch(len(text), NOBODY)]
 
     def _reply_start(self, gap: str, role_before: str) -> int | None:
-        return self._divided(self._reply_starts, gaps.reply_start, gap, role_before)
+        return self._remembered(self._reply_starts, gaps.reply_start, gap, role_before)
 
     def _reply_end(self, gap: str, last_kind: str) -> gaps.ReplyEnd:
-        return self._divided(self._reply_ends, gaps.reply_end, gap, last_kind)
+        return self._remembered(self._reply_ends, gaps.reply_end, gap, last_kind)
 
     def _closing_length(self, gap: str, role: str) -> int:
-        return self._divided(self._closings, gaps.closing_length, gap, role)
+        return self._remembered(self._closings, gaps.closing_length, gap, role)
 
-    def _divided(self, memo: Memo[tuple[str, str], Answer], divide: Divide[Answer], gap: str, beside: str) -> Answer:
+    def _remembered(
+        self, memo: Memo[tuple[str, str], Answer], divide: Divide[Answer], gap: str, role_or_kind: str
+    ) -> Answer:
+        """What a function of gaps.py says of this gap, from the memo if it has been asked before."""
         try:
-            return memo[gap, beside]
+            return memo[gap, role_or_kind]
         except KeyError:
-            answer = divide(self.turns.format, self.turns.added, gap, beside)
+            answer = divide(self.turns.format, self.turns.added, gap, role_or_kind)
         if len(gap) <= _LONGEST_REMEMBERED_GAP:
-            memo.remember((gap, beside), answer)
+            memo.remember((gap, role_or_kind), answer)
         return answer
 
 
@@ -178,7 +181,13 @@ def _is_blank(message: AnyMessage) -> bool:
 
 
 def _moved(runs: list[Run], marked: str, text: str) -> list[Run]:
-    """Runs of `marked` at their places in `text`, which has the same characters but for whitespace and placeholders."""
+    """Runs of `marked` at their places in `text`, which has the same characters but for whitespace and placeholders.
+
+        marked:  <|user|> ?<|end|>     a run at the placeholder, here "?", from 9 to 10
+        text:    <|user|><|end|>       the same run, now empty, at 8
+
+    The two are walked side by side. One more placeholder at the end gives the end of `marked` a place too.
+    """
     wanted = {offset for run in runs for offset in (run.start, run.end)}
     places = {}
     position = 0

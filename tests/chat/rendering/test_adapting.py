@@ -1,11 +1,5 @@
 import pytest
-from support import (
-    A,
-    S,
-    U,
-    calling,
-    fixture,
-)
+from support import A, S, U, calling, fixture
 
 import hfload
 

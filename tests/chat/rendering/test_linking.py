@@ -1,15 +1,5 @@
 import pytest
-from support import (
-    CHATML,
-    A,
-    T,
-    U,
-    call,
-    calling,
-    fixture,
-    trained,
-    with_template,
-)
+from support import CHATML, A, T, U, call, calling, fixture, trained, with_template
 
 import hfload
 

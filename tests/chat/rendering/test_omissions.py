@@ -1,16 +1,7 @@
 from datetime import date
 
 import pytest
-from support import (
-    CHATML,
-    TOOLS,
-    A,
-    U,
-    call,
-    calling,
-    fixture,
-    with_template,
-)
+from support import CHATML, TOOLS, A, U, call, calling, fixture, with_template
 
 import hfload
 
@@ -140,3 +131,12 @@ def test_the_templates_own_text_is_no_evidence(text):
     )
     with pytest.raises(hfload.LossError, match="message 0"):
         hfload.ChatTemplate(source).render([U(text), A(text)])
+
+
+def test_reasoning_may_not_go_in_part():
+    template = each(
+        "{{ m.content.split('</think>')[0].split('<think>')[-1] if '</think>' in m.content }}" + KEEPS_THE_REST
+    )
+    assert template.render([U("q"), A("<think>hm</think>so")]) == "qhmso"
+    with pytest.raises(hfload.LossError, match="some of message 1"):
+        template.render([U("q"), A("<think>keep this <think> tag</think>b")])

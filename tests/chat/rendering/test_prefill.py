@@ -1,11 +1,5 @@
 import pytest
-from support import (
-    CHATML,
-    A,
-    U,
-    fixture,
-    with_template,
-)
+from support import CHATML, A, S, U, fixture, with_template
 
 import hfload
 
@@ -62,3 +56,13 @@ def test_reasoning_that_cannot_be_continued():
         with_template(CHATML).render(
             [U("q"), A("", reasoning_content="Hm")], continue_final_message="reasoning_content"
         )
+
+
+def test_a_users_message_stays_the_users():
+    text = fixture().render([S("s"), U("<think> is a tag")], continue_final_message=True)
+    assert text.endswith("<|turn|>user\n<think> is a tag")
+
+
+def test_an_image_after_the_text_is_not_cut_off():
+    with pytest.raises(hfload.MessageError, match="ends in media"):
+        fixture().render([U([{"type": "text", "text": "See"}, {"type": "image"}])], continue_final_message=True)

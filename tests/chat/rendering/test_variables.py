@@ -1,12 +1,5 @@
 import pytest
-from support import (
-    CHATML,
-    A,
-    U,
-    fixture,
-    trained,
-    with_template,
-)
+from support import CHATML, A, U, fixture, trained, with_template
 
 import hfload
 from hfload.chat.rendering import probing

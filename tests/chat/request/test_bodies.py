@@ -181,6 +181,7 @@ def test_every_field_of_the_sdks_is_known_or_noted(openai, anthropic):
         ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "wether"}}, "did you mean 'weather'"),
         ({"reasoning": {"effort": "huge"}}, "reasoning.effort"),
         ({"text": {"format": {"type": "grammar"}}}, "text.format"),
+        ({"chat_template_kwargs": {"eos_token": "<|turn|>"}}, "eos_token"),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"instruction": "Be brief"}, "did you mean 'instructions'"),
         ({"messages": [U("q")]}, "either 'messages' or 'input'"),

@@ -3,10 +3,7 @@ import json
 from typing import Literal
 
 import pytest
-from support import (
-    U,
-    fixture,
-)
+from support import U, fixture
 
 import hfload
 from hfload.chat.request.functions import function_schema

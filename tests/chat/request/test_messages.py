@@ -2,16 +2,7 @@ import json
 from dataclasses import dataclass
 
 import pytest
-from support import (
-    A,
-    S,
-    T,
-    U,
-    call,
-    calling,
-    fixture,
-    trained,
-)
+from support import A, S, T, U, call, calling, fixture, trained
 
 import hfload
 
@@ -100,3 +91,33 @@ def test_a_key_that_would_be_ignored_to_the_callers_harm(fields, remedy):
 def test_another_trainers_switch_is_harmless_where_nothing_is_trained():
     chat = fixture().tokenize_messages([U("q", loss=False), A("r", loss=False, weight=0), U("z"), A("s", loss=True)])
     assert trained(fixture(), chat) == ["s<|end|>"]
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [A("", tool_calls=[{"function": {"name": "f"}, "arguments": {"a": "kiwi"}}])],
+        [{"type": "function_call", "call_id": "1", "name": "f", "input": {"a": "kiwi"}}],
+        [calling({}), {"type": "function_call_output", "call_id": "1", "content": "kiwi"}],
+        [calling({}), U([{"type": "tool_result", "tool_use_id": "1", "output": "kiwi"}])],
+        [A("r", reasoning_details=[{"type": "reasoning.text", "text": "kiwi"}])],
+        [A([{"type": "thinking", "thinking": "hm"}], reasoning_content="kiwi")],
+    ],
+)
+def test_data_in_another_apis_place_is_found(items):
+    assert "kiwi" in fixture().render([U("q"), *items])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        A("", tool_calls=[{"function": {"name": "f", "argument": {"a": 1}}}]),
+        A("r", refusal="no"),
+        A("", tool_calls=[call({})], function_call={"name": "other", "arguments": "{}"}),
+        A([{"type": "thinking", "thinking": "hm"}], tool_calls=3),
+        T({(1, 2): 3}),
+    ],
+)
+def test_data_that_has_no_place_is_refused(message):
+    with pytest.raises(hfload.MessageError, match="message 1"):
+        fixture().render([U("q"), message])

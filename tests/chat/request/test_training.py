@@ -59,3 +59,17 @@ def test_parts_that_cannot_be_told_apart_are_refused():
 def test_a_question_that_is_flagged_as_trained_gets_a_note():
     chat = fixture().tokenize_messages([U("q", train=True), A("r")])
     assert [note.kind for note in chat.notes] == ["flag_not_followed"]
+
+
+def test_an_answer_that_also_stands_in_dropped_reasoning():
+    assert runs(A([part("<think>Hi</think>", train=False), part("Hi")])) == ["\nHi<|end|>"]
+
+
+def test_flags_on_items_blocks_and_calls():
+    item = {"type": "function_call", "call_id": "1", "name": "f", "arguments": "{}", "weight": 0}
+    block = {"type": "tool_use", "id": "1", "name": "f", "input": {}, "train": False}
+    assert runs(item) == []
+    assert runs(A([block])) == []
+    for reply in (A([part("Hi"), block]), A("", tool_calls=[{"name": "f", "arguments": {}, "loss": False}])):
+        with pytest.raises(hfload.MessageError, match="flag"):
+            runs(reply)
