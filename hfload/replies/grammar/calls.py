@@ -20,6 +20,7 @@ from hfload.replies.grammar.style import Style
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")
 _READABLE_NAME = re.compile(r"[\w.:/\-]+")  # outside a JSON string
 _ID = regex(r"[A-Za-z0-9_\-]{1,64}")
+_BARE_CALL_TOKEN = "<|python_tag|>"  # Llama 3 may write it before a call, though its template does not
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _CHANNEL_HEAD = r"{name}{opener}(?P<channel>\w+)(?P<content_type> \w+)?{closer}"
 
@@ -40,6 +41,11 @@ class CallGrammar:
         """Those that a model can finish. After text, Nemotron Nano 2's template ends the turn and starts another."""
         return [opener.lstrip() for opener in self.format.openers if not self.controls.holds_stop(opener)]
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether at most punctuation announces a call."""
+        return any(not re.search(r"\w", opener) for opener in self.openers)
+
     def calls(self, tools: list[Fields], *, parallel: bool) -> Node:
         """One call of any of the tools, or several, from the opener to the closer."""
         self._require_expressible()
@@ -50,7 +56,10 @@ class CallGrammar:
         pattern = format.head + self._layout() + tail
         call = choice(self._call(pattern, tool) for tool in tools)
         calls = separated(call, self._separator(tail)) if parallel and format.separator is not None else call
-        options = [sequence(choice(map(marker, self.openers)), calls)]
+        opener = choice(map(marker, self.openers))
+        if self.is_bare and self.controls.has_token(_BARE_CALL_TOKEN):
+            opener = sequence(optional(marker(_BARE_CALL_TOKEN)), opener)
+        options = [sequence(opener, calls)]
         options += self._as_instructed(call, parallel=parallel)
         options += self._in_channel_header(tools)
         return sequence(choice(options), marker(format.closer.removeprefix(tail).rstrip()))

@@ -32,13 +32,16 @@ def none_of(characters: Iterable[str]) -> str:
     >>> print(none_of("]<"))
     [^\u003c\u005d]
     """
-    escapes = [f"\\u{code:04x}" for code in sorted(set(map(ord, characters)))]
-    return f"[^{''.join(escapes)}]"
+    return f"[^{_escaped(characters)}]"
 
 
-def whitespace(most: int) -> Node:
+def _escaped(characters: Iterable[str]) -> str:
+    return "".join(f"\\u{ord(character):04x}" for character in sorted(set(characters)))
+
+
+def whitespace(most: int, characters: Iterable[str] = " \n\t") -> Node:
     """It is bounded, since a model that may not write what it wants tends to write whitespace without end."""
-    return regex(rf"[ \n\t]{{0,{most}}}")
+    return regex(f"[{_escaped(characters)}]{{0,{most}}}")
 
 
 def any_text(excludes: Iterable[str], most: int | None = None) -> Node:

@@ -18,7 +18,7 @@ from hfload.replies.grammar.schemas import Schemas
 from hfload.replies.grammar.style import Style
 from hfload.replies.grammar.values import Values
 
-_LEAST_PADDING = 2  # characters of whitespace that may stand around a marker: a blank line
+_USUAL_PADDING = (" ", "\n\n")  # may stand around any marker
 
 
 class Stage(Enum):
@@ -137,7 +137,7 @@ class ReplyGrammar:
     def _text(self, tools: list[Fields]) -> Node:
         """Text in which no call begins."""
         excludes = self._excludes()
-        if tools and any(not re.search(r"\w", opener) for opener in self._call_grammar().openers):
+        if tools and self._call_grammar().is_bare:
             excludes += self._call_grammar().beginnings(tools)
         return any_text(excludes)
 
@@ -166,8 +166,8 @@ class ReplyGrammar:
         texts = [self.format.opening, self.format.closing]
         if calls := self.format.calls:
             texts += [calls.opening, calls.closer]
-        runs = [len(run) for text in texts for run in re.findall(r"\s+", text)]
-        return whitespace(max([_LEAST_PADDING, *runs]))
+        runs = [*_USUAL_PADDING, *(run for text in texts for run in re.findall(r"\s+", text))]
+        return whitespace(max(map(len, runs)), "".join(runs))
 
     # --- Calls ---
 

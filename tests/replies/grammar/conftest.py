@@ -10,7 +10,7 @@ from support import FIXTURES
 
 import hfload
 
-TOKENS = ["<|a|>", "<|b|>", "<|q|>", "<|constrain|>", "<extra_0>", "<extra_12>"]
+TOKENS = ["<|a|>", "<|b|>", "<|q|>", "<|constrain|>", "<|python_tag|>", "<extra_0>", "<extra_12>"]
 AWKWARD_BYTES = b"\"'\\<>[]{}(),=: \n"
 TOOL_NAME = re.compile("plan|ping")
 MAX_STEPS = 20_000

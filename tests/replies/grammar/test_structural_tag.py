@@ -248,6 +248,14 @@ def test_an_answer_need_not_start_with_the_templates_own_word(model):
 
 
 @pytest.mark.torch
+def test_a_bare_call_may_follow_llamas_token(model):
+    engine, chat = model(template("{{ f | tojson }}"))
+    tag = engine.tok.structural_tag(chat)
+    assert engine.takes(tag, '<|python_tag|>{"name": "weather", "arguments": {"city": "Oslo"}}<|end|>')
+    assert not engine.takes(tag, "<|python_tag|>Hi<|end|>")
+
+
+@pytest.mark.torch
 def test_a_call_may_be_written_as_the_instructions_ask(model):
     instructions = """{{ 'Call with run[{"name": ..., "arguments": ...}]' if tools }}"""
     engine, chat = model(instructions + template("{{ f | tojson }}" + COMMA))
