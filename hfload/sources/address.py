@@ -22,9 +22,9 @@ _REPO = r"(?P<repo>[^/@:]+(/[^/@:]+)??)"
 _REVISION = r"(?P<revision>refs/(pr|convert)/[^/]+|[^/]+)"
 _PATH = r"(/(?P<path>.*))?"
 _QUANTIZATION = r"(:(?P<quantization>[\w.-]+))?"
-_PAGE = re.compile(rf"{_REPO}/(?P<view>tree|blob|resolve|raw|blame|commit|commits)/{_REVISION}{_PATH}")
-_OTHER_PAGE = re.compile(rf"(?P<repo>[^/@:]+(/[^/@:]+)?){_QUANTIZATION}(/(discussions|settings|tree)(/.*)?)?")
-_HF_ADDRESS = re.compile(rf"(models/)?(?P<repo>[^/@]+(/[^/@]+)?)(@{_REVISION})?{_PATH}")
+_PAGE = rf"{_REPO}/(?P<view>tree|blob|resolve|raw|blame|commit|commits)/{_REVISION}{_PATH}"
+_OTHER_PAGE = rf"(?P<repo>[^/@:]+(/[^/@:]+)?){_QUANTIZATION}(/(discussions|settings|tree)(/.*)?)?"
+_HF_ADDRESS = rf"(models/)?(?P<repo>[^/@]+(/[^/@]+)?)(@{_REVISION})?{_PATH}"
 _ID = re.compile(rf"(?P<repo>[^@:]+){_QUANTIZATION}(@(?P<revision>.+))?")
 _FILE_VIEWS = ("blob", "resolve", "raw", "blame")
 
@@ -96,12 +96,12 @@ def _looks_like_a_file(repo: str) -> bool:
     return bool(vocabulary_files([name], local=True) or settings_files([name]) or (not owner and is_gguf_name(name)))
 
 
-def _parse_path(text: str, path: str, forms: tuple[re.Pattern[str], ...]) -> Address:
+def _parse_path(text: str, path: str, forms: tuple[str, ...]) -> Address:
     path = path.strip("/")
     if path.partition("/")[0] in _NOT_MODELS:
         raise SourceError(f"{show(text, 200)} is not a model's address; download the files and pass their folder")
     for form in forms:
-        if match := form.fullmatch(path):
+        if match := re.fullmatch(form, path):
             parts = {name: unquote(part) for name, part in match.groupdict().items() if part}
             repo = parts["repo"].removesuffix(".git")
             if _HUB_ID.fullmatch(repo):

@@ -1,6 +1,5 @@
 """A compiled template."""
 
-import traceback
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -86,6 +85,8 @@ class Program(Syntax):
 
     def _place(self, error: Exception) -> str:
         """The template's name, and the innermost of its lines that was running."""
+        import traceback  # slow to import, and needed only here
+
         frames = traceback.walk_tb(error.__traceback__)
         lines = [line for frame, line in frames if frame.f_code.co_filename == _FILE_NAME]
         if not lines:

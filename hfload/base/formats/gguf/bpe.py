@@ -1,11 +1,10 @@
 """BPE vocabularies: on bytes, as GPT-2's and most since, or on characters, as Gemma 4's."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
 from hfload.base.formats import patterns
-from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split
+from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split, vocab_json
 from hfload.base.formats.contents import Spec, Vocabulary
 from hfload.base.formats.gguf.pre_tokenizers import PRE_TOKENIZERS, REFUSED, PreTokenizer
 from hfload.base.formats.gguf.tokens import PREFIX, TokenList
@@ -83,7 +82,7 @@ def _spec(tokens: TokenList, merges: list[str], row: PreTokenizer) -> Spec:
             normalizers.append(_replacing(" ", SPACE_MARK))
     return bpe_spec(
         tokens.header.where,
-        json.dumps(tokens.ids, ensure_ascii=False, separators=(",", ":")).encode(),
+        vocab_json(tokens.texts),
         merges_json(merges),
         {"ignore_merges": row.whole_words, "byte_fallback": not row.on_bytes},
         added_tokens=[describe(token) for token in tokens.added],
