@@ -209,6 +209,18 @@ def test_an_id_that_vocab_json_gives_twice_is_caught(tmp_path, changed):
         hfload.load(copy_of("vocab-merges", tmp_path, {"vocab.json": {token: 100}}))
 
 
+@pytest.mark.parametrize("layout", [{"indent": 2}, {"separators": (",", ":")}, {"separators": (" , ", " : ")}])
+def test_a_repeated_id_is_told_from_a_token_that_looks_like_an_entry(tmp_path, layout):
+    folder = copy_of("vocab-merges", tmp_path, {})
+    vocab = json.loads((folder / "vocab.json").read_bytes())
+    new_id = max(vocab.values()) + 1
+    (folder / "vocab.json").write_text(json.dumps(vocab | {'":5,': new_id}, **layout))
+    assert hfload.load(folder).token_to_id('":5,') == new_id
+    (folder / "vocab.json").write_text(json.dumps(vocab | {f'":{new_id},': 5}, **layout))
+    with pytest.raises(hfload.FileError, match="an id of its own"):
+        hfload.load(folder)
+
+
 def test_merges_with_quotes_backslashes_and_the_word_version(tmp_path):
     merges = ['" \\', "# v", "#v e", "#ve r", "#ver s", "#vers i", "#versi o", "#versio n", "#version s"]
     tokens = [*'"\\#version', *(merge.replace(" ", "") for merge in merges)]
