@@ -42,6 +42,9 @@ CALL_TOKEN_WORDS = ("tool_call", "function_call")
 # gpt-oss writes this before a call's content type, as in <|constrain|>json, though its template does not.
 CONTENT_TYPE_TOKEN = "<|constrain|>"
 
+# Llama 3 may write this before a call that nothing else announces, though its template does not.
+BARE_CALL_TOKEN = "<|python_tag|>"
+
 # --- Arguments ---
 
 # The keys under which a call in JSON has its arguments: Qwen2.5's and Llama 3.1's.

@@ -67,6 +67,8 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
             data[field] = [_message("user", data[field])]
         if extra and isinstance(data.get(field), list):
             data[field] += extra
+        if not flags["continue_final_message"]:  # a flag that is not given leaves it to the body
+            del flags["continue_final_message"]
         return _Chat([], flags, data)
 
     row = read_row(data) if path else {"messages": []}

@@ -1,6 +1,5 @@
 """From a request to a tokenized chat: render, escape, encode, close and truncate."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -28,8 +27,7 @@ from hfload.memo import Memo
 from hfload.notes import Note
 
 _MAX_EXACT_FINDERS = 16
-_HUGE_TEXT = 1_000_000  # characters
-_SPARE_TOKENS = 256
+_HUGE_TEXT = 1_000_000  # characters; encoding takes some 150 bytes for each
 
 
 class Encoded(NamedTuple):
@@ -60,8 +58,11 @@ class Encoder:
 
     def tokenize_rendered(self, rendering: Rendering, options: EncodeOptions) -> TokenizedChat:
         """Expand images, encode, close and truncate."""
-        if options.max_length is not None and self.is_plainly_too_long(rendering, options.max_length):
-            return self._truncated(rendering, None, options.max_length, options)
+        if options.max_length is not None and (kept := self._end_that_fills(rendering, options)):
+            if options.truncation not in ("left", "right"):
+                return self._truncated(rendering, None, options.max_length, options)
+            end = self._tokenize_one_end(rendering, kept, options)
+            return truncation.cut_tokens(end, options.max_length, options.truncation, self.engine, is_whole=False)
         rendering = self.with_images_expanded(rendering)
         return self.finish(rendering, self.encode(rendering, options.allowed), options)
 
@@ -83,8 +84,8 @@ class Encoder:
 
     def can_encode_as_it_is(self, rendering: Rendering, options: EncodeOptions) -> bool:
         """Whether the engine's ids for the whole text are all that `finish` needs."""
-        is_too_long = options.max_length is not None and self.is_plainly_too_long(rendering, options.max_length)
-        return not is_too_long and not rendering.request.conversation.images and self._needs_no_escaping(rendering)
+        is_small = len(rendering.text) < _HUGE_TEXT and not rendering.request.conversation.images
+        return is_small and self._needs_no_escaping(rendering)
 
     def _needs_no_escaping(self, rendering: Rendering) -> bool:
         return not self.engine.may_fold_into_special and not self._may_spell_a_control_token(rendering)
@@ -204,17 +205,6 @@ class Encoder:
             )
         return id
 
-    def is_plainly_too_long(self, rendering: Rendering, max_length: int) -> bool:
-        """Whether the text is huge, and cannot fit however it is encoded. Encoding takes some 150 bytes a character."""
-        if len(rendering.text) < _HUGE_TEXT or rendering.request.conversation.images:
-            return False
-        return self._characters_to_fill(max_length) < len(rendering.text)
-
-    def _characters_to_fill(self, max_length: int) -> float:
-        """So many characters are sure to give more than `max_length` tokens, with room to spare at the cut end."""
-        longest = self.engine.max_chars_per_token
-        return math.inf if longest is None else (max_length + _SPARE_TOKENS) * longest
-
     def _truncated(
         self, rendering: Rendering, whole: TokenizedChat | None, max_length: int, options: EncodeOptions
     ) -> TokenizedChat:
@@ -225,23 +215,24 @@ class Encoder:
                 f"the chat has {size}, over max_length={max_length}; shorten it, raise max_length, "
                 "or pass truncation='turns', 'left' or 'right'"
             )
-        if options.truncation == "turns":
-            tokenize = partial(self._tokenize_if_short, max_length=max_length, options=options)
-            return truncation.drop_turns(rendering.request, whole, max_length, tokenize)
-        chat = whole or self._tokenize_one_end(rendering, max_length, options)
-        return truncation.cut_tokens(chat, max_length, options.truncation, self.engine, is_whole=whole is not None)
+        if whole and options.truncation != "turns":
+            return truncation.cut_tokens(whole, max_length, options.truncation, self.engine, is_whole=True)
+        return truncation.drop_turns(rendering.request, whole, max_length, partial(self._tokenize_if_short, options))
 
-    def _tokenize_if_short(self, request: Request, max_length: int, options: EncodeOptions) -> TokenizedChat | None:
+    def _tokenize_if_short(self, options: EncodeOptions, request: Request) -> TokenizedChat | None:
         rendering = self.render(request, options)
-        if self.is_plainly_too_long(rendering, max_length):
+        if self._end_that_fills(rendering, options):
             return None
         return self.tokenize_rendered(rendering, replace(options, max_length=None, truncation="error"))
 
-    def _tokenize_one_end(self, rendering: Rendering, max_length: int, options: EncodeOptions) -> TokenizedChat:
-        """Just enough of a huge text to fill `max_length`, from the end that the cut keeps."""
-        total = len(rendering.text)
-        count = int(self._characters_to_fill(max_length))
-        kept = range(total - count, total) if options.truncation == "left" else range(count)
+    def _end_that_fills(self, rendering: Rendering, options: EncodeOptions) -> range | None:
+        """If the text is huge and plainly too long, the characters that are enough to fill `max_length`."""
+        if options.max_length is None or len(rendering.text) < _HUGE_TEXT or rendering.request.conversation.images:
+            return None
+        return truncation.end_that_fills(rendering.text, options.max_length, options.truncation, self.engine)
+
+    def _tokenize_one_end(self, rendering: Rendering, kept: range, options: EncodeOptions) -> TokenizedChat:
+        """Just these characters of a huge text."""
         traced = self.renderer.with_all_inputs_traced(rendering)
         part = slice_traced(traced, kept.start, kept.stop)
         encoded = self.encode(

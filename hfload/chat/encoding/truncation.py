@@ -11,7 +11,26 @@ from hfload.chat.request import ChatMessage, Request
 from hfload.errors import TooLongError
 from hfload.notes import Note
 
+_SPARE_TOKENS = 256  # at the edge of a part, where its tokens could differ from those of the whole text
+_USUAL_CHARACTERS_PER_TOKEN = 4
+
 TokenizeIfShort = Callable[[Request], TokenizedChat | None]  # None: plainly too long, and so not encoded
+
+
+def end_that_fills(text: str, max_length: int, truncation: str, engine: Engine) -> range | None:
+    """A part of the text that alone has more than `max_length` tokens, at the end that a cut keeps.
+
+    The part is doubled until it has, or is more than half the text. Then it is None, and the whole may as well be
+    encoded.
+    """
+    wanted = max_length + _SPARE_TOKENS
+    count = wanted * _USUAL_CHARACTERS_PER_TOKEN
+    while count <= len(text) // 2:
+        part = range(len(text) - count, len(text)) if truncation == "left" else range(count)
+        if len(engine.encode_text(text[part.start : part.stop])) >= wanted:
+            return part
+        count *= 2
+    return None
 
 
 def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine, is_whole: bool) -> TokenizedChat:

@@ -9,6 +9,7 @@ from os.path import commonprefix
 from hfload import conventions
 from hfload.chat.request import Fields, function_of, tool_name
 from hfload.chat.tracing import without_whitespace
+from hfload.conventions import BARE_CALL_TOKEN
 from hfload.errors import ReplyFormatError, show
 from hfload.replies.format import ARGUMENTS_SLOT, ID_SLOT, NAME_SLOT, Brackets, CallFormat, JsonBody, LiteralBody
 from hfload.replies.grammar.bodies import arguments_grammar
@@ -20,7 +21,6 @@ from hfload.replies.grammar.style import Style
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")
 _READABLE_NAME = re.compile(r"[\w.:/\-]+")  # outside a JSON string
 _ID = regex(r"[A-Za-z0-9_\-]{1,64}")
-_BARE_CALL_TOKEN = "<|python_tag|>"  # Llama 3 may write it before a call, though its template does not
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _CHANNEL_HEAD = r"{name}{opener}(?P<channel>\w+)(?P<content_type> \w+)?{closer}"
 
@@ -57,8 +57,8 @@ class CallGrammar:
         call = choice(self._call(pattern, tool) for tool in tools)
         calls = separated(call, self._separator(tail)) if parallel and format.separator is not None else call
         opener = choice(map(marker, self.openers))
-        if self.is_bare and self.controls.has_token(_BARE_CALL_TOKEN):
-            opener = sequence(optional(marker(_BARE_CALL_TOKEN)), opener)
+        if self.is_bare and self.controls.has_token(BARE_CALL_TOKEN):
+            opener = sequence(optional(marker(BARE_CALL_TOKEN)), opener)
         options = [sequence(opener, calls)]
         options += self._as_instructed(call, parallel=parallel)
         options += self._in_channel_header(tools)
