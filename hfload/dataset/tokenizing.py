@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hfload.chat.batches import read_conversation_with_options
+from hfload.chat.batches import read_conversation_with_options, reusable
 from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.request import ChatMessage, Request
 from hfload.dataset.rows import Layout, Record
@@ -31,8 +31,8 @@ class RowTokenizer:
     def __init__(self, tokenizer: Tokenizer, given: Mapping[str, Any], keep: Iterable[str], per_turn: bool) -> None:
         self.keep = _read_keep(keep)
         self._tokenizer = tokenizer
-        self._given = given
-        self._options = chats_of(tokenizer).read_options(given)  # a bad one fails before any row does
+        self._given = reusable(given)
+        self._options = chats_of(tokenizer).read_options(self._given)  # a bad one fails before any row does
         self._per_turn = per_turn
         if per_turn and self._options.train_on == "all":
             raise ArgumentError("per_turn=True trains each reply once, and train_on='all' every token; pass only one")

@@ -349,6 +349,11 @@ def test_tools_of_every_api_are_printed_alike(key):
     assert by_batch([{"messages": CHAT, "tools": [tool]}]) == [expected]
 
 
+def test_tools_from_a_generator_serve_every_row():
+    expected = sample(turn("tools", json.dumps(TOOLS)) + ASKED + reply("b"))
+    assert by_batch([{"prompt": [U("a")], "completion": "b"}] * 2, tools=iter(TOOLS)) == [expected] * 2
+
+
 THINKING = [U("q"), A("r", reasoning_content="t"), U("a"), A("b", reasoning_content="u")]
 
 
