@@ -10,7 +10,7 @@ Case is ignored, because a template may change it.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from hfload.chat.sandbox.program import Program
 
@@ -38,14 +38,14 @@ class Screen:
     def suspects(self, caller_text: str, rendered: str) -> bool:
         """False only if no control token in `rendered` can owe a character to the caller."""
         for first, pattern in self._starts.items():
-            if first in caller_text and self._finds_a_start(pattern, caller_text, rendered):
+            if first in caller_text and self._finds_a_start(first, pattern, caller_text, rendered):
                 return True
         if self._rests is None:
             return False
         return self._rests.search(caller_text) is not None or self._finds_after_removal(self._rests, caller_text)
 
-    def _finds_a_start(self, pattern: re.Pattern[str], caller_text: str, rendered: str) -> bool:
-        for count, match in enumerate(pattern.finditer(caller_text)):
+    def _finds_a_start(self, first: str, pattern: re.Pattern[str], caller_text: str, rendered: str) -> bool:
+        for count, match in enumerate(_matches_from(first, pattern, caller_text)):
             if count > _MAX_UNFINISHED or not self._stays_unfinished(match, rendered):
                 return True
         return self._finds_after_removal(pattern, caller_text)
@@ -77,6 +77,15 @@ class Screen:
             if rendered.startswith(self._control_tokens, at + len(lead_in)):
                 return False
         return False
+
+
+def _matches_from(first: str, pattern: re.Pattern[str], caller_text: str) -> Iterator[re.Match[str]]:
+    """The matches of a pattern that starts with `first`. `str.find` skips the texts without it faster than `re` can."""
+    start = caller_text.find(first)
+    while 0 <= start < len(caller_text) - 1:  # the last character only ends the last text
+        end = caller_text.index(_BETWEEN_TEXTS, start + 1) + 1
+        yield from pattern.finditer(caller_text, start, end)
+        start = caller_text.find(first, end)
 
 
 def _rests_of_tokens(control_tokens: Collection[str], literals: Iterable[str]) -> set[str]:
