@@ -17,7 +17,7 @@ _CALL_KINDS: dict[str, Kind] = {"id": "id", "name": "name", "arguments": "argume
 
 
 class Whole(NamedTuple):
-    """A tool, a list of tools or a result. As JSON it is the caller's from end to end, so it needs one span."""
+    """Tools, arguments or a result. As JSON they are the caller's from end to end, so they need one span."""
 
     untraced: Any
     origins: list[Origin]
@@ -91,6 +91,9 @@ class Tracer:
         for key, value in call.items():
             if key == "function":
                 traced[key] = self._call(value, index, number)
+            elif key == "arguments" and value and type(value) is dict:
+                traced[key] = self.data(value, index, "arguments", number)
+                self.wholes[id(traced[key])] = Whole(value, [Origin(index, "arguments", number, "")])
             elif key in _CALL_KINDS:
                 traced[key] = self.data(value, index, _CALL_KINDS[key], number)
             else:
