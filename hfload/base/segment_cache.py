@@ -6,8 +6,10 @@ import threading
 from hfload.base.engine import Engine
 
 DEFAULT_CACHE_BYTES = 64 << 20
-_BYTES_PER_ID, _BYTES_PER_ENTRY = 40, 200  # a list's slot and an int object; the dict's slot and two headers
+_BYTES_PER_ID = 40  # a list's slot and an int object
+_BYTES_PER_ENTRY = 200  # the dict's slot and two headers
 
+# From a segment, which is the text after a token, to the ids of both.
 Entries = dict[str, list[int]]
 
 
@@ -19,26 +21,36 @@ class SegmentCache:
     """
 
     def __init__(self, engine: Engine, limit: int) -> None:
-        self.engine, self.limit = engine, limit
+        self.engine = engine
+        self.limit = limit
         self._new: dict[str, Entries] = {}  # by the token that the segments follow
         self._old: dict[str, Entries] = {}
         self._size = 0
         self._lock = threading.Lock()
 
     def encode(self, text: str, token: str) -> list[int]:
+        """The text's ids. It is cut before each `token`."""
         head, *segments = text.split(token)
-        found = list(map(self._new.get(token, {}).get, segments))
-        if None in found:
-            old = self._old.get(token, {})
-            fresh = {segment: old.get(segment) for segment, ids in zip(segments, found, strict=True) if ids is None}
-            missing = [segment for segment, ids in fresh.items() if ids is None]
-            fresh.update(zip(missing, self.engine.encode_texts([token + segment for segment in missing]), strict=True))
-            found = [fresh[segment] if ids is None else ids for segment, ids in zip(segments, found, strict=True)]
-            self._keep(token, fresh)  # type: ignore[arg-type]
-        result = self.engine.encode_text(head) if head else []
-        for ids in found:
-            result += ids  # type: ignore[arg-type]
-        return result
+        recent = self._new.get(token, {})
+        found = [recent.get(segment) for segment in segments]
+        others = self._find_or_encode(
+            token, [segment for segment, known in zip(segments, found, strict=True) if not known]
+        )
+        ids = self.engine.encode_text(head) if head else []
+        for segment, known in zip(segments, found, strict=True):
+            ids += known or others[segment]
+        self._keep(token, others)
+        return ids
+
+    def _find_or_encode(self, token: str, segments: list[str]) -> Entries:
+        """The ids of segments that the new generation lacks."""
+        old = self._old.get(token, {})
+        entries = {segment: old[segment] for segment in segments if segment in old}
+        missing = [segment for segment in dict.fromkeys(segments) if segment not in entries]
+        if missing:
+            encoded = self.engine.encode_texts([token + segment for segment in missing])
+            entries.update(zip(missing, encoded, strict=True))
+        return entries
 
     def _keep(self, token: str, entries: Entries) -> None:
         if not self._lock.acquire(blocking=False):  # never wait: after a fork, the holder may not exist
@@ -49,7 +61,9 @@ class SegmentCache:
                 if size > self.limit // 2:
                     continue
                 if self._size + size > self.limit // 2:
-                    self._old, self._new, self._size = self._new, {}, 0
+                    self._old = self._new
+                    self._new = {}
+                    self._size = 0
                 self._new.setdefault(token, {})[segment] = ids
                 self._size += size
         finally:
