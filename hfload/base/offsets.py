@@ -50,7 +50,7 @@ def positions_near(
     """A fast path for `token_positions`, where each offset is at most a few tokens past a `landmark`. Otherwise None.
 
     Replies start and end just after a stop token. Finding that token among the ids spares spelling out all the others,
-    and a chat with labels takes a sixth less time.
+    and a chat with labels takes a quarter less time.
     """
     landmark_id = engine.added.ids[landmark]
     if engine.may_fold_into_special or engine.strips_first_space:  # its ids need not spell the text

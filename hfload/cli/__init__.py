@@ -44,7 +44,7 @@ _COMMANDS = {
     "parse": _Command("read a model's reply into an assistant message", chats.add_parse_arguments, chats.parse),
     "encode": _Command("turn text into ids", texts.add_encode_arguments, texts.encode),
     "decode": _Command("turn ids into text", texts.add_decode_arguments, texts.decode),
-    "dataset": _Command("write input_ids and labels for a file of chats", datasets.add_arguments, datasets.run),
+    "dataset": _Command("write input_ids and labels for chats, pairs or text", datasets.add_arguments, datasets.run),
 }
 
 

@@ -21,7 +21,7 @@ _COUNTS = (
 _COUNT_OF_KIND = {"truncated": "cut", "escaped": "escaped", "text_escaped": "escaped"}
 _UNLISTED_KINDS = ("truncated", "escaped", "nothing_to_train")  # notes that the counts stand for
 _MAX_NOTES = 50  # notes quote the data, so there could be as many as rows
-_NUMBER = re.compile(r"\d+")
+_NUMBER = re.compile(r"\d+(?:, \d+)*")  # or a list of them
 
 
 @dataclass

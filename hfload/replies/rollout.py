@@ -147,10 +147,13 @@ def _require_one_reply(chats: ChatTokenizer, chat: TokenizedChat, sampled_ids: l
     if len(sampled_ids) <= 1:
         return
     pad_token = chats.config.pad_token
-    fillers = {*chats.stop_ids, chats.engine.token_to_id(pad_token) if pad_token else None}
+    pad_id = chats.engine.token_to_id(pad_token) if pad_token else None
+    fillers = {*chats.stop_ids, pad_id}
     before_last, last = sampled_ids[-2:]
-    # Two different stops in a row are no padding: Phi-3 may write its EOS after <|end|>.
-    if before_last in fillers and last in fillers and (last == before_last or last not in chats.stop_ids):
+    # Two different stops in a row need not be padding: Phi-3 may write its EOS, which also pads, after <|end|>.
+    # Qwen3's padding token is a stop too, but not its EOS.
+    only_pads = last == pad_id and (last not in chats.stop_ids or pad_token != chats.config.eos_token)
+    if before_last in fillers and last in fillers and (last == before_last or only_pads):
         raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support import CORPUS, ENGINES, copy_of, fixture
 
 import hfload
-from hfload.base.offsets import token_offsets, token_positions
+from hfload.base.offsets import positions_near, token_offsets, token_positions
 
 
 def spelled(engine, text):
@@ -79,3 +79,22 @@ def test_t5s_words_do_not_own_the_space_before_them(corpus):
     engine = hfload.HuggingFaceTokenizer(CORPUS / "models/t5-small/tokenizer.json")
     text = "Hello a world"
     assert token_offsets(engine, text, engine.encode(text)) == [(0, 5), (6, 7), (6, 7), (8, 13)]
+
+
+def test_positions_near_a_landmark():
+    engine = fixture().base
+    text = "a<|end|> the<|end|>ñ"
+    ids = engine.encode(text)
+    assert [engine.id_to_token(id) for id in ids[:4]] == ["a", "<|end|>", "Ġthe", "<|end|>"]
+    assert positions_near(engine, text, ids, [8, 10, 19, 20], "<|end|>") == [(2, 2), (2, 3), (4, 4), (6, 6)]
+
+
+@pytest.mark.parametrize("model", ENGINES)
+@given(parts=st.lists(st.sampled_from(["a", " the", "ñ", "\n", " ", "STOP"]), max_size=12), data=st.data())
+def test_positions_near_a_landmark_are_those_of_the_whole_spelling(model, parts, data):
+    engine = fixture(model).base
+    stop = fixture(model).config.eos_token
+    text = "".join(parts).replace("STOP", stop)
+    ids = engine.encode(text)
+    offsets = sorted(data.draw(st.lists(st.integers(0, len(text)), max_size=4)))
+    assert positions_near(engine, text, ids, offsets, stop) in (None, token_positions(engine, text, ids, offsets))

@@ -1,5 +1,5 @@
 import pytest
-from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, call, fixture, trained, with_template
+from support import CHAT_MODELS, CHATML, TOOLS, A, S, T, U, call, copy_of, fixture, trained, with_template
 
 import hfload
 
@@ -60,6 +60,15 @@ def test_needs_a_prompt_and_no_padding():
         fixture().extend(fixture().tokenize_messages([U("q")]), fixture().encode("r<|end|><|pad|>"), [U("z")])
     with pytest.raises(hfload.ArgumentError, match="add_generation_prompt"):
         fixture().extend(fixture().tokenize_messages([U("q"), A("r")]), [5], [U("z")])
+
+
+def test_one_padding_token_that_is_also_a_stop(tmp_path):
+    settings = {"generation_config.json": {"eos_token_id": fixture().encode("<|end|><|pad|>")}}
+    tok = hfload.load(copy_of("tokenizer-json", tmp_path, settings))
+    prompt = tok.tokenize_messages([U("q")])
+    assert tok.extend(prompt, tok.encode("r<|pad|>"), []).text == prompt.text + "r<|pad|>"
+    with pytest.raises(hfload.ArgumentError, match="padding"):
+        tok.extend(prompt, tok.encode("r<|end|><|pad|>"), [])
 
 
 def test_mistakes_that_would_train_the_wrong_ids():

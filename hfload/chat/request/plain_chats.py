@@ -1,7 +1,7 @@
 """A fast path for reading: a chat that is in the one form already, in the usual order of roles.
 
 Most chats are. One pass checks and copies such a chat, and says that it is plain, which lets adapting pass it on
-without looking. Short chats take a quarter less time for it. At the first thing that is unusual, the full reader starts
+without looking. Tokenizing takes an eighth less time for it. At the first thing that is unusual, the full reader starts
 again.
 """
 

@@ -4,8 +4,8 @@ A `Tracer` copies a request's data with each string replaced by a `Traced` one, 
 spans through whatever the template does. Out comes the prompt with a span for each piece of the caller's text. The
 omission check, escaping and masks all read those spans.
 
-Tracing makes a render about three times as slow. `RecordingRuntime` is the cheap alternative, which only shows which of
-the caller's objects were printed whole.
+Tracing makes a short chat take half as long again. `RecordingRuntime` is the cheap alternative, which only shows which
+of the caller's objects were printed whole.
 """
 
 from hfload.chat.tracing.carrying import carry
