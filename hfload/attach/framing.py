@@ -8,7 +8,7 @@ from hfload.base.engine import Engine
 from hfload.base.frame import Frame, plain_frame
 from hfload.config import Config, Setting
 from hfload.config.fields import TOKEN_FIELDS
-from hfload.config.precedence import CALLER, CLASS_DEFAULT
+from hfload.config.precedence import CALLER, CLASS_DEFAULT, family_origin
 from hfload.notes import Note
 
 
@@ -99,5 +99,5 @@ def _origin_of_frame(vocabulary: OpenVocabulary) -> str:
     if vocabulary.stated_frame:
         return vocabulary.file_name
     if vocabulary.family and vocabulary.family.prefix_tokens:
-        return f"family {vocabulary.family.name}"
+        return family_origin(vocabulary.family.name)
     return CLASS_DEFAULT

@@ -87,6 +87,37 @@ def decoder_for(engine: Engine, prompt: list[int], include_special: bool) -> Byt
     return WindowDecoder(engine, prompt, include_special)
 
 
+def read_stops(stop: str | Iterable[str | int] | None) -> tuple[str | int, ...]:
+    """The caller's stop strings and ids. None, as an API request has it, is no stop."""
+    if stop is None:
+        return ()
+    is_single = isinstance(stop, str) or not isinstance(stop, Iterable)
+    stops: tuple[Any, ...] = (stop,) if is_single else tuple(stop)
+    for item in stops:
+        if type(item) is not int and not (isinstance(item, str) and item):
+            raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
+    return stops
+
+
+class StopBeginnings:
+    """The beginnings of some stop strings. Text that ends in one is held back until more text settles it."""
+
+    def __init__(self, stops: list[str]) -> None:
+        self._beginnings = {stop[:length] for stop in stops for length in range(1, len(stop))}
+        self._longest = max(map(len, stops), default=0)
+
+    def start_in(self, text: str) -> int:
+        """Where the text's end begins to spell a stop string; its length if nowhere.
+
+        >>> StopBeginnings(["fox"]).start_in("red fo")
+        4
+        """
+        for start in range(max(len(text) - self._longest, 0), len(text)):
+            if text[start:] in self._beginnings:
+                return start
+        return len(text)
+
+
 class Stream:
     """Decodes one reply id by id. `Tokenizer.stream` makes one: `push` each sampled id, then `finish`.
 
@@ -105,14 +136,13 @@ class Stream:
     def __init__(
         self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str | int]
     ) -> None:
-        stops = _read_stops(stop)
+        stops = read_stops(stop)
         self._stops = [item for item in stops if isinstance(item, str)]
         self._decoder = decoder_for(engine, require_ids(prompt_ids), include_special)
         # A special token named as a stop must stop the stream even when it is not shown.
         self._stop_ids = {engine.added.special[text] for text in self._stops if text in engine.added.special}
         self._stop_ids.update(item for item in stops if isinstance(item, int))
-        self._starts = {text[:length] for text in self._stops for length in range(1, len(text))}
-        self._longest = max(map(len, self._stops), default=0)
+        self._beginnings = StopBeginnings(self._stops)
         self._held = ""
         self.stopped = False
 
@@ -153,22 +183,6 @@ class Stream:
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped = True
             return text[: min(found)]
-        end = len(text) if final else self._possible_stop(text)
+        end = len(text) if final else self._beginnings.start_in(text)
         self._held = text[end:]
         return text[:end]
-
-    def _possible_stop(self, text: str) -> int:
-        """Where the text's end begins to spell a stop string; its length if nowhere."""
-        for start in range(max(len(text) - self._longest, 0), len(text)):
-            if text[start:] in self._starts:
-                return start
-        return len(text)
-
-
-def _read_stops(stop: str | Iterable[str | int]) -> tuple[str | int, ...]:
-    is_single = isinstance(stop, str) or not isinstance(stop, Iterable)
-    stops: tuple[Any, ...] = (stop,) if is_single else tuple(stop)
-    for item in stops:
-        if type(item) is not int and not (isinstance(item, str) and item):
-            raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
-    return stops

@@ -6,10 +6,9 @@ from itertools import compress, groupby
 
 import hfload
 from hfload.chat.encoding import state_of
+from hfload.chat.tracing import NOBODY
 from hfload.cli.output import Output, visible
 from hfload.tokenizer import chats_of
-
-_NO_MESSAGE = -1  # in `message_indices`, for what the template prints of its own accord
 
 _MARKS = "|⟦⟧⟪⟫"
 _MARKS_LEGEND = "| between tokens   ⟪control token⟫   ⟦trained⟧   ↵ newline"
@@ -54,10 +53,10 @@ def _counts(chat: hfload.TokenizedChat, roles: list[str]) -> list[list[object]]:
     trained = Counter(compress(chat.message_indices, chat.loss_mask))
     rows: list[list[object]] = []
     for index in sorted(totals):
-        if index != _NO_MESSAGE:
+        if index != NOBODY:
             rows.append([index, roles[index], totals[index], trained[index]])
-    if _NO_MESSAGE in totals:
-        rows.append(["-", "(template)", totals[_NO_MESSAGE], trained[_NO_MESSAGE]])
+    if NOBODY in totals:
+        rows.append(["-", "(template)", totals[NOBODY], trained[NOBODY]])
     rows.append(["all", "", totals.total(), trained.total()])
     return rows
 

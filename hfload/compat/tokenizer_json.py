@@ -7,7 +7,17 @@ from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.formats import protobuf
-from hfload.base.formats.assemble import BYTES, NFC, split, tokenizer_json
+from hfload.base.formats.assemble import (
+    BYTES,
+    MARK_SPACES,
+    NFC,
+    PREPEND_MARK,
+    metaspace,
+    piece_decoders,
+    replacing,
+    split,
+    tokenizer_json,
+)
 from hfload.base.frame import Frame
 from hfload.base.sentencepiece import SentencePieceTokenizer
 from hfload.base.spelling import to_byte_level
@@ -16,11 +26,6 @@ from hfload.base.tokenizers import HuggingFaceTokenizer, describe
 from hfload.errors import ArgumentError
 
 Json = dict[str, Any]
-
-# SentencePiece's numbers for its kinds of model, and its spelling of a space.
-_UNIGRAM = 1
-_BPE = 2
-_SPACE = "▁"
 
 _NEVER_CHOSEN = -1e9  # the score of a unigram piece that only holds an id's place
 _MOST_GAPS = 100_000  # with more, an id is a mistake, and filling up to it could take all the memory
@@ -85,15 +90,13 @@ def _from_sentencepiece(engine: SentencePieceTokenizer) -> Json:
     normalizers = _sentencepiece_normalizers(engine)
     pre_tokenizer = None
     if engine.strips_first_space and not engine.legacy:
-        pre_tokenizer = {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": "first", "split": False}
+        pre_tokenizer = metaspace("first")
     else:
         if engine.strips_first_space:
-            normalizers.append({"type": "Prepend", "prepend": _SPACE})
-        normalizers.append(_replacement({"String": " "}, _SPACE))
+            normalizers.append(PREPEND_MARK)
+        normalizers.append(MARK_SPACES)
 
-    decoders = [_replacement({"String": _SPACE}, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-    if engine.strips_first_space:
-        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    decoders = piece_decoders(adds_space=engine.strips_first_space)
     return tokenizer_json(
         model,
         normalizer={"type": "Sequence", "normalizers": normalizers},
@@ -104,12 +107,12 @@ def _from_sentencepiece(engine: SentencePieceTokenizer) -> Json:
 
 def _sentencepiece_model(engine: SentencePieceTokenizer) -> Json:
     processor = engine.processor
-    kind = engine.trainer_spec.get(protobuf.MODEL_TYPE, _UNIGRAM)
+    kind = engine.trainer_spec.get(protobuf.MODEL_TYPE, protobuf.UNIGRAM)
     pieces = [(processor.id_to_piece(id), processor.get_score(id)) for id in range(engine.base_size)]
     model: Json = {"byte_fallback": bool(engine.trainer_spec.get(protobuf.BYTE_FALLBACK))}
-    if kind == _UNIGRAM:
+    if kind == protobuf.UNIGRAM:
         return model | {"type": "Unigram", "unk_id": engine.unk_id, "vocab": pieces}
-    if kind != _BPE:
+    if kind != protobuf.BPE:
         raise ArgumentError(
             f"{engine.file}: only BPE and unigram models can be saved as tokenizer.json; copy the folder instead"
         )
@@ -135,13 +138,9 @@ def _sentencepiece_normalizers(engine: SentencePieceTokenizer) -> list[Json]:
     if isinstance(character_map, bytes) and character_map:
         steps.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(character_map).decode()})
     if engine.normalizer_spec.get(protobuf.REMOVE_EXTRA_WHITESPACES, True):
-        steps.append(_replacement({"Regex": r"\A +| +\z"}, ""))
-        steps.append(_replacement({"Regex": " {2,}"}, " "))
+        steps.append(replacing(r"\A +| +\z", ""))
+        steps.append(replacing(" {2,}", " "))
     return steps
-
-
-def _replacement(pattern: dict[str, str], content: str) -> Json:
-    return {"type": "Replace", "pattern": pattern, "content": content}
 
 
 def _added_tokens(engine: Engine) -> list[Json]:

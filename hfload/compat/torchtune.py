@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hfload.chat.encoding import Truncation
+from hfload.chat.tracing import NOBODY
 from hfload.errors import ArgumentError, show
 from hfload.tokenizer import Tokenizer
-
-_NO_MESSAGE = -1  # in `message_indices`
 
 
 def tokenized_sample(
@@ -46,7 +45,7 @@ def tokens_and_mask(
         truncation="error" if max_seq_len is None else truncation,
     )
     pairs = zip(chat.loss_mask, chat.message_indices, strict=True)
-    return chat.ids, [not trained or message == _NO_MESSAGE for trained, message in pairs]
+    return chat.ids, [not trained or message == NOBODY for trained, message in pairs]
 
 
 def _field(message: Any, name: str) -> Any:

@@ -107,6 +107,11 @@ def resolve(partials: Iterable[PartialConfig], token_of: TokenOf | None = None) 
     )
 
 
+def family_origin(name: str) -> str:
+    """What stands in place of a file's name for a setting that a family supplies, such as "family llama3"."""
+    return f"{FAMILY} {name}"
+
+
 def rank_of(partial: PartialConfig) -> str:
     """Its entry in `PRECEDENCE`."""
     return partial.rank_as or partial.file

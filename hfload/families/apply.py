@@ -7,7 +7,7 @@ from hfload.base.engine import Engine
 from hfload.base.formats.contents import Ranks
 from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.fields import ABSENT, Absent
-from hfload.config.precedence import FAMILY
+from hfload.config.precedence import FAMILY, family_origin
 from hfload.errors import ArgumentError, choices, show
 from hfload.families.family import Family
 from hfload.families.mistral import fitting
@@ -108,7 +108,7 @@ def family_config(family: Family, engine: Engine, is_callers: bool) -> PartialCo
         if token_id is not None:
             stop_ids.append(token_id)
     return PartialConfig(
-        file=f"family {family.name}",
+        file=family_origin(family.name),
         rank_as=FAMILY,
         bos_token=if_present(family.bos_token),
         eos_token=if_present(family.eos_token),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from hfload.config import Config
+from hfload.config.precedence import family_origin
 from hfload.families.table import TEKKEN, UNVERSIONED_MISTRAL
 
 
@@ -67,7 +68,7 @@ def where_the_format_is(config: Config) -> str | None:
     origins = {setting.file for setting in config.settings.values()}
     tokens = {token.content for token in config.added_tokens}
     for place in _PLACES:
-        is_of_family = any(f"family {name}" in origins for name in place.families)
+        is_of_family = any(family_origin(name) in origins for name in place.families)
         if is_of_family or config.model_type in place.model_types or tokens.intersection(place.tokens):
             return place.sentence
     return None

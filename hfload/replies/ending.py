@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from hfload.base.stream import StopBeginnings
 from hfload.replies.cursor import any_of
 
 
@@ -20,8 +21,7 @@ class Ending:
         self.rest = ""
         self._token = any_of(stop_tokens)
         self._strings = list(stop_strings)
-        self._starts = {string[:length] for string in self._strings for length in range(1, len(string))}
-        self._longest = max(map(len, self._strings), default=0)
+        self._beginnings = StopBeginnings(self._strings)
         self.first_characters = stop_tokens + "".join(string[0] for string in self._strings)
 
     def cut(self, new: str) -> str:
@@ -35,7 +35,7 @@ class Ending:
                 self.is_callers = True
                 _, end = min(spans)
             elif not token:
-                end = self._possible_start(text)
+                end = self._beginnings.start_in(text)
         self.is_found = self.is_callers or token is not None
         self.rest = text[end:]
         return text[:end]
@@ -45,9 +45,3 @@ class Ending:
         held = self.rest
         self.rest = ""
         return held
-
-    def _possible_start(self, text: str) -> int:
-        for start in range(max(len(text) - self._longest, 0), len(text)):
-            if text[start:] in self._starts:
-                return start
-        return len(text)

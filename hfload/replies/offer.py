@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from hfload.chat.request import Fields, function_of, tool_name
 from hfload.chat.request.reply_settings import ReplySettings
@@ -28,11 +29,17 @@ class Offer:
         return (self.tools or {}).get(name or "") or Schema(None)
 
 
+def declared_parameters(tool: Fields) -> Any:
+    """The schema of a tool's arguments, under OpenAI's key or Anthropic's, if it has one."""
+    function = function_of(tool)
+    return function.get("parameters") or function.get("input_schema")
+
+
 def offer_of(tools: list[Fields] | None, settings: ReplySettings) -> Offer:
+    """The offer of these tools, which are None if they are not known."""
     if tools is None:
         return Offer(None, settings)
     schemas = {}
     for tool in tools:
-        function = function_of(tool)
-        schemas[tool_name(tool) or ""] = Schema(function.get("parameters") or function.get("input_schema"))
+        schemas[tool_name(tool) or ""] = Schema(declared_parameters(tool))
     return Offer(schemas, settings)

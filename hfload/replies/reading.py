@@ -7,6 +7,7 @@ from typing import Any
 
 from hfload.base.engine import Engine, require_ids
 from hfload.base.offsets import token_positions
+from hfload.base.stream import read_stops
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.request import Fields, read_tools
@@ -189,14 +190,3 @@ def _ends_in_reasoning(prompt: str, format: ReplyFormat) -> bool:
     header = format.generation_prompt.partition(opener)[0].strip()
     follows_header = bool(header) and before.rstrip().endswith(header)
     return follows_header and header not in after
-
-
-def read_stops(stop: str | Iterable[str | int] | None) -> tuple[str | int, ...]:
-    """The caller's stop strings and ids. None, as an API request has it, is no stop."""
-    if stop is None:
-        return ()
-    is_single = isinstance(stop, str) or not isinstance(stop, Iterable)
-    stops: tuple[Any, ...] = (stop,) if is_single else tuple(stop)
-    if not all(type(item) is int or (isinstance(item, str) and item) for item in stops):
-        raise ArgumentError(f"stop={show(stop)}; pass ids, or strings that are not empty")
-    return stops

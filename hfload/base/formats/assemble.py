@@ -5,15 +5,41 @@ from typing import Any
 
 from hfload.base.formats.contents import Spec
 from hfload.base.pipeline import Step
+from hfload.base.spelling import SPACE_MARK
 
 NFC = {"type": "NFC"}
 BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
+PREPEND_MARK = {"type": "Prepend", "prepend": SPACE_MARK}
 _COMPONENTS = ("truncation", "padding", "normalizer", "pre_tokenizer", "post_processor", "decoder")
 
 
 def split(pattern: str, behavior: str = "Isolated", invert: bool = False) -> Step:
     """A pre-tokenizer that cuts text at the matches of a regular expression."""
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": invert}
+
+
+def replacing(pattern: str, content: str) -> Step:
+    """A normalizer that puts `content` in place of each match of a regular expression."""
+    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
+
+
+def metaspace(prepend_scheme: str, *, splits_words: bool = False) -> Step:
+    """A pre-tokenizer that writes each space as ▁. `prepend_scheme` says where one is put in front."""
+    return {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": prepend_scheme, "split": splits_words}
+
+
+def piece_decoders(*, adds_space: bool, marks_spaces: bool = True, byte_fallback: bool = True) -> list[Step]:
+    """The steps that decode pieces such as ▁the and <0x0A>. `adds_space`: encoding put one before the text."""
+    steps: list[Step] = []
+    if marks_spaces:
+        steps.append({"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "})
+    if byte_fallback:
+        steps.append({"type": "ByteFallback"})
+    steps.append({"type": "Fuse"})
+    if adds_space:
+        steps.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    return steps
 
 
 def in_sequence(key: str, steps: list[Step]) -> Step | None:

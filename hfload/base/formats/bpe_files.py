@@ -11,7 +11,7 @@ from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.formats import patterns
-from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split
+from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, replacing, split
 from hfload.base.formats.class_rules import declared_name, followed_class
 from hfload.base.formats.contents import Vocabulary, VocabularyFile
 from hfload.base.pipeline import Step
@@ -30,11 +30,7 @@ _LONGEST_HALF = 64  # characters; a longer first half of a token is not looked f
 _SAMPLED_TOKENS = 4000
 _ID = re.compile(rb'":\s*(\d{1,9})\s*[,}]')  # in vocab.json; nine digits are below MAX_ID
 _UNTIDY_LINES = ("\n\n", " \n", "\n ", "\t")
-_CLIP_NORMALIZERS: list[Step] = [
-    NFC,
-    {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "},
-    {"type": "Lowercase"},
-]
+_CLIP_NORMALIZERS: list[Step] = [NFC, replacing(r"\s+", " "), {"type": "Lowercase"}]
 
 
 def read(file: VocabularyFile) -> Vocabulary:

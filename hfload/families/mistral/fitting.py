@@ -7,6 +7,7 @@ from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.formats.contents import Ranks
+from hfload.base.spelling import SPACE_MARK
 from hfload.config import Config
 from hfload.errors import ArgumentError, FileError, show
 from hfload.families.family import Family
@@ -30,7 +31,6 @@ MISTRAL_NAMES = (ANY_VERSION, *_NAMED_VERSIONS)
 
 # tokenizer.model.v3, or tokenizer.model.v7m1 for a model that takes images.
 _VERSIONED_NAME = re.compile(r"\.model\.(?P<version>v\d+)(?P<images>m\d+)?$")
-_SPACE = "▁"  # as SentencePiece spells it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,10 +134,10 @@ def _needs_written_space(engine: Engine) -> bool:
 
     A conversion with `legacy` does add one: it reads "</s> a" as </s>, ▁, ▁a.
     """
-    if engine.token_to_id(_SPACE) is None:
+    if engine.token_to_id(SPACE_MARK) is None:
         return False
     spelled = "".join(engine.id_to_token(token_id) or "" for token_id in engine.encode("</s> a"))
-    return not spelled.endswith(f"{_SPACE}{_SPACE}a")
+    return not spelled.endswith(f"{SPACE_MARK}{SPACE_MARK}a")
 
 
 def _read_settings(builder: Any, file: str) -> Settings:

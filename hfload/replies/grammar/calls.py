@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from os.path import commonprefix
 
 from hfload import conventions
-from hfload.chat.request import Fields, function_of, tool_name
+from hfload.chat.request import Fields, tool_name
 from hfload.chat.tracing import without_whitespace
 from hfload.conventions import BARE_CALL_TOKEN
 from hfload.errors import ReplyFormatError, show
@@ -17,6 +17,7 @@ from hfload.replies.grammar.controls import POSITION, Controls
 from hfload.replies.grammar.nodes import NOTHING, Node, choice, literal, optional, regex, separated, sequence
 from hfload.replies.grammar.schemas import Schemas
 from hfload.replies.grammar.style import Style
+from hfload.replies.offer import declared_parameters
 
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")
 _READABLE_NAME = re.compile(r"[\w.:/\-]+")  # outside a JSON string
@@ -110,8 +111,7 @@ class CallGrammar:
         )
 
     def _call(self, pattern: str, tool: Fields) -> Node:
-        function = function_of(tool)
-        parameters = function.get("parameters") or function.get("input_schema") or _NO_PARAMETERS
+        parameters = declared_parameters(tool) or _NO_PARAMETERS
         schemas = Schemas(parameters, f"tool {show(tool_name(tool))}")
         name = literal(self._name(tool))
         slots = {

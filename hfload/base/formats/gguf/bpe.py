@@ -1,15 +1,24 @@
 """BPE vocabularies: on bytes, as GPT-2's and most since, or on characters, as Gemma 4's."""
 
 from dataclasses import replace
-from typing import Any
 
 from hfload.base.formats import patterns
-from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, split, vocab_json
+from hfload.base.formats.assemble import (
+    BYTES,
+    MARK_SPACES,
+    NFC,
+    bpe_spec,
+    in_sequence,
+    merges_json,
+    metaspace,
+    piece_decoders,
+    split,
+    vocab_json,
+)
 from hfload.base.formats.contents import Spec, Vocabulary
 from hfload.base.formats.gguf.pre_tokenizers import PRE_TOKENIZERS, REFUSED, PreTokenizer
 from hfload.base.formats.gguf.tokens import PREFIX, TokenList
 from hfload.base.pipeline import Step
-from hfload.base.spelling import SPACE_MARK
 from hfload.base.tokenizers import describe
 from hfload.errors import FileError, show
 from hfload.notes import Note
@@ -72,14 +81,12 @@ def _spec(tokens: TokenList, merges: list[str], row: PreTokenizer) -> Spec:
         decoders = [BYTES]
     else:
         merges = merges + _line_end_merges(tokens, merges)
-        decoders = [_replacing(SPACE_MARK, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
-        if _prefixes_the_text(tokens):
-            splitters.insert(
-                0, {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": "first", "split": False}
-            )
-            decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+        adds_space = _prefixes_the_text(tokens)
+        decoders = piece_decoders(adds_space=adds_space)
+        if adds_space:
+            splitters.insert(0, metaspace("first"))
         else:
-            normalizers.append(_replacing(" ", SPACE_MARK))
+            normalizers.append(MARK_SPACES)
     return bpe_spec(
         tokens.header.where,
         vocab_json(tokens.texts),
@@ -90,10 +97,6 @@ def _spec(tokens: TokenList, merges: list[str], row: PreTokenizer) -> Spec:
         pre_tokenizer=in_sequence("pretokenizers", splitters),
         decoder=in_sequence("decoders", decoders),
     )
-
-
-def _replacing(old: str, new: str) -> dict[str, Any]:
-    return {"type": "Replace", "pattern": {"String": old}, "content": new}
 
 
 def _prefixes_the_text(tokens: TokenList) -> bool:

@@ -14,21 +14,16 @@ from base64 import b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hfload.base.formats.assemble import BYTES, split
+from hfload.base.formats.assemble import BYTES, MARK_SPACES, PREPEND_MARK, metaspace, piece_decoders, replacing, split
 from hfload.base.formats.openvino.graph import Graph, Layer
 from hfload.base.formats.patterns import PATTERNS
 from hfload.base.pipeline import Step
+from hfload.base.spelling import SPACE_MARK
 from hfload.errors import show
-
-SPACE_MARK = "▁"
 
 _SPLIT_PATTERN_INPUT = 5
 _CHARACTER_MAP_INPUTS = (3, 4)  # it comes last, after an optional input that marks the special tokens
 _GROUP_REFERENCE = re.compile(r"[$\\](\d)")  # $1, or in older exports \1
-
-
-def _replace(pattern: str, content: str) -> Step:
-    return {"type": "Replace", "pattern": {"Regex": pattern}, "content": content}
 
 
 def _strip(*, left: bool, right: bool) -> Step:
@@ -43,12 +38,10 @@ def _bert(switch: str) -> Step:
 
 # --- The converter's spellings of normalizers, as (pattern, replacement) ---
 
-_MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_MARK}
-_PREPEND_MARK = {"type": "Prepend", "prepend": SPACE_MARK}
 _NORMALIZERS: dict[tuple[str, str], Step] = {
-    (" ", SPACE_MARK): _MARK_SPACES,
-    (r"(?:^)([\s\S])", "▁$1"): _PREPEND_MARK,  # Llama 2
-    (r"(^)(.+)", "▁$2"): _PREPEND_MARK,
+    (" ", SPACE_MARK): MARK_SPACES,
+    (r"(?:^)([\s\S])", "▁$1"): PREPEND_MARK,  # Llama 2
+    (r"(^)(.+)", "▁$2"): PREPEND_MARK,
     (r"([\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x9F\p{Cf}])", ""): _bert("clean_text"),
     (r"([\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x9F])", ""): _bert("clean_text"),
     (r"([\p{Han}])", " $1 "): _bert("handle_chinese_chars"),
@@ -110,12 +103,12 @@ class TextSteps:
     @property
     def marks_spaces(self) -> bool:
         """Whether the vocabulary writes a space as ▁."""
-        return _MARK_SPACES in self.normalizers
+        return MARK_SPACES in self.normalizers
 
     @property
     def adds_space(self) -> bool:
         """Whether a text gets a space in front, which decoding takes off again."""
-        return self.prefix != "never" or _PREPEND_MARK in self.normalizers
+        return self.prefix != "never" or PREPEND_MARK in self.normalizers
 
 
 def read_steps(graph: Graph, layers: Iterable[Layer]) -> TextSteps:
@@ -156,7 +149,7 @@ def _add_replacement(graph: Graph, layer: Layer, steps: TextSteps) -> None:
     elif _GROUP_REFERENCE.search(content):
         raise graph.unknown(layer, f"replaces {show(pattern)} by {show(content)}, which refers to a group")
     else:
-        steps.normalizers.append(_replace(pattern, content))
+        steps.normalizers.append(replacing(pattern, content))
 
 
 def _unicode_normalizers(graph: Graph, layer: Layer) -> list[Step]:
@@ -172,7 +165,7 @@ def _unicode_normalizers(graph: Graph, layer: Layer) -> list[Step]:
     if layer.type == "CaseFold" or layer.is_on("case_fold"):
         normalizers.append({"type": "Lowercase"})
     if layer.is_on("remove_extra_whitespaces"):
-        normalizers += [_strip(left=True, right=True), _replace(" {2,}", " ")]
+        normalizers += [_strip(left=True, right=True), replacing(" {2,}", " ")]
     return normalizers
 
 
@@ -241,12 +234,11 @@ def with_metaspace(steps: TextSteps, *, legacy: bool) -> TextSteps:
     """
     if steps.prefix == "never":
         return steps
-    normalizers = [normalizer for normalizer in steps.normalizers if normalizer != _MARK_SPACES]
+    normalizers = [normalizer for normalizer in steps.normalizers if normalizer != MARK_SPACES]
     splits = [step for step in steps.splits if step != split(SPACE_MARK, "MergedWithNext")]
     splits_words = splits != steps.splits
     scheme = steps.prefix if legacy or splits_words else "first"
-    metaspace = {"type": "Metaspace", "replacement": SPACE_MARK, "prepend_scheme": scheme, "split": splits_words}
-    return TextSteps(normalizers, [metaspace, *splits])
+    return TextSteps(normalizers, [metaspace(scheme, splits_words=splits_words), *splits])
 
 
 def decoders(steps: TextSteps, model: Step) -> list[Step]:
@@ -259,12 +251,6 @@ def decoders(steps: TextSteps, model: Step) -> list[Step]:
         return [{"type": "WordPiece", "prefix": model["continuing_subword_prefix"], "cleanup": True}]
     if model.get("end_of_word_suffix"):
         return [{"type": "BPEDecoder", "suffix": model["end_of_word_suffix"]}]
-    found: list[Step] = []
-    if steps.marks_spaces:
-        found.append({"type": "Replace", "pattern": {"String": SPACE_MARK}, "content": " "})
-    if model["byte_fallback"]:
-        found.append({"type": "ByteFallback"})
-    found.append({"type": "Fuse"})
-    if steps.adds_space:
-        found.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    return found
+    return piece_decoders(
+        adds_space=steps.adds_space, marks_spaces=steps.marks_spaces, byte_fallback=model["byte_fallback"]
+    )
