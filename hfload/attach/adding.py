@@ -37,9 +37,10 @@ def read_tokens(tokens: Iterable[str | AddedToken], special: bool = True) -> lis
         if not isinstance(text, str) or not text:
             raise ArgumentError(f"add_tokens has {show(token)}; pass each token's text, which must not be empty")
         require_text(text, f"the added token {show(text)}")
-        checked.append(
-            token if isinstance(token, AddedToken) else AddedToken(text, None, special, normalized=not special)
-        )
+        if isinstance(token, AddedToken):
+            checked.append(token)
+        else:
+            checked.append(AddedToken(text, special=special, normalized=not special))
     return checked
 
 

@@ -62,7 +62,9 @@ def open_vocabulary(
     file = VocabularyFile(path, files, config, pattern)
     vocabulary = row.read(file)
     lets_threads_run = isinstance(vocabulary.contents, Spec) and library_compiles()
-    with while_building if while_building and lets_threads_run else nullcontext():
+    if while_building is None or not lets_threads_run:
+        while_building = nullcontext()
+    with while_building:
         engine, found_family = _checked_engine(vocabulary, file, family)
     if backend not in (None, engine.name):
         raise wrong_backend(files, backend)

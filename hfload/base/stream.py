@@ -63,10 +63,13 @@ class WindowDecoder:
             return self._release(len(self._pending))
         # A run of invalid bytes must not pile up: let go of those that can no longer become a character.
         settled = len(self._pending) - self._CONTEXT
-        if settled > 0 and whole.startswith(head := self._decode(self._context + self._pending[:settled])):
-            tail = self._decode(self._pending[settled:])
-            return self._release(settled) if len(head) + len(tail) <= len(whole) else ""
-        return ""
+        if settled <= 0:
+            return ""
+        head = self._decode(self._context + self._pending[:settled])
+        if not whole.startswith(head):
+            return ""
+        tail = self._decode(self._pending[settled:])
+        return self._release(settled) if len(head) + len(tail) <= len(whole) else ""
 
     def finish(self) -> str:
         return self._release(len(self._pending))

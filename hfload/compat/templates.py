@@ -14,13 +14,21 @@ def ranked_templates(sources: Mapping[str, TemplateSource]) -> str | dict[str, s
     """The `chat_template` attribute: the one text of the best file, or its several texts by name."""
     if not sources:
         return None
-    files = [source.file for source in sources.values()]
-    best = next((file for name in _RANKED_FILES for file in files if file.endswith(name)), files[0])
+    best = _best_file([source.file for source in sources.values()])
     texts = {source.name: source.text for source in sources.values() if source.file == best}
     if list(texts) == ["simplified"]:
         return texts["simplified"]
     texts.pop("simplified", None)
     return texts["default"] if list(texts) == ["default"] else texts
+
+
+def _best_file(files: list[str]) -> str:
+    """The one that transformers would read, or else the first."""
+    for name in _RANKED_FILES:
+        for file in files:
+            if file.endswith(name):
+                return file
+    return files[0]
 
 
 def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:

@@ -76,7 +76,7 @@ def _named_tokens(header: GgufHeader, tokens: list[str]) -> tuple[dict[str, Any]
     texts: dict[str, Any] = {}
     notes = []
     for name, keys in _ID_KEYS.items():
-        key = next((_PREFIX + key for key in keys if _PREFIX + key in header), None)
+        key = next((_PREFIX + spelling for spelling in keys if _PREFIX + spelling in header), None)
         id = header.integer(key) if key else None
         if id is None or not 0 <= id <= MAX_ID:  # -1 for "none", which may have been written unsigned
             continue

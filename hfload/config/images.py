@@ -82,8 +82,10 @@ def read_image_settings(data: Mapping[str, Any]) -> dict[str, str | int]:
     """
     found: dict[str, str | int] = {}
     for name, keys in _TOKEN_KEYS.items():
-        if tokens := [token for key in keys if (token := _text_or_id(data.get(key))) is not None]:
-            found[name] = tokens[0]
+        for key in keys:
+            token = _text_or_id(data.get(key))
+            if token is not None:
+                found.setdefault(name, token)
     if counts := [data[key] for key in _COUNT_KEYS if type(data.get(key)) is int and data[key] > 0]:
         found["tokens_per_image"] = counts[0]
     if any(data.get(key) is True for key in _TILING_KEYS):

@@ -190,11 +190,18 @@ def _token_claims(ranked: list[PartialConfig], name: str, token_of: TokenOf) -> 
         elif ids := _stated_ids(partial, name):
             if rank_of(partial) == GGUF:  # it gives the text of the EOS that it has, and its other stops are no EOS
                 continue
-            tokens = [None if id < 0 else token_of(id) or id for id in ids]
+            tokens = [_token_by_id(id, token_of) for id in ids]
             # A list of EOS ids agrees with the winner if the winner is anywhere in it.
             agreeing = [winner for _, winner in claims[:1] if winner in tokens]
             claims.append((partial.file, (agreeing or tokens)[0]))
     return claims
+
+
+def _token_by_id(id: int, token_of: TokenOf) -> str | int | None:
+    """The id's text, or the id itself if nothing names it. A negative id says that there is no such token."""
+    if id < 0:
+        return None
+    return token_of(id) or id
 
 
 def _eos_tokens(ranked: list[PartialConfig], winner: str | None) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ SHAPE_COLUMNS = (
 
 _PAIR_COLUMNS = frozenset((*_CHOSEN_COLUMNS, *REJECTED_COLUMNS))
 _STARTS_AS_MESSAGES = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:""")
+_SHOWN_CHARACTERS = 100  # of a row's column names, in an error
 _OPENING_ROLES = ("system", "developer", "user")
 
 
@@ -85,8 +86,8 @@ def read_examples(columns: Columns) -> list[Example]:
     prompt = _prompt(columns)
     if output is None or prompt is None:
         raise MessageError(
-            f"the row has only {show(list(columns.values), 100)}; give it 'messages' or 'conversations', 'prompt' and "
-            "'completion', 'instruction' and 'output', 'chosen' and 'rejected', or 'text'"
+            f"the row has only {show(list(columns.values), _SHOWN_CHARACTERS)}; give it 'messages' or "
+            "'conversations', 'prompt' and 'completion', 'instruction' and 'output', 'chosen' and 'rejected', or 'text'"
         )
     completion = _text_or_messages(columns, output)
     if not isinstance(prompt, str) or not isinstance(completion, str):
@@ -260,4 +261,6 @@ def _is_messages_as_text(text: str, name: str) -> bool:
             raise
         return False
     first = value[0] if isinstance(value, list) else value
-    return {"from", "value"} <= first.keys() or ("role" in first and bool({"content", "tool_calls"} & first.keys()))
+    is_sharegpt = "from" in first and "value" in first
+    is_openai = "role" in first and ("content" in first or "tool_calls" in first)
+    return is_sharegpt or is_openai

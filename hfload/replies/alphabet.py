@@ -42,7 +42,7 @@ class Alphabet:
         """
         matches = list(self._added.find(text))
         if only_ids is not None:
-            matches = [match for match in matches if self._added.ids.get(text[match[0] : match[1]]) in only_ids]
+            matches = [match for match in matches if self._added.ids.get(text[match.start : match.end]) in only_ids]
         pieces = []
         for part in split_at_tokens(text, matches):
             if isinstance(part, str):

@@ -101,7 +101,9 @@ def _render_with(encoder: Encoder, prompt: Request, reply: Conversation, new: Co
     index = prompt.reply_index
     request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True, already_encoded=index + 1)
     trace = encoder.renderer.trace(request, all_inputs=True)
-    rendering = Rendering(request, plain(trace.text), request.caller_text(), tuple(trace.notes), trace.text, True)
+    rendering = Rendering(
+        request, plain(trace.text), request.caller_text(), tuple(trace.notes), traced=trace.text, all_inputs_traced=True
+    )
     rendering = encoder.with_images_expanded(rendering)
     regions = encoder.finder_for(request).find(request, rendering.traced)
     found = [turn for turn in regions.replies if turn.run.message == index]

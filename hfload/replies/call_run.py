@@ -121,7 +121,9 @@ class CallRun:
         is_closed = closer["whole"] is not None or not is_punctuation(closer[0]) or effect is Effect.HALF_OPENED_CALL
         resume_at = cursor.position if closer[0] else call_end
         following = yield from cursor.next_visible()
-        if following and not is_closed and not (effect is Effect.UNOPENED_CALL and (yield from cursor.sees("```"))):
+        if following and not is_closed and effect is Effect.UNOPENED_CALL:
+            is_closed = yield from cursor.sees("```")  # the end of a code fence closes it too
+        if following and not is_closed:
             name = self._findings.calls[-1]["function"]["name"]
             self._findings.problems.append(f"the call of {show(name)} is not closed as the template closes calls")
         elif following or cursor.was_stopped:

@@ -132,7 +132,7 @@ class _JsonCall:
                 raise NotACall("the call has two sets of arguments")
             self._arguments = yield from _json_arguments(self._cursor, self._watcher)
             return
-        if any(known and known[: len(path)] == path != known for known in (body.arguments_path, body.name_path)):
+        if _leads_to(path, body.arguments_path) or _leads_to(path, body.name_path):
             yield from self._object(path)
             return
         if path not in (body.name_path, body.id_path) and path[-1] not in _HARMLESS_KEYS | body.layout_keys:
@@ -150,6 +150,11 @@ class _JsonCall:
         """Models mix up the usual keys: Llama 3.1 writes "arguments" where its template has "parameters"."""
         own = self._body.arguments_path
         return path == own or (path[:-1] == own[:-1] and path[-1] in conventions.ARGUMENTS_KEYS)
+
+
+def _leads_to(path: KeyPath, inner: KeyPath | None) -> bool:
+    """Whether `inner` lies inside the object at `path`, as ("function", "name") does in ("function",)."""
+    return inner is not None and len(inner) > len(path) and inner[: len(path)] == path
 
 
 def _json_arguments(cursor: Cursor, watcher: Watcher, *, may_be_text: bool = True) -> Reading[Arguments]:

@@ -102,7 +102,8 @@ class CallDraft(Watcher):
         """Judge the whole call. Llama 3.1's {"name": "Bob"} is an answer, and so is a reply that starts "weather()"."""
         if self._effect is Effect.UNOPENED_CALL and not (arguments or self._states_arguments):
             raise NotACall("it has no arguments")
-        if self._effect is not Effect.CALL and (self._effect is not Effect.BARE_CALL or not arguments):
+        may_name_any_tool = self._effect is Effect.CALL or (self._effect is Effect.BARE_CALL and arguments)
+        if not may_name_any_tool:
             self._require_tool()
 
     def accept(self, id: str, arguments_json: str) -> None:

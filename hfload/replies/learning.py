@@ -74,7 +74,8 @@ def _learn_reasoning(samples: Samples) -> tuple[Brackets | None, str]:
         return found
     # Command R7B prints reasoning only beside a call. What follows it there belongs to the call.
     if found := _reasoning_in(samples.written(REASONED_CALL)):
-        return found[0], ""
+        markers, _ = found
+        return markers, ""
     # DeepSeek-R1's template drops all reasoning from the history, though the model writes it.
     if tags := samples.known_reasoning_tags():
         opener, closer = map(samples.alphabet.marked, tags)

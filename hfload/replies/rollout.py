@@ -159,7 +159,7 @@ def _require_one_reply(chats: ChatTokenizer, chat: TokenizedChat, sampled_ids: l
 
 def _read_reply(reading: ReplyReading, chat: TokenizedChat, ids: list[int]) -> SampledReply:
     engine = reading.chats.engine
-    stream = Stream(engine, context_of(engine, chat.ids), True, ())
+    stream = Stream(engine, context_of(engine, chat.ids), include_special=True, stop=())
     text = "".join(map(stream.push, ids)) + stream.finish()
     stop = engine.id_to_token(ids[-1]) if ids and ids[-1] in reading.chats.stop_ids else None
     return SampledReply(ids, text, stop, _as_message(reading, chat, ids))

@@ -101,7 +101,8 @@ class Verdict:
         """A token that frames turns or calls, or the tag that ends a call. With `tools=[]`, a call's are mere text."""
         spelled = self.patterns.alphabet.spelled
         format = self.patterns.marked.calls
-        excused = format.marker_text if format and self.offer.forbids_calls and not self.offer.tools else ""
+        calls_are_text = self.offer.forbids_calls and not self.offer.tools
+        excused = format.marker_text if format and calls_are_text else ""
         for token in self.patterns.framing_token.finditer(content):
             if token[0] not in excused:
                 return spelled(token[0])

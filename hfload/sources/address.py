@@ -15,6 +15,7 @@ from hfload.sources.options import HubOptions
 _HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<![.-])", re.ASCII)
 _HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _SCHEME = re.compile(r"^https?://", re.IGNORECASE)
+_SHOWN_CHARACTERS = 200  # of an address, in an error
 _NOT_MODELS = ("datasets", "spaces", "collections", "buckets")
 
 # The oldest models, such as gpt2, have no owner. A pull request's revision has slashes in it.
@@ -75,7 +76,7 @@ def parse_address(text: str) -> Address | None:
             return _parse_path(text, path, (_PAGE, _OTHER_PAGE))
     if "://" in text:
         raise SourceError(
-            f"{show(text, 200)} is not an address on huggingface.co; "
+            f"{show(text, _SHOWN_CHARACTERS)} is not an address on huggingface.co; "
             "download the files and pass their folder, or for a mirror of the hub, set HF_ENDPOINT"
         )
     match = _ID.fullmatch(text)
@@ -99,7 +100,9 @@ def _looks_like_a_file(repo: str) -> bool:
 def _parse_path(text: str, path: str, forms: tuple[str, ...]) -> Address:
     path = path.strip("/")
     if path.partition("/")[0] in _NOT_MODELS:
-        raise SourceError(f"{show(text, 200)} is not a model's address; download the files and pass their folder")
+        raise SourceError(
+            f"{show(text, _SHOWN_CHARACTERS)} is not a model's address; download the files and pass their folder"
+        )
     for form in forms:
         if match := re.fullmatch(form, path):
             parts = {name: unquote(part) for name, part in match.groupdict().items() if part}
@@ -107,7 +110,9 @@ def _parse_path(text: str, path: str, forms: tuple[str, ...]) -> Address:
             if _HUB_ID.fullmatch(repo):
                 address = Address(repo, parts.get("revision"), gguf_file=parts.get("quantization"))
                 return _with_path(address, parts.get("path"), is_file=parts.get("view") in _FILE_VIEWS)
-    raise SourceError(f"{show(text, 200)} names no repository; pass the address of a model's page, or 'owner/name'")
+    raise SourceError(
+        f"{show(text, _SHOWN_CHARACTERS)} names no repository; pass the address of a model's page, or 'owner/name'"
+    )
 
 
 def _with_path(address: Address, path: str | None, *, is_file: bool) -> Address:

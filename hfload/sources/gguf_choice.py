@@ -83,8 +83,10 @@ def choose_gguf(candidates: list[str], read_header: ReadHeader, source: str) -> 
         FileError: The files disagree, or none has a vocabulary.
     """
     headers, broken = _read_headers(candidates, read_header)
+    if not headers and broken:
+        raise next(iter(broken.values()))
     if not headers:
-        raise next(iter(broken.values()), _no_vocabulary(candidates, source))
+        raise _no_vocabulary(candidates, source)
     (name, header), *others = headers.items()
     for other_name, other in others:
         if keys := _differences(header, other, "tokenizer."):

@@ -58,7 +58,8 @@ def _chunks_of(path: Path) -> Iterator[Chunk]:
 
 
 def _arrow_chunks(file: Opened, name: str) -> Iterator[Chunk]:
-    with seekable(file.stream) if needs_seeking(file.head) else nullcontext(file.stream) as stream:
+    opening = seekable(file.stream) if needs_seeking(file.head) else nullcontext(file.stream)
+    with opening as stream:
         for batch in arrow_batches(stream, file.head, name, CHUNK_ROWS):
             yield Chunk(name, batch.rows, batch.share or file.share_read())
 

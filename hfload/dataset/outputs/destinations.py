@@ -11,8 +11,13 @@ from hfload.errors import FileError
 
 STDOUT = Path("-")
 _STDOUT_DESCRIPTOR = 1
+_STDERR_DESCRIPTOR = 2
 _DESCRIPTOR_FOLDERS = ("/dev/fd", "/proc/self/fd")
-_DESCRIPTOR_NAMES = {STDOUT: _STDOUT_DESCRIPTOR, Path("/dev/stdout"): _STDOUT_DESCRIPTOR, Path("/dev/stderr"): 2}
+_DESCRIPTOR_NAMES = {
+    STDOUT: _STDOUT_DESCRIPTOR,
+    Path("/dev/stdout"): _STDOUT_DESCRIPTOR,
+    Path("/dev/stderr"): _STDERR_DESCRIPTOR,
+}
 
 
 def _descriptor_of(path: Path) -> int | None:
@@ -53,7 +58,8 @@ def destination(path: Path) -> Iterator[IO[bytes]]:
     with blaming(path):
         if path != STDOUT and path.is_dir():
             raise FileError(f"{path}: is a folder; name a file to write")
-        with _streaming(path) if is_stream(path) else _replacing(Path(os.path.realpath(path))) as file:
+        opening = _streaming(path) if is_stream(path) else _replacing(Path(os.path.realpath(path)))
+        with opening as file:
             yield file
 
 

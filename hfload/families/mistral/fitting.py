@@ -150,7 +150,8 @@ def _read_settings(builder: Any, file: str) -> Settings:
     if isinstance(builder, Mapping) and isinstance(effort := builder.get("reasoning_effort") or {}, Mapping):
         default = effort.get("default")
         values = effort.get("values") or []
-        if isinstance(default, str | None) and isinstance(values, list) and all(isinstance(v, str) for v in values):
+        are_texts = isinstance(values, list) and all(isinstance(value, str) for value in values)
+        if isinstance(default, str | None) and are_texts:
             takes_json_schema = builder.get("json_schema") is not None
             return Settings(default_effort=default, efforts=tuple(values), takes_json_schema=takes_json_schema)
     raise FileError(

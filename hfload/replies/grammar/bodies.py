@@ -32,6 +32,7 @@ from hfload.replies.grammar.values import FREE_KEY, Values
 
 _TAGGED_KEY = re.compile(r"(?!\s)[^<>\n]+(?<!\s)")
 _ELEMENT_KEY = re.compile(r"[^<>/\s]+")
+_STRING_LIMITS = frozenset({"pattern", "minLength", "maxLength"})
 _PYTHON = Notation(quote="'", key_quote="'")
 _CALL_ENDS = (")]", ") ]", ")<", ")`")  # in Python's notation: the list's end, a tag or a code fence follows the call
 
@@ -135,7 +136,7 @@ class _LiteralWriter(_Writer):
         if quote not in ("", _PYTHON.quote, JSON.quote):
             return self.values.plain_value(plain, Notation(quote, self.style.notation.key_quote))
         escaped = self.values.plain_value(plain, _PYTHON)
-        if quote == JSON.quote or plain.keys() & {"pattern", "minLength", "maxLength"}:
+        if quote == JSON.quote or plain.keys() & _STRING_LIMITS:
             return escaped
         if "enum" in plain:
             [text] = plain["enum"]
@@ -251,6 +252,6 @@ class _ElementWriter(_Writer):
         """Text that starts with a tag would be read as children, so it may hold a < only after its first word."""
         opener = self._body.before_key.strip()
         without_tags = self.values.raw_string(plain, [opener, end_tag])
-        if len(opener) > 1 or plain.keys() & {"pattern", "minLength", "maxLength"}:
+        if len(opener) > 1 or plain.keys() & _STRING_LIMITS:
             return without_tags
         return choice([without_tags, sequence(regex(r"\w"), self.values.raw_string(plain, [end_tag]))])

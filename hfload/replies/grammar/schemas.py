@@ -180,8 +180,10 @@ def _modern(given: Fields) -> Fields:
     """
     schema = {key: value for key, value in given.items() if value is not None or key == "const"}
     for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and inclusive in schema:
-            schema[exclusive] = schema.pop(inclusive)
+        if isinstance(schema.get(exclusive), bool):
+            is_exclusive = schema.pop(exclusive)
+            if is_exclusive and inclusive in schema:
+                schema[exclusive] = schema.pop(inclusive)
     if isinstance(schema.get("required"), bool):  # it speaks to the object that has this property
         del schema["required"]
     return schema

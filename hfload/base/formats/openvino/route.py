@@ -27,18 +27,18 @@ class _Known:
 
 # These change only how the text is stored. Concat joins the two texts of a pair.
 _CARRIERS = {
-    "Concat": _Known(0, {"axis": ("0",)}),
-    "StringTensorUnpack": _Known(0, {"mode": ("begins_ends",)}),
-    "StringTensorPack": _Known(2, {"mode": ("begins_ends",)}),
+    "Concat": _Known(text_input=0, settings={"axis": ("0",)}),
+    "StringTensorUnpack": _Known(text_input=0, settings={"mode": ("begins_ends",)}),
+    "StringTensorPack": _Known(text_input=2, settings={"mode": ("begins_ends",)}),
 }
 _STEPS = {
-    "SpecialTokensSplit": _Known(4),
-    "NormalizeUnicode": _Known(2, {"normalization_form": ("NFC", "NFD", "NFKC", "NFKD")}),
-    "CaseFold": _Known(2, {"encoding": ("utf-8",)}),
-    "RegexNormalization": _Known(2, {"global_replace": _EITHER}),
+    "SpecialTokensSplit": _Known(text_input=4),
+    "NormalizeUnicode": _Known(text_input=2, settings={"normalization_form": ("NFC", "NFD", "NFKC", "NFKD")}),
+    "CaseFold": _Known(text_input=2, settings={"encoding": ("utf-8",)}),
+    "RegexNormalization": _Known(text_input=2, settings={"global_replace": _EITHER}),
     "CharsMapNormalization": _Known(
-        2,
-        {
+        text_input=2,
+        settings={
             "normalization_form": ("", "identity", "nfc", "nfd", "nfkc", "nfkd"),
             "case_fold": _EITHER,
             "remove_extra_whitespaces": _EITHER,
@@ -48,13 +48,13 @@ _STEPS = {
         },
     ),
     # steps.py has the behaviours.
-    "RegexSplit": _Known(4, {"behaviour": _ANY, "invert": _EITHER, "max_splits": ("-1",)}),
-    "BytesToChars": _Known(4),
+    "RegexSplit": _Known(text_input=4, settings={"behaviour": _ANY, "invert": _EITHER, "max_splits": ("-1",)}),
+    "BytesToChars": _Known(text_input=4),
 }
 _MODELS = {
     "BPETokenizer": _Known(
-        4,
-        {
+        text_input=4,
+        settings={
             "unk_token": _ANY,
             "fuse_unk": _EITHER,
             "byte_fallback": _EITHER,
@@ -63,13 +63,15 @@ _MODELS = {
             "cache_capacity": _ANY,
         },
     ),
-    "WordpieceTokenizer": _Known(4, {"suffix_indicator": _ANY, "max_bytes_per_word": _ANY}),
+    "WordpieceTokenizer": _Known(text_input=4, settings={"suffix_indicator": _ANY, "max_bytes_per_word": _ANY}),
     "UnigramTokenizer": _Known(
-        4, {"unk_token_id": _ANY, "byte_fallback": _EITHER, "fuse_unk": ("true",), "min_score": _ANY}
+        text_input=4,
+        settings={"unk_token_id": _ANY, "byte_fallback": _EITHER, "fuse_unk": ("true",), "min_score": _ANY},
     ),
     # Any other nbest_size samples a different split on every call; only then does alpha matter.
     "SentencepieceTokenizer": _Known(
-        1, {"nbest_size": ("0", "1"), "alpha": _ANY, "add_bos": _EITHER, "add_eos": _EITHER, "reverse": _EITHER}
+        text_input=1,
+        settings={"nbest_size": ("0", "1"), "alpha": _ANY, "add_bos": _EITHER, "add_eos": _EITHER, "reverse": _EITHER},
     ),
 }
 _TEXT_LAYERS = _CARRIERS | _STEPS | _MODELS
@@ -145,7 +147,9 @@ def _require_known_settings(graph: Graph, layer: Layer) -> None:
 
 def ids_output(model: Layer) -> Output:
     """The output by which the ids leave the model. Its other outputs say which text each id belongs to."""
-    return Output(model.id, 1 if model.type == "SentencepieceTokenizer" else 2)
+    if model.type == "SentencepieceTokenizer":
+        return Output(model.id, position=1)
+    return Output(model.id, position=2)
 
 
 def _require_unchanged_ids(graph: Graph, model: Layer) -> None:
