@@ -29,7 +29,7 @@ _TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 
 
 def does_not_load(error: HfloadError) -> Finding:
-    """hfload's errors read "place: problem; remedy", and the place is a file if one is to blame."""
+    """A failed load as a finding. Errors read "place: problem; remedy", and the place is a file if one is to blame."""
     message = str(error)
     file = None
     place, _, rest = message.partition(": ")

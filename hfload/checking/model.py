@@ -28,7 +28,7 @@ class Model:
 
     @property
     def is_gguf(self) -> bool:
-        """No other vocabulary file states the number of embeddings, and a GGUF's name need not end in .gguf."""
+        """Whether the vocabulary is a GGUF file, whatever its name. No other kind states the number of embeddings."""
         return self.config.origin("vocab_size") == self.vocabulary_file
 
     @property

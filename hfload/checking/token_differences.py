@@ -22,6 +22,7 @@ def unlike_ids(a: Model, b: Model) -> list[int]:
 
 
 def is_same_token(a: Model, b: Model, id: int) -> bool:
+    """Whether an id stands for the same thing in both, by its spelling or by its bytes."""
     first = _token(a, id)
     second = _token(b, id)
     if first == second:

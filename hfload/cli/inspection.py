@@ -129,7 +129,7 @@ def _shown(name: str, value: object) -> str:
     return show(value)
 
 
-def _in_words(value: bool | list[str]) -> str:
+def _in_words(value: bool | tuple[object, ...]) -> str:
     if isinstance(value, tuple):
         return ", ".join(map(str, value)) or "none"
     return "yes" if value else "no"

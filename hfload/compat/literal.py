@@ -25,7 +25,7 @@ def read_literal(
     add_generation_prompt: bool,
     continue_final_message: bool | str,
 ) -> Request:
-    """The messages keep their shape, and the request is neither adapted nor checked for omissions."""
+    """A request whose messages keep their shape, and which is neither adapted nor checked for omissions."""
     if continue_final_message and add_generation_prompt:
         raise ArgumentError(
             "continue_final_message continues a turn and add_generation_prompt opens one; pass only one"

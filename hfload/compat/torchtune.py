@@ -25,7 +25,10 @@ def tokenized_sample(
 def tokens_and_mask(
     tokenizer: Tokenizer, messages: Iterable[Any], max_seq_len: int | None, *, for_training: bool, tools: Any = None
 ) -> tuple[list[int], list[bool]]:
-    """torchtune's `train_on_input` works by leaving the user's messages unmasked, so those flags are followed."""
+    """A chat's ids, and for each whether it is left out of the loss.
+
+    torchtune's `train_on_input` works by leaving the user's messages unmasked, so those flags are followed.
+    """
     messages = list(messages)
     is_flagged = all(map(_says_if_masked, messages))
     continues = False

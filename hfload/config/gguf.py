@@ -45,6 +45,7 @@ _STOP_TOKENS = (
 
 
 def read_gguf(header: GgufHeader) -> PartialConfig:
+    """The named tokens, stops, templates and sizes that a header states."""
     tokens = header.strings(TOKENS_KEY) or []
     fields, notes = _named_tokens(header, tokens)
     for name, key in _FLAG_KEYS.items():

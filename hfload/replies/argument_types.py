@@ -130,6 +130,8 @@ def _listed_values(schema: dict[str, Any]) -> list[Any]:
 
 
 class Fault(NamedTuple):
+    """Something in a value that its schema forbids."""
+
     path: str  # such as stops[0].city
     complaint: str
 
@@ -155,6 +157,8 @@ def faults_in(value: Any, schema: Schema, path: str = "", levels_left: int = _MA
 
 
 class Typed(NamedTuple):
+    """A value after its schema has been applied."""
+
     value: Any
     fits: bool  # its type is one that the schema allows
 

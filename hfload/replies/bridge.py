@@ -21,6 +21,8 @@ _LONGEST_OVERRUN = 64  # characters past its stop token that a model may have wr
 
 
 class SampledReply(NamedTuple):
+    """What the model wrote."""
+
     ids: list[int]
     text: str  # with its markers and its stop token
     stop: str | None  # that token; None if it was cut off
@@ -28,6 +30,8 @@ class SampledReply(NamedTuple):
 
 
 class Bridge(NamedTuple):
+    """The ids and the text between a sampled reply and the next one."""
+
     ids: list[int]
     text: str
     stretches: list[Stretch]  # in characters of `text`, without the generation prompt at its end

@@ -142,6 +142,7 @@ def _head_pattern(head: str, body: Body, channel: Brackets | None) -> str:
 
 
 def _body_reader(body: Body, after_call: str) -> BodyReader:
+    """What reads a body of this kind."""
     if isinstance(body, JsonBody):
         return JsonReader(body, call_end=Pattern(ahead(after_call)))
     if isinstance(body, LiteralBody):

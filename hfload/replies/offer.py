@@ -11,7 +11,10 @@ from hfload.replies.argument_types import Schema
 
 @dataclass(frozen=True)
 class Offer:
-    """`tools` has each offered tool's parameters by its name. It is None if the tools are not known."""
+    """The tools and the settings that a reply is judged by.
+
+    `tools` has each offered tool's parameters by its name. It is None if the tools are not known.
+    """
 
     tools: Mapping[str, Schema] | None
     settings: ReplySettings

@@ -63,11 +63,13 @@ class Text:
         self.is_fresh = True
 
     def keep_trailing_space(self) -> None:
+        """Count the whitespace that is waiting as the model's own, unless it only follows a marker."""
         if not self.is_fresh:
             self._new += self._waiting_space
             self._waiting_space = []
 
     def whole(self) -> str:
+        """All of the text so far, less the whitespace that is waiting."""
         return "".join(self._taken + self._new)
 
     def take_new(self) -> str:

@@ -47,7 +47,10 @@ def bridge_from_window(
 
 
 def _is_printed_alike(encoder: Encoder, prompt: Request, new: Conversation) -> bool:
-    """`turns/rounds.py` knows that of questions, and of results where there are tools, but not of images."""
+    """Whether the template is known to print this round the same whatever came before.
+
+    `turns/rounds.py` knows that of questions, and of results where there are tools, but not of images.
+    """
     known_roles = ("user", "tool") if prompt.tools else ("user",)
     is_known = not new.images and all(message["role"] in known_roles for message in new.messages)
     return is_known and encoder.turns.prints_rounds_alike

@@ -105,6 +105,7 @@ class RepoCache(NamedTuple):
         return None
 
     def store_gguf(self, commit: str, candidates: list[str], choice: GgufChoice) -> None:
+        """Keep the header that was chosen among these files, for `stored_gguf`."""
         notes = [{"kind": note.kind, "text": str(note)} for note in choice.notes]
         record = json.dumps({"format_version": HEADER_VERSION, "chosen_from": candidates, "notes": notes})
         with suppress(OSError):

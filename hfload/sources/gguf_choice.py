@@ -21,6 +21,8 @@ ReadHeader = Callable[[str, GgufHeader | None], GgufHeader]
 
 
 class GgufChoice(NamedTuple):
+    """The GGUF file that supplies the vocabulary, with notes on those that were passed over."""
+
     name: str
     header: GgufHeader
     notes: tuple[Note, ...] = ()

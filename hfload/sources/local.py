@@ -89,6 +89,7 @@ def _remedy(folder: Path, names: list[str]) -> str:
 
 
 def choose_local_gguf(folder: Path, candidates: list[str]) -> GgufChoice:
+    """`choose_gguf` for files in a folder."""
     return choose_gguf(candidates, lambda name, like: read_header(folder / name, like), str(folder))
 
 
@@ -123,6 +124,7 @@ def similar_path(path: Path) -> Path | None:
 
 
 def no_such_path(path: Path) -> SourceError:
+    """The error for a path that does not exist, with the one that may have been meant."""
     sibling = similar_path(path)
     remedy = f"did you mean {sibling}?" if sibling else "check the path; a hub id looks like 'owner/name'"
     return SourceError(f"{path}: no such file or directory; {remedy}")

@@ -27,6 +27,8 @@ class Head(NamedTuple):
 
 
 class Format(NamedTuple):
+    """One kind of vocabulary file: how it is recognised, and how it is read."""
+
     name: str
     backends: tuple[str, ...]  # the engines that it may need; with two, its contents decide
     recognises: Callable[[Head], bool]

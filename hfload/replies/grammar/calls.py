@@ -88,12 +88,14 @@ class CallGrammar:
         return [opener + before_slot + self._name(tool) + self._after_name() for tool in tools]
 
     def _after_name(self) -> str:
+        """What follows a tool's name, up to the next slot."""
         after_name = _SLOT.split((self.format.head + self._layout()).partition(NAME_SLOT)[2])[0]
         if not after_name and isinstance(self.format.body, LiteralBody):
             return self.format.body.brackets.opener
         return after_name
 
     def _layout(self) -> str:
+        """The body's text, with a slot for the arguments."""
         body = self.format.body
         return body.layout if isinstance(body, JsonBody) else ARGUMENTS_SLOT
 

@@ -23,6 +23,7 @@ def token(id: int) -> Node:
 
 
 def regex(pattern: str) -> Node:
+    """Text that matches this pattern."""
     return {"type": "regex", "pattern": pattern}
 
 
@@ -40,7 +41,7 @@ def _escaped(characters: Iterable[str]) -> str:
 
 
 def whitespace(most: int, characters: Iterable[str] = " \n\t") -> Node:
-    """It is bounded, since a model that may not write what it wants tends to write whitespace without end."""
+    """At most so much whitespace. A model that may not write what it wants tends to write whitespace without end."""
     return regex(f"[{_escaped(characters)}]{{0,{most}}}")
 
 
@@ -76,12 +77,14 @@ def choice(options: Iterable[Node]) -> Node:
 
 
 def optional(content: Node) -> Node:
+    """The content, or nothing."""
     if content == NOTHING:
         return NOTHING
     return {"type": "optional", "content": content}
 
 
 def repeat(content: Node, least: int = 0, most: int = UNBOUNDED) -> Node:
+    """The content, from `least` to `most` times."""
     if most == 0:
         return NOTHING
     if (least, most) == (0, UNBOUNDED):

@@ -38,6 +38,7 @@ class Style:
 
 
 def learn_style(turns: Turns, format: ReplyFormat) -> Style:
+    """How this template writes a reply, beyond what its `format` says."""
     samples = Samples(turns)
     after_reasoning = _after_reasoning(samples, format)
     if format.calls is None:

@@ -66,6 +66,7 @@ class Values:
         self._containers_left = _MAX_CONTAINERS
 
     def value(self, schema: Any, notation: Notation = JSON, depth: int = 0) -> Node:
+        """Any value that fits the schema. `depth` counts the objects and lists around it."""
         return choice(self.plain_value(plain, notation, depth) for plain in self.schemas.alternatives(schema))
 
     def plain_value(self, plain: Fields, notation: Notation = JSON, depth: int = 0) -> Node:

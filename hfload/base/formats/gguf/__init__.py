@@ -18,6 +18,8 @@ from hfload.errors import ArgumentError, FileError, show
 
 @dataclass(frozen=True)
 class Kind:
+    """One kind of vocabulary that a header may name."""
+
     build: Callable[[TokenList, str | None], Vocabulary]  # takes the caller's `pattern=` too
     default_ids: dict[str, int]  # what llama.cpp assumes where the header is silent
     takes_pattern: bool = False

@@ -66,6 +66,8 @@ _SWALLOWING = (
 
 @dataclass(frozen=True)
 class TokenList:
+    """A header's tokens, from which each kind of vocabulary is built."""
+
     header: GgufHeader
     texts: list[str]  # by id
     types: list[int]

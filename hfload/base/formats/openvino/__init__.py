@@ -4,6 +4,7 @@ The pair is a graph that openvino-tokenizers' converter made from a tokenizer.js
 model. Nothing here runs it. `graph.py` opens the files, and `route.py` follows a text through them and refuses what
 it does not know. A SentencePiece model is then taken out whole (`pieces.py`). Any other graph is turned back into a
 tokenizer.json, from its steps (`steps.py`), its model (`models.py`) and its added tokens (`tokens.py`).
+`framing.py` finds what goes around a text, and `detokenizer.py` which ids are special.
 """
 
 from hfload.base.formats.assemble import BYTES, in_sequence, spec_of
