@@ -333,7 +333,7 @@ class Tokenizer:
         Raises:
             ArgumentError: A stop is neither text nor an id.
         """
-        return Stream(self._engine, prompt_ids, include_special, () if stop is None else stop)
+        return Stream(self._engine, prompt_ids, include_special, stop)
 
     # Chats
 
