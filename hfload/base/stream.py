@@ -137,7 +137,7 @@ class Stream:
     """
 
     def __init__(
-        self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str | int]
+        self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str | int] | None
     ) -> None:
         stops = read_stops(stop)
         self._stops = [item for item in stops if isinstance(item, str)]
