@@ -160,7 +160,10 @@ def check_reply_is_read_back(tok, reply):
 
     # Where a template writes a call's text in the place of its reasoning, the two cannot be told apart.
     text_as_reasoning = "Let me look." in text and "I need a tool." not in text and "reasoning_content" in message
-    if not text_as_reasoning:
+    if "I need a tool.\n\nLet me look." in text:  # gpt-oss takes only one of the two, so it was given them joined
+        assert message["reasoning_content"] == "I need a tool.\n\nLet me look.", text
+        assert message["content"] == "", text
+    elif not text_as_reasoning:
         reasoning = reply.get("reasoning_content")
         printed_reasoning = reasoning if reasoning and reasoning in text else None
         printed_content = reply["content"] if reply["content"].split("\n")[0] in text else ""

@@ -173,9 +173,10 @@ def _from_blocks(fields: Fields, where: str, notes: list[Note]) -> list[Fields]:
             thoughts += _texts_in(given.get("thinking", given.get("text", "")), place)
         else:
             notes.append(_encrypted_reasoning(place))
-    if any(thoughts):
+    if thoughts:  # even empty ones, for which Mistral prints its markers
         beside = _texts_in(fields.get("reasoning_content") or [], where)
-        message["reasoning_content"] = _PARAGRAPH.join(dict.fromkeys([*beside, *thoughts]))
+        distinct = dict.fromkeys([*beside, *thoughts])
+        message["reasoning_content"] = _PARAGRAPH.join(text for text in distinct if text)
     if fields["role"] == "assistant":
         message |= one_flag_for([as_dict(block) or {} for block in fields["content"]], where)
     if results and not message["content"]:
