@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
-from hfload.base.engine import require_ids
+from hfload.base.inputs import require_ids
 from hfload.chat.encoding import IGNORED, TokenizedChat
 from hfload.errors import ArgumentError, require_choice, show
 

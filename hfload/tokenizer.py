@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Unpack, runtime_checkable
 
-from hfload.base.engine import Engine, require_ids, require_text
+from hfload.base.engine import Engine
 from hfload.base.foreign import ForeignEngine
 from hfload.base.frame import still_needed
+from hfload.base.inputs import require_ids, require_text
 from hfload.base.protocol import AllowedSpecial, BaseTokenizer
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
 from hfload.base.stream import Stream

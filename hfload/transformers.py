@@ -6,7 +6,7 @@ This is the only module that imports transformers, and no other imports it. It w
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from hfload.base.engine import require_ids
+from hfload.base.inputs import require_ids
 from hfload.base.pipeline import flags_of
 from hfload.compat import auto
 from hfload.compat.arguments import CallOptions, Row

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from hfload.base.engine import Engine, require_text
+from hfload.base.engine import Engine
+from hfload.base.inputs import require_text
 from hfload.config import AddedToken, Config
 from hfload.errors import ArgumentError, show
 from hfload.notes import Note

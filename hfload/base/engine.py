@@ -1,6 +1,5 @@
 """What the engines share: added tokens, escaping, and decoding from a table of bytes."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
@@ -8,6 +7,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from hfload.base.added import AddedTokens, Match, without_swallowed_spaces
 from hfload.base.frame import Frame, still_needed
+from hfload.base.inputs import require_ids, require_text
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
 from hfload.errors import ArgumentError, TokenError, nearest, show
@@ -451,28 +451,3 @@ def as_added(tokens: SpecialTokens) -> list[AddedToken]:
         if not text or not isinstance(text, str) or type(id) is not int or id < 0:
             raise ArgumentError(f"special_tokens has {show(text)}: {show(id)}; map each token's text to its id")
     return [AddedToken(text, id) for text, id in tokens.items()]
-
-
-def require_text(text: str, where: str = "the text") -> str:
-    """The text itself, if it is a string of valid Unicode. `where` names it in the error."""
-    if not isinstance(text, str):
-        raise TokenError(f"{where} is {show(text)}, a {type(text).__name__}; pass a str")
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise TokenError(
-                f"{where} has a lone surrogate, U+{ord(text[error.start]):04X}, at offset {error.start}: half of a "
-                "character, which has no UTF-8 form; remove it, or fix what cut or decoded the text"
-            ) from None
-    return text
-
-
-def require_ids(ids: Iterable[int]) -> list[int]:
-    """Plain ints, from a list, a NumPy array or a torch tensor."""
-    try:
-        if not isinstance(ids, str | bytes):
-            return list(map(operator.index, ids.tolist() if hasattr(ids, "tolist") else ids))
-    except TypeError:
-        pass
-    raise TokenError(f"ids are {show(ids)}; pass one flat sequence of whole numbers")

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from typing import Self
 
 from hfload.base.added import Match, split_at_tokens
-from hfload.base.engine import Engine, SpecialTokens, require_text
+from hfload.base.engine import Engine, SpecialTokens
+from hfload.base.inputs import require_text
 from hfload.base.protocol import BaseTokenizer
 from hfload.config import AddedToken
 from hfload.config.values import MAX_ID

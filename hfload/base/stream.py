@@ -4,7 +4,8 @@ import codecs
 from collections.abc import Iterable
 from typing import Any
 
-from hfload.base.engine import Engine, require_ids
+from hfload.base.engine import Engine
+from hfload.base.inputs import require_ids
 from hfload.errors import ArgumentError, show
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from hfload.base.engine import require_ids
 from hfload.base.frame import Frame, still_needed
+from hfload.base.inputs import require_ids
 from hfload.compat.arguments import CallOptions, Row, as_pairs, as_rows, is_batch_of_ids, refuse, take
 from hfload.compat.batches import BatchEncoding, Shaping, gather, padding_strategy, truncation_strategy, with_tensors
 from hfload.compat.texts import TextEncoder, clean_up_spaces

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hfload.attach import add_tokens
-from hfload.base.engine import Engine, require_ids
+from hfload.base.engine import Engine
+from hfload.base.inputs import require_ids
 from hfload.compat.arguments import UnsupportedAttribute, as_added_token, as_token_list, refuse, take
 from hfload.compat.derived import Derived, with_named_tokens, with_vocabulary
 from hfload.config.fields import TOKEN_FIELDS, AddedToken

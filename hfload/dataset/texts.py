@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from hfload.base.engine import require_text
+from hfload.base.inputs import require_text
 from hfload.chat.encoding import NOTHING_TO_TRAIN, EncodeOptions
 from hfload.dataset.samples import Sample
 from hfload.dataset.shapes import Text

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from hfload.base.engine import Engine, require_ids, require_text
+from hfload.base.engine import Engine
+from hfload.base.inputs import require_ids, require_text
 from hfload.base.stream import decoder_for
 from hfload.errors import ArgumentError
 from hfload.replies.reader import Reader

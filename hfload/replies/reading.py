@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hfload.base.engine import Engine, require_ids
+from hfload.base.engine import Engine
+from hfload.base.inputs import require_ids
 from hfload.base.offsets import token_positions
 from hfload.base.stream import read_stops
 from hfload.chat.chat_tokenizer import ChatTokenizer

@@ -7,7 +7,7 @@ the next. `bridge.py` finds the bridge, and this module puts the three together.
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from hfload.base.engine import require_ids
+from hfload.base.inputs import require_ids
 from hfload.base.offsets import token_positions
 from hfload.base.stream import Stream
 from hfload.chat.chat_tokenizer import ChatTokenizer

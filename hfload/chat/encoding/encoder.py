@@ -7,7 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 from hfload.base.added import Match
-from hfload.base.engine import Engine, require_text
+from hfload.base.engine import Engine
+from hfload.base.inputs import require_text
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import media, truncation
 from hfload.chat.encoding.escaping import separate

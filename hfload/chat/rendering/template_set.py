@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from hfload.base.engine import require_text
+from hfload.base.inputs import require_text
 from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
 from hfload.chat.rendering.renderer import Renderer, RendererKey, Rendering
 from hfload.chat.rendering.sampling import Setting

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from hfload.base.engine import require_text
+from hfload.base.inputs import require_text
 from hfload.chat.request.conversation import Conversation
 from hfload.chat.request.form import REASONING_FIELDS, ChatMessage, Fields
 from hfload.chat.request.options import OnLoss, read_now, read_variables
