@@ -10,12 +10,12 @@ from hfload.attach import attach, open_vocabulary
 from hfload.attach.adding import read_tokens
 from hfload.background import importing_meanwhile
 from hfload.base.formats.detect import BACKENDS
-from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
+from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.config import Config, PartialConfig, resolve
 from hfload.config.caller import read_caller
 from hfload.config.lora import with_base_model
 from hfload.config.readers import read
-from hfload.errors import ArgumentError, FileError, SourceError, require_choice, show
+from hfload.errors import FileError, SourceError, require_choice
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 
@@ -179,8 +179,7 @@ def load_template(
 
     if backend is not None:
         require_choice("backend", backend, BACKENDS)
-    if type(cache_bytes) is not int or cache_bytes < 0:
-        raise ArgumentError(f"cache_bytes={show(cache_bytes)}; pass a number of bytes, or 0 for no cache")
+    require_cache_bytes(cache_bytes)
     new_tokens = read_tokens(add_tokens)
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
     caller = read_caller(chat_template, special_tokens)

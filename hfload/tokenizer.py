@@ -9,7 +9,7 @@ from hfload.base.foreign import ForeignEngine
 from hfload.base.frame import still_needed
 from hfload.base.inputs import require_ids, require_text
 from hfload.base.protocol import AllowedSpecial, BaseTokenizer
-from hfload.base.segment_cache import DEFAULT_CACHE_BYTES
+from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.base.stream import Stream
 from hfload.chat.batches import tokenize_batch
 from hfload.chat.chat_tokenizer import ChatTokenizer
@@ -71,8 +71,7 @@ class Tokenizer:
         config: Config | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
-        if type(cache_bytes) is not int or cache_bytes < 0:
-            raise ArgumentError(f"cache_bytes={show(cache_bytes)}; pass a number of bytes, or 0 for no cache")
+        require_cache_bytes(cache_bytes)
         if not isinstance(template, ChatTemplate):
             template = ChatTemplate(template or {})
         engine = base if isinstance(base, Engine) else ForeignEngine(base, _all_text_of(template))

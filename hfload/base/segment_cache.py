@@ -4,6 +4,7 @@ import sys
 import threading
 
 from hfload.base.engine import Engine
+from hfload.errors import ArgumentError, show
 
 DEFAULT_CACHE_BYTES = 64 << 20
 _BYTES_PER_ID = 40  # a list's slot and an int object
@@ -11,6 +12,12 @@ _BYTES_PER_ENTRY = 200  # the dict's slot and two headers
 
 # From a segment, which is the text after a token, to the ids of both.
 Entries = dict[str, list[int]]
+
+
+def require_cache_bytes(cache_bytes: int) -> None:
+    """Raise an `ArgumentError` unless the caller's value can be a cache's limit."""
+    if type(cache_bytes) is not int or cache_bytes < 0:
+        raise ArgumentError(f"cache_bytes={show(cache_bytes)}; pass a number of bytes, or 0 for no cache")
 
 
 class SegmentCache:
