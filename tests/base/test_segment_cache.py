@@ -1,6 +1,8 @@
 """The cache must give the ids of encoding the whole text once, whatever the vocabulary's rules."""
 
+import gc
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -65,14 +67,23 @@ def test_a_growing_conversation_with_and_without_it(model):
         chat.ids.clear()  # a result is the caller's to change
 
 
-def test_is_bounded_in_bytes():
-    import tracemalloc
-
-    cache = SegmentCache(fixture("tiktoken").base, 200_000)
-    cache.encode("<|turn|>warm up", "<|turn|>")
+def bytes_held_after(requests, words, limit):
+    """What dropping the cache frees. The total would count Python's own caches too, which vary from run to run."""
+    cache = SegmentCache(fixture("tiktoken").base, limit)
     tracemalloc.start()
-    for n in range(500):
-        cache.encode(f"<|turn|>{n} " + "the weather " * 100, "<|turn|>")
-    used = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    assert 20_000 < used < 200_000
+    try:
+        for n in range(requests):
+            cache.encode(f"<|turn|>{n} " + "the weather " * words, "<|turn|>")
+        gc.collect()
+        with_cache = tracemalloc.get_traced_memory()[0]
+        del cache
+        return with_cache - tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("words", [1, 100])
+def test_is_bounded_in_bytes(words):
+    limit = 40_000
+    held = [bytes_held_after(requests, words, limit) for requests in range(100, 200, 11)]
+    assert limit / 10 < max(held) < limit
