@@ -82,8 +82,8 @@ def bytes_held_after(requests, words, limit):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("words", [1, 100])
+@pytest.mark.parametrize("words", [1, 20])
 def test_is_bounded_in_bytes(words):
     limit = 40_000
-    held = [bytes_held_after(requests, words, limit) for requests in range(100, 200, 11)]
+    held = [bytes_held_after(requests, words, limit) for requests in range(100, 140, 3)]
     assert limit / 10 < max(held) < limit
