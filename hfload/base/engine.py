@@ -19,7 +19,6 @@ Value = TypeVar("Value")
 
 # Characters that merge with nothing: one for private use, then others for a vocabulary that drops unknown ones.
 _BARRIERS = ("\U0010fffd", "\n", "0")
-NFC_SHRINKS = 2  # NFC makes no fewer than half as many bytes as it was given characters
 
 
 class Table(dict[Key, Value]):
@@ -346,23 +345,6 @@ class Engine(ABC):
     def vocab_size(self) -> int:
         """The highest id plus one."""
         return max(self.base_size, max(self.added.by_id, default=-1) + 1)
-
-    @lazy
-    def max_chars_per_token(self) -> int | None:
-        """No id covers more characters of a text than this, so a text's length gives a floor for its count of ids.
-
-        None if there is no bound: a token swallows spaces, a run of unknown characters is one id, or text is dropped.
-        """
-        tokens = self.added.by_text.values()
-        longest = self._longest_token()
-        if longest is None or any(token.lstrip or token.rstrip for token in tokens):
-            return None
-        with_a_space = max((len(token.content) + 1 for token in tokens), default=0)  # Llama 2 finds <s> as "▁<s>"
-        return max(longest, with_a_space)
-
-    def _longest_token(self) -> int | None:
-        """`max_chars_per_token` without the added tokens."""
-        return None
 
     @property
     def special_tokens(self) -> Mapping[str, int]:

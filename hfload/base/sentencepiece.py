@@ -122,15 +122,6 @@ class SentencePieceTokenizer(Engine):
         ids: list[int] = self._processors[self.adds_prefix_space and gets_prefix].encode(text)
         return ids
 
-    def _longest_token(self) -> int | None:
-        normalizer = self.normalizer_spec
-        may_drop_text = normalizer.get(protobuf.CHARACTER_MAP) or normalizer.get(
-            protobuf.REMOVE_EXTRA_WHITESPACES, True
-        )
-        if may_drop_text or not self.trainer_spec.get(protobuf.BYTE_FALLBACK):
-            return None
-        return max(map(len, self.processor.id_to_piece(list(range(self.base_size)))))
-
     def _id(self, token: str) -> int | None:
         id: int = self.processor.piece_to_id(token)  # unknown text gets the unknown piece's id
         return id if self.processor.id_to_piece(id) == token else None

@@ -6,7 +6,7 @@ import unicodedata
 from itertools import pairwise
 from pathlib import Path
 
-from hfload.base.engine import NFC_SHRINKS, Engine, SpecialTokens
+from hfload.base.engine import Engine, SpecialTokens
 from hfload.base.formats import patterns
 from hfload.base.formats.contents import Ranks
 from hfload.base.formats.ranks import read_ranks
@@ -105,12 +105,6 @@ class TiktokenTokenizer(Engine):
             raise TokenError(
                 f"tiktoken cannot encode {show(text)} ({failure(error)}); check the split pattern"
             ) from None
-
-    def _longest_token(self) -> int | None:
-        if self.pattern != self.ranks.pattern and self.pattern not in patterns.PATTERNS.values():
-            return None  # tiktoken drops what a pattern does not match
-        longest = max(map(len, self.ranks.ids))
-        return longest * NFC_SHRINKS if self.nfc else longest
 
     def _id(self, token: str) -> int | None:
         spelled = from_byte_level(token)

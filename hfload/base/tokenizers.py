@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hfload.base.added import Match, without_swallowed_spaces
-from hfload.base.engine import NFC_SHRINKS, Engine, SpecialTokens, as_added, looks_like_a_marker
+from hfload.base.engine import Engine, SpecialTokens, as_added, looks_like_a_marker
 from hfload.base.formats import tokenizer_file
 from hfload.base.formats.contents import Spec
 from hfload.base.inputs import require_text
@@ -18,7 +18,6 @@ from hfload.errors import TokenError, show
 from hfload.sources.reading import decode
 
 _GENTLE_NORMALIZERS = ("NFC", "ByteLevel")  # these never turn other text into a token's spelling
-_LOSSLESS_STEPS = {"NFC", "ByteLevel", "Prepend", "PrefixSpace", "Metaspace", "Split", "Digits", "Punctuation"}
 _PIECE_DECODERS = {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
 _WORTH_CACHING_WHEN_COMPILED = 16_000  # characters; 1.x encodes a shorter text faster than its segments are looked up
 _GAP_SEARCH = 64  # how many ids past the count of tokens are tried, to see whether the ids have gaps
@@ -206,13 +205,6 @@ class HuggingFaceTokenizer(Engine):
         except BaseException as error:
             raise self._cannot_encode([text], error) from None
 
-    def _longest_token(self) -> int | None:
-        steps = [*self.pipeline.normalizer, *self.pipeline.pre_tokenizer]
-        if not self.decodes_bytes or not (self._byte_level or self._byte_fallback) or any(map(_may_drop_text, steps)):
-            return None
-        longest = max(map(len, self.pipeline.native.get_vocab(with_added_tokens=False)), default=1)
-        return longest * NFC_SHRINKS if any(step["type"] == "NFC" for step in steps) else longest
-
     def can_cut_before(self, token: AddedToken) -> bool:
         return not (token.normalized and self._normalizes) and super().can_cut_before(token)
 
@@ -277,12 +269,6 @@ def _prefix_scheme(step: Step) -> str:
 
 def _splits_at_spaces(step: Step) -> bool:
     return step["type"] == "WhitespaceSplit" or step.get("whitespace_match") == "any_unicode"  # on 0.2x, and on 1.x
-
-
-def _may_drop_text(step: Step) -> bool:
-    if step["type"] == "Replace":
-        return step["pattern"] != {"String": " "} or not step["content"]
-    return step["type"] not in _LOSSLESS_STEPS or _splits_at_spaces(step) or step.get("behavior") == "Removed"
 
 
 def _decodes_as_sentencepiece(decoder: list[Step]) -> bool:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import tokenizers
-from support import CORPUS, ENGINES, FIXTURES, copy_of, fixture, native_ids
+from support import CORPUS, FIXTURES, copy_of, native_ids
 
 import hfload
 from hfload.base.formats.patterns import PATTERNS
@@ -78,14 +78,3 @@ def test_a_pipeline_that_only_the_older_library_runs(tmp_path):
             hfload.load(folder)
     else:
         assert hfload.load(folder).encode("aa") == [1, 1]
-
-
-@pytest.mark.parametrize("model", [*ENGINES, "tekken"])
-@pytest.mark.parametrize("text", [" " * 500, "the " * 200, "<|end|></s>" * 50])
-def test_no_id_covers_more_than_the_bound(model, text):
-    base = fixture(model).base
-    assert len(base.encode(text)) * base.max_chars_per_token >= len(text)
-
-
-def test_wordpiece_has_no_bound():
-    assert fixture("wordpiece").base.max_chars_per_token is None
