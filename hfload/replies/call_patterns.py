@@ -38,10 +38,13 @@ from hfload.replies.markers import (
 
 _NAME_OR_ID = r"[\w.:/\-]{1,200}"
 _UNANNOUNCED_NAME = r"[\w.\-]{1,200}+"  # stricter, since only its looks tell it from text
+_END_OF_NAME = r"(?![\w.\-])"
 _TAGGED_KEY = rf"(?P<key>[^<>\n{TOKEN_RANGE}]{{1,200}}?)"
 _ELEMENT_KEY = r"(?P<key>[^<>/\s]{1,200})"
 _ENTITY = r"(?P<entity>&#?\w{1,32};)"
 _MAX_HEADER_REST = 80  # characters between a call's name and the end of its channel's header
+_STRAY_BRACKET = rf"(?:[}}\]]{SPACE})?"  # the last one in {"name": "f", "arguments": {}}}
+_BEFORE_A_BRACE = SPACE + ahead("[{]")
 _SLOT_GROUPS = {NAME_SLOT: "name", ID_SLOT: "id"}
 
 
@@ -67,22 +70,24 @@ def compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
     reader = compile_call_reader(calls.head, calls.body, channel, after_call=one_of([*next_call, calls.closer]))
     call_start = _call_start(calls, reader)
 
-    rests = [opener.removeprefix(trigger_of(opener, calls)) for opener in map(str.strip, calls.openers)]
+    openers = [opener.strip() for opener in calls.openers]
+    rests = longest_first([opener.removeprefix(trigger_of(opener, calls)) for opener in openers])
+    any_rest = "|".join(map(pattern_for, rests))
+
     separator_pattern = pattern_for(separator)
     if not separator_pattern:  # Llama 3.1's template takes one call, but the model parts several with ;
         separator_pattern = f"[,;]?{SPACE}{ahead(call_start)}"
-    stray_bracket = rf"(?:[}}\]]{SPACE})?"
+    part_of_separator = any_part_of(separator) + SPACE + ahead(call_start)
+    closer = pattern_for(calls.closer)
     return CallPatterns(
         call_start=call_start,
-        rest_of_opener=Pattern(f"{SPACE}(?:{'|'.join(map(pattern_for, longest_first(rests)))})"),
-        loose_rest_of_opener=Pattern(any_part_of(longest_first(rests)[0])),
+        rest_of_opener=Pattern(f"{SPACE}(?:{any_rest})"),
+        loose_rest_of_opener=Pattern(any_part_of(rests[0])),
         reader=reader,
         separator=Pattern(separator_pattern),
-        loose_separator=Pattern(
-            f"{stray_bracket}{one_of(next_call)}|{any_part_of(separator)}{SPACE}{ahead(call_start)}"
-        ),
-        closer=Pattern(pattern_for(calls.closer)),
-        loose_closer=Pattern(f"(?P<whole>{stray_bracket}{pattern_for(calls.closer)})|{any_part_of(calls.closer)}"),
+        loose_separator=Pattern(f"{_STRAY_BRACKET}{one_of(next_call)}|{part_of_separator}"),
+        closer=Pattern(closer),
+        loose_closer=Pattern(f"(?P<whole>{_STRAY_BRACKET}{closer})|{any_part_of(calls.closer)}"),
         late_opener=Pattern(rf"{SPACE}{one_of(calls.openers)}{SPACE}\Z"),
     )
 
@@ -135,9 +140,10 @@ def _head_pattern(head: str, body: Body, channel: Brackets | None) -> str:
     if not isinstance(body, JsonBody):
         return pattern + SPACE + pattern_for(rest)
     if channel and rest.rstrip().endswith(channel.closer):  # gpt-oss varies its header: " json", "<|constrain|>json"
-        return pattern + rf"(?![\w.\-])[^{channel.closer}{{]{{0,{_MAX_HEADER_REST}}}{channel.closer}"
+        rest_of_header = f"[^{channel.closer}{{]{{0,{_MAX_HEADER_REST}}}"
+        return pattern + _END_OF_NAME + rest_of_header + channel.closer
     # The brace shows where the arguments start, should Ministral's [ARGS] be left out.
-    varied = f"{pattern}(?P<varied>{any_part_of(rest)}){SPACE}{ahead('[{]')}"
+    varied = f"{pattern}(?P<varied>{any_part_of(rest)}){_BEFORE_A_BRACE}"
     return f"(?:{pattern}{SPACE}{pattern_for(rest)}|{varied})"
 
 
@@ -170,7 +176,7 @@ def _tagged_reader(body: TaggedBody, after_call: str) -> TaggedReader:
         pattern_for(body.before_first_key) + key,
         pattern_for(body.without_arguments),
         f"(?P<short>{one_of(short)})",
-        f"(?P<json>{pattern_for(after_name)}){SPACE}{ahead('[{]')}",
+        f"(?P<json>{pattern_for(after_name)}){_BEFORE_A_BRACE}",
     ]
     markers = _ValueMarkers.of(body)
     return TaggedReader(

@@ -19,11 +19,34 @@ _ARGUMENTS_WORD = "|".join(conventions.ARGUMENTS_KEYS)
 ARGUMENTS_KEY = re.compile(rf"""["'](?:{_ARGUMENTS_WORD})["']\s*:\s*"?\{{""")
 
 _REACH = 200  # characters after a name in which its first parameter must stand
-_NAME_KEY = r"""["'](?:\w*name|function|tool|action)["']\s*:\s*["']"""
-_WHOLE_JSON_CALL = re.compile(rf'\s*(?:```\w*\s*)?\[?\s*\{{\s*{_NAME_KEY}(?P<name>[^"]+)",\s*{ARGUMENTS_KEY.pattern}')
 _WORD = re.compile(r"[\w\-]+")
-_KEY_OPENING = re.compile(rf"""(?:\{{\s*\\?["']?|[{TOKEN_RANGE}>]\s*|<|<[^<>]*=\s*["']?)\Z""")
-_KEY_CLOSING = re.compile(rf"""\\?["']?\s*[:<>{TOKEN_RANGE}]|" \w+=""")
+
+# A JSON key for a tool's name, up to the quote that opens its value: "tool_name": "
+_NAME_KEY = r"""["'](?:\w*name|function|tool|action)["']\s*:\s*["']"""
+_CODE_FENCE = r"```\w*\s*"
+# The start of a reply that is a call, or a list of them: [{"name": "weather", "arguments": {
+_WHOLE_JSON_CALL = re.compile(
+    rf'\s*(?:{_CODE_FENCE})?\[?\s*\{{\s*{_NAME_KEY}(?P<name>[^"]+)",\s*{ARGUMENTS_KEY.pattern}'
+)
+
+# What may follow a tool's name at once.
+_FIRST_KEYWORD = re.compile(r"\(\s*(?P<key>\w+)\s*=")  # (city=
+_NO_ARGUMENTS = re.compile(rf"(?:\s*{TOKEN}\s*|>\s*)?\{{\s*\}}")  # {}, perhaps after a token or a tag's end
+_NEXT_KEY_IS_ARGUMENTS = re.compile(rf"""["'],?\s*{ARGUMENTS_KEY.pattern}""")  # ", "arguments": {
+
+# The markup on each side of a parameter's name.
+_BEFORE_KEY = (
+    r"""\{\s*\\?["']?""",  # {"city
+    rf"[{TOKEN_RANGE}>]\s*",  # <arg_key>city
+    "<",  # <city
+    r"""<[^<>]*=\s*["']?""",  # <parameter name="city
+)
+_AFTER_KEY = (
+    rf"""\\?["']?\s*[:<>{TOKEN_RANGE}]""",  # city": or city</arg_key>
+    r'" \w+=',  # city" string=
+)
+_KEY_OPENING = re.compile(rf"(?:{'|'.join(_BEFORE_KEY)})\Z")
+_KEY_CLOSING = re.compile("|".join(_AFTER_KEY))
 
 
 def tool_called_in(text: str, tools: Mapping[str, Schema] | None, format: CallFormat | None) -> str | None:
@@ -49,11 +72,9 @@ def tool_called_in(text: str, tools: Mapping[str, Schema] | None, format: CallFo
 
 def _starts_with_arguments(text: str, keys: set[str], markup_words: set[str]) -> bool:
     """Whether the text after a tool's name leads to one of its keys through markup alone."""
-    if keyword := re.match(r"\(\s*(\w+)\s*=", text):
-        return keyword[1] in keys
-    if re.match(rf"(?:\s*{TOKEN}\s*|>\s*)?\{{\s*\}}", text):  # no arguments
-        return True
-    if re.match(rf"""["'],?\s*{ARGUMENTS_KEY.pattern}""", text):
+    if keyword := _FIRST_KEYWORD.match(text):
+        return keyword["key"] in keys
+    if _NO_ARGUMENTS.match(text) or _NEXT_KEY_IS_ARGUMENTS.match(text):
         return True
     tags = [range(*tag.span()) for tag in TAG.finditer(text)]
     for word in _WORD.finditer(text):
