@@ -7,9 +7,8 @@ from hfload.config.fields import PartialConfig
 from hfload.config.precedence import GGUF
 from hfload.config.values import MAX_ID
 from hfload.notes import Note
-from hfload.sources.gguf import TOKENS_KEY, GgufHeader
+from hfload.sources.gguf import PREFIX, TOKENS_KEY, TYPES_KEY, GgufHeader
 
-_PREFIX = "tokenizer.ggml."
 _TEMPLATE_KEY = "tokenizer.chat_template"
 _CONTROL = 3  # in the array of token types
 
@@ -49,9 +48,9 @@ def read_gguf(header: GgufHeader) -> PartialConfig:
     tokens = header.strings(TOKENS_KEY) or []
     fields, notes = _named_tokens(header, tokens)
     for name, key in _FLAG_KEYS.items():
-        if (flag := header.flag(_PREFIX + key)) is not None:
+        if (flag := header.flag(PREFIX + key)) is not None:
             fields[name] = flag
-    kind = header.text(_PREFIX + "model")
+    kind = header.text(PREFIX + "model")
     if kind == "gemma4":  # early files say false, and llama.cpp adds the BOS regardless
         fields.pop("add_bos_token", None)
     if kind == "bert":
@@ -77,7 +76,7 @@ def _named_tokens(header: GgufHeader, tokens: list[str]) -> tuple[dict[str, Any]
     texts: dict[str, Any] = {}
     notes = []
     for name, keys in _ID_KEYS.items():
-        key = next((_PREFIX + spelling for spelling in keys if _PREFIX + spelling in header), None)
+        key = next((PREFIX + spelling for spelling in keys if PREFIX + spelling in header), None)
         id = header.integer(key) if key else None
         if id is None or not 0 <= id <= MAX_ID:  # -1 for "none", which may have been written unsigned
             continue
@@ -98,10 +97,10 @@ def _as_bert(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _stop_ids(header: GgufHeader, tokens: list[str]) -> tuple[int, ...]:
-    stated = [header.integer(_PREFIX + key) for key in _STOP_KEYS]
-    stated += header.integers(_PREFIX + "eos_token_ids") or ()  # Ollama's converter keeps them all
+    stated = [header.integer(PREFIX + key) for key in _STOP_KEYS]
+    stated += header.integers(PREFIX + "eos_token_ids") or ()  # Ollama's converter keeps them all
     ids = [id for id in stated if id is not None and 0 <= id < len(tokens)]
-    types = header.integers(_PREFIX + "token_type") or ()
+    types = header.integers(TYPES_KEY) or ()
     ids += [id for id, type in enumerate(types[: len(tokens)]) if type == _CONTROL and tokens[id] in _STOP_TOKENS]
     return tuple(dict.fromkeys(ids))
 

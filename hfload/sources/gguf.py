@@ -17,7 +17,9 @@ from hfload.sources.reading import REFETCH, opened, reject_stand_ins
 
 MAGIC = b"GGUF"
 VERSIONS = (2, 3)  # version 1 has 32-bit lengths, and llama.cpp no longer reads it either
-TOKENS_KEY = "tokenizer.ggml.tokens"
+PREFIX = "tokenizer.ggml."  # of the keys that describe the vocabulary
+TOKENS_KEY = PREFIX + "tokens"
+TYPES_KEY = PREFIX + "token_type"  # numbered as in a SentencePiece model
 
 MAX_HEADER_BYTES = 128 << 20
 MAX_ENTRIES = 1 << 16

@@ -12,8 +12,9 @@ from functools import partial
 from hfload.base.formats import protobuf
 from hfload.base.formats.contents import Vocabulary, VocabularyFile
 from hfload.base.formats.gguf import bpe, pieces, wordpiece
-from hfload.base.formats.gguf.tokens import PREFIX, TokenList, read_tokens
+from hfload.base.formats.gguf.tokens import TokenList, read_tokens
 from hfload.errors import ArgumentError, FileError, show
+from hfload.sources.gguf import PREFIX
 
 
 @dataclass(frozen=True)

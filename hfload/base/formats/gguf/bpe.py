@@ -17,11 +17,12 @@ from hfload.base.formats.assemble import (
 )
 from hfload.base.formats.contents import Spec, Vocabulary
 from hfload.base.formats.gguf.pre_tokenizers import PRE_TOKENIZERS, REFUSED, PreTokenizer
-from hfload.base.formats.gguf.tokens import PREFIX, TokenList
+from hfload.base.formats.gguf.tokens import TokenList
 from hfload.base.pipeline import Step
 from hfload.base.tokenizers import describe
 from hfload.errors import FileError, show
 from hfload.notes import Note
+from hfload.sources.gguf import PREFIX
 
 _PRE_KEY = PREFIX + "pre"
 _MERGES_KEY = PREFIX + "merges"

@@ -2,10 +2,11 @@
 
 from hfload.base.formats import protobuf
 from hfload.base.formats.contents import PieceModel, Vocabulary
-from hfload.base.formats.gguf.tokens import PREFIX, TokenList
+from hfload.base.formats.gguf.tokens import TokenList
 from hfload.base.formats.protobuf import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, Piece
 from hfload.base.spelling import BYTE_VALUES
 from hfload.errors import FileError
+from hfload.sources.gguf import PREFIX, TYPES_KEY
 
 _SCORES_KEY = PREFIX + "scores"
 _BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(BYTE_VALUES)]
@@ -72,4 +73,4 @@ def _unknown_id(tokens: TokenList) -> int:
     for id in (tokens.ids.get("<unk>"), *typed, *special):
         if id is not None:
             return id
-    raise tokens.header.wrong(PREFIX + "token_type", "has no unknown token and no control token")
+    raise tokens.header.wrong(TYPES_KEY, "has no unknown token and no control token")

@@ -7,10 +7,8 @@ from hfload.base.formats.protobuf import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_
 from hfload.base.frame import Frame, plain_frame
 from hfload.config import AddedToken
 from hfload.errors import show
-from hfload.sources.gguf import TOKENS_KEY, GgufHeader
+from hfload.sources.gguf import PREFIX, TOKENS_KEY, TYPES_KEY, GgufHeader
 
-PREFIX = "tokenizer.ggml."
-_TYPES_KEY = PREFIX + "token_type"  # numbered as in a SentencePiece model
 _ID_KEYS = {
     "bos_token": "bos_token_id",
     "eos_token": "eos_token_id",
@@ -138,13 +136,13 @@ def _named_ids(header: GgufHeader, default_ids: dict[str, int], count: int) -> d
 
 def _types(header: GgufHeader, count: int, named_ids: dict[str, int]) -> list[int]:
     """Each token's type. The earliest files have none, and there the named tokens are taken for control tokens."""
-    types = header.integers(_TYPES_KEY)
+    types = header.integers(TYPES_KEY)
     if types is None:
         types = [NORMAL] * count
         for id in named_ids.values():
             types[id] = CONTROL
     if len(types) < count:
-        raise header.wrong(_TYPES_KEY, f"has {len(types):,} entries for {count:,} tokens")
+        raise header.wrong(TYPES_KEY, f"has {len(types):,} entries for {count:,} tokens")
     return types[:count]
 
 

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from hfload.base.formats.contents import Vocabulary
-from hfload.base.formats.gguf.tokens import PREFIX, TokenList
+from hfload.base.formats.gguf.tokens import TokenList
 from hfload.base.formats.wordpiece import bert_spec
 from hfload.base.frame import plain_frame
 from hfload.base.spelling import SPACE_MARK
 from hfload.base.tokenizers import describe
+from hfload.sources.gguf import PREFIX, TOKENS_KEY
 
 
 def build(tokens: TokenList, pattern: str | None) -> Vocabulary:
@@ -23,7 +24,7 @@ def build(tokens: TokenList, pattern: str | None) -> Vocabulary:
                 named[name] = id
     for name in ("unk_token", "cls_token", "sep_token"):
         if name not in named:
-            raise header.wrong(PREFIX + "tokens", f"has no {name}, which WordPiece needs")
+            raise header.wrong(TOKENS_KEY, f"has no {name}, which WordPiece needs")
 
     lowercase = tokens.flag("normalizer.lowercase", True)
     spec = bert_spec(
