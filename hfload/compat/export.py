@@ -14,6 +14,7 @@ from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.readers import read_model_config
 from hfload.errors import ArgumentError, FileError, warn
 from hfload.sources.names import TEMPLATE_FOLDER
+from hfload.sources.writing import replace_file
 
 _DEFAULT_TEMPLATE = "chat_template.jinja"
 _TOKENIZER_CLASS = "PreTrainedTokenizerFast"  # any other would have transformers 5 rebuild the pipeline
@@ -66,7 +67,7 @@ def save(
         files[_template_path(folder, name)] = text
     try:
         for path, text in files.items():
-            _replace(path, text)
+            replace_file(path, text.encode())
         for path in [folder / _DEFAULT_TEMPLATE, *(folder / TEMPLATE_FOLDER).glob("*.jinja")]:
             if path not in files:
                 path.unlink(missing_ok=True)
@@ -126,11 +127,3 @@ def _template_path(folder: Path, name: str) -> Path:
     if name == "default":
         return folder / _DEFAULT_TEMPLATE
     return folder / TEMPLATE_FOLDER / f"{name}.jinja"
-
-
-def _replace(path: Path, text: str) -> None:
-    """Replace a file whole, and never through a link, which may lead into the hub's cache."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", newline="\n")
-    partial.replace(path)

@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 from hfload.notes import Note
 from hfload.sources.gguf import ReadRange, parse_header
 from hfload.sources.gguf_choice import GgufChoice
+from hfload.sources.writing import replace_file
 
 LISTING_VERSION = 1
 HEADER_VERSION = 1
@@ -87,9 +88,9 @@ class RepoCache(NamedTuple):
         with suppress(OSError):
             # Even if nothing was downloaded: to huggingface_hub, a ref without a snapshot is a corrupt cache.
             self.snapshot(commit).mkdir(parents=True, exist_ok=True)
-            _replace(self.folder / _OWN_FOLDER / f"{commit}.json", listing.encode())
+            replace_file(self.folder / _OWN_FOLDER / f"{commit}.json", listing.encode())
             if revision != commit:
-                _replace(self.folder / "refs" / revision, commit.encode())
+                replace_file(self.folder / "refs" / revision, commit.encode())
 
     def stored_gguf(self, commit: str, candidates: list[str]) -> GgufChoice | None:
         """The header that an earlier load chose among these files. One file's own header serves whoever stored it."""
@@ -109,7 +110,7 @@ class RepoCache(NamedTuple):
         notes = [{"kind": note.kind, "text": str(note)} for note in choice.notes]
         record = json.dumps({"format_version": HEADER_VERSION, "chosen_from": candidates, "notes": notes})
         with suppress(OSError):
-            _replace(self._header_file(commit, choice.name), record.encode() + b"\n" + choice.header.to_bytes())
+            replace_file(self._header_file(commit, choice.name), record.encode() + b"\n" + choice.header.to_bytes())
 
     def _header_file(self, commit: str, path: str) -> Path:
         return self.folder / _OWN_FOLDER / commit / f"{path}.header"
@@ -117,14 +118,3 @@ class RepoCache(NamedTuple):
 
 def _ranges_of(data: bytes) -> ReadRange:
     return lambda start, count: data[start : start + count]
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """Write so that a load in another process sees the old file or the new one, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
