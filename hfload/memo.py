@@ -1,5 +1,6 @@
-"""A dict of worked-out values that cannot grow without bound."""
+"""Dicts of worked-out values: one that cannot grow without bound, and one that fills itself."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -19,5 +20,17 @@ class Memo(dict[Key, Value]):
         """Store the value, and return it."""
         if len(self) >= self.capacity:
             self.clear()
+        self[key] = value
+        return value
+
+
+class Table(dict[Key, Value]):
+    """A dict that fills itself, so that `map(table.__getitem__, ids)` runs at C speed."""
+
+    def __init__(self, compute: Callable[[Key], Value]) -> None:
+        self.compute = compute
+
+    def __missing__(self, key: Key) -> Value:
+        value = self.compute(key)
         self[key] = value
         return value

@@ -1,10 +1,11 @@
-"""Find added tokens in text, as `tokenizers` does: leftmost first, then longest."""
+"""A vocabulary's added tokens. They are found in text as `tokenizers` does: leftmost first, then longest."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from hfload.config import AddedToken
+from hfload.errors import ArgumentError, show
 from hfload.lazy import lazy
 
 # Unicode's White_Space, which lstrip and rstrip swallow. str.strip() would also take U+001C to U+001F.
@@ -13,6 +14,7 @@ _WORD_CHARACTER = re.compile(r"\w")
 _NEVER = "(?!)"  # a pattern that matches nowhere
 
 Part = str | AddedToken
+SpecialTokens = Mapping[str, int] | Iterable[str | AddedToken]
 
 
 class Match(NamedTuple):
@@ -97,3 +99,18 @@ def without_swallowed_spaces(stretch: str, before: AddedToken | None, after: Add
     if after and after.lstrip:
         stretch = stretch.rstrip(WHITESPACE)
     return stretch
+
+
+def looks_like_a_marker(text: str) -> bool:
+    """Some CLIP copies pad with "!". Cutting that, or a word, out of every text would change its ids."""
+    return len(text) > 1 and not text.isalnum()
+
+
+def as_added(tokens: SpecialTokens) -> list[AddedToken]:
+    """Special tokens in one form, from a mapping of text to id or from a list."""
+    if not isinstance(tokens, Mapping):
+        return [AddedToken(token) if isinstance(token, str) else token for token in tokens or ()]
+    for text, id in tokens.items():
+        if not text or not isinstance(text, str) or type(id) is not int or id < 0:
+            raise ArgumentError(f"special_tokens has {show(text)}: {show(id)}; map each token's text to its id")
+    return [AddedToken(text, id) for text, id in tokens.items()]

@@ -1,36 +1,21 @@
 """What the engines share: added tokens, escaping, and decoding from a table of bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
-from hfload.base.added import AddedTokens, Match, without_swallowed_spaces
+from hfload.base.added import AddedTokens, Match, SpecialTokens, as_added, looks_like_a_marker, without_swallowed_spaces
 from hfload.base.frame import Frame, still_needed
 from hfload.base.inputs import require_ids, require_text
 from hfload.base.protocol import AllowedSpecial
 from hfload.config import AddedToken
 from hfload.errors import ArgumentError, TokenError, nearest, show
 from hfload.lazy import lazy
-
-SpecialTokens = Mapping[str, int] | Iterable[str | AddedToken]
-Key = TypeVar("Key")
-Value = TypeVar("Value")
+from hfload.memo import Table
 
 # Characters that merge with nothing: one for private use, then others for a vocabulary that drops unknown ones.
 _BARRIERS = ("\U0010fffd", "\n", "0")
-
-
-class Table(dict[Key, Value]):
-    """A dict that fills itself, so that `map(table.__getitem__, ids)` runs at C speed."""
-
-    def __init__(self, compute: Callable[[Key], Value]) -> None:
-        self.compute = compute
-
-    def __missing__(self, key: Key) -> Value:
-        value = self.compute(key)
-        self[key] = value
-        return value
 
 
 class Engine(ABC):
@@ -418,18 +403,3 @@ def _could_straddle(other: str, token: str) -> bool:
             return True
         start = other.find(token[0], start + 1)
     return False
-
-
-def looks_like_a_marker(text: str) -> bool:
-    """Some CLIP copies pad with "!". Cutting that, or a word, out of every text would change its ids."""
-    return len(text) > 1 and not text.isalnum()
-
-
-def as_added(tokens: SpecialTokens) -> list[AddedToken]:
-    """Special tokens in one form, from a mapping of text to id or from a list."""
-    if not isinstance(tokens, Mapping):
-        return [AddedToken(token) if isinstance(token, str) else token for token in tokens or ()]
-    for text, id in tokens.items():
-        if not text or not isinstance(text, str) or type(id) is not int or id < 0:
-            raise ArgumentError(f"special_tokens has {show(text)}: {show(id)}; map each token's text to its id")
-    return [AddedToken(text, id) for text, id in tokens.items()]

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from typing import Self
 
-from hfload.base.added import Match, split_at_tokens
-from hfload.base.engine import Engine, SpecialTokens
+from hfload.base.added import Match, SpecialTokens, split_at_tokens
+from hfload.base.engine import Engine
 from hfload.base.inputs import require_text
 from hfload.base.protocol import BaseTokenizer
 from hfload.config import AddedToken

@@ -4,13 +4,15 @@ import os
 from pathlib import Path
 from typing import Any, Self
 
-from hfload.base.engine import Engine, SpecialTokens, Table
+from hfload.base.added import SpecialTokens
+from hfload.base.engine import Engine
 from hfload.base.formats import protobuf
 from hfload.base.formats.contents import PieceModel
 from hfload.base.protocol import AllowedSpecial
 from hfload.base.spelling import from_piece
 from hfload.config import AddedToken
 from hfload.errors import FileError
+from hfload.memo import Table
 from hfload.sources.reading import REFETCH
 
 

@@ -6,7 +6,8 @@ import unicodedata
 from itertools import pairwise
 from pathlib import Path
 
-from hfload.base.engine import Engine, SpecialTokens
+from hfload.base.added import SpecialTokens
+from hfload.base.engine import Engine
 from hfload.base.formats import patterns
 from hfload.base.formats.contents import Ranks
 from hfload.base.formats.ranks import read_ranks

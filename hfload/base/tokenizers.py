@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
-from hfload.base.added import Match, without_swallowed_spaces
-from hfload.base.engine import Engine, SpecialTokens, as_added, looks_like_a_marker
+from hfload.base.added import Match, SpecialTokens, as_added, looks_like_a_marker, without_swallowed_spaces
+from hfload.base.engine import Engine
 from hfload.base.formats import tokenizer_file
 from hfload.base.formats.contents import Spec
 from hfload.base.inputs import require_text

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from hfload.base.engine import looks_like_a_marker
+from hfload.base.added import looks_like_a_marker
 from hfload.base.formats.contents import Spec
 from hfload.base.formats.tokenizer_file import section
 from hfload.base.pipeline import flatten

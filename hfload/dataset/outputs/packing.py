@@ -5,10 +5,10 @@ import json
 from array import array
 from typing import Any, Literal, NamedTuple
 
-from hfload.base.engine import Table
 from hfload.chat.encoding import IGNORED
 from hfload.dataset.samples import Result, Sample, SampleColumns
 from hfload.errors import MessageError
+from hfload.memo import Table
 
 Format = Literal["parquet", "jsonl", "gzip"]
 
