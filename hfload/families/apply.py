@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from hfload.base.added import as_added
 from hfload.base.engine import Engine
 from hfload.base.formats.contents import Ranks
 from hfload.config import AddedToken, Config, PartialConfig
@@ -120,17 +121,12 @@ def family_config(family: Family, engine: Engine, is_callers: bool) -> PartialCo
 
 def _tokens_past_the_file(family: Family) -> list[tuple[AddedToken, int]]:
     """The appended tokens and then the reserved ones, each with its offset."""
-    tokens = []
-    for token, offset in family.appended_tokens.items():
-        tokens.append((_as_added_token(token), offset))
+    appended = as_added(family.appended_tokens.keys())
+    tokens = list(zip(appended, family.appended_tokens.values(), strict=True))
     spare_offsets = set(range(family.reserved_ids)) - set(family.appended_tokens.values())
     for number, offset in enumerate(sorted(spare_offsets)):
         tokens.append((AddedToken(family.reserved_name.format(number)), offset))
     return tokens
-
-
-def _as_added_token(token: str | AddedToken) -> AddedToken:
-    return AddedToken(token) if isinstance(token, str) else token
 
 
 def _named_tokens(family: Family) -> list[str]:
@@ -145,7 +141,7 @@ def _require_tokens(family: Family, engine: Engine, is_callers: bool) -> None:
     if is_callers:
         needed += _named_tokens(family)
         needed += family.prefix_tokens
-        needed += [_as_added_token(token).content for token in family.appended_tokens]
+        needed += [token.content for token in as_added(family.appended_tokens.keys())]
         remedy = "correct the family"
     for token in needed:
         if engine.token_to_id(token) is None:

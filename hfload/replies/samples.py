@@ -20,6 +20,7 @@ from hfload.chat.rendering.samples import (
     THOUGHT,
     USER,
     VALUE,
+    call,
 )
 from hfload.chat.request import Fields
 from hfload.chat.tracing import without_whitespace
@@ -39,19 +40,15 @@ _REPLY_INDEX = 1  # a sample chat is a question and its reply
 _SHORTEST_TAG = len("<a>")
 
 
-def _call(arguments: Fields, name: str = NAME, id: str = ID) -> Fields:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
 def _calling(*calls: Fields) -> Fields:
     return {"role": "assistant", "content": "", "tool_calls": list(calls)}
 
 
-ONE_CALL = _calling(_call(ARGUMENTS))
-TWO_CALLS = _calling(_call(ARGUMENTS), _call(ARGUMENTS, OTHER_NAME, OTHER_ID))
-NUMBER_CALL = _calling(_call({KEY: NUMBER, OTHER_KEY: VALUE}))
-AWKWARD_CALL = _calling(_call({KEY: AWKWARD, OTHER_KEY: VALUE}))
-EMPTY_CALL = _calling(_call({}))
+ONE_CALL = _calling(call(ARGUMENTS))
+TWO_CALLS = _calling(call(ARGUMENTS), call(ARGUMENTS, OTHER_NAME, OTHER_ID))
+NUMBER_CALL = _calling(call({KEY: NUMBER, OTHER_KEY: VALUE}))
+AWKWARD_CALL = _calling(call({KEY: AWKWARD, OTHER_KEY: VALUE}))
+EMPTY_CALL = _calling(call({}))
 TEXT_AND_CALL = ONE_CALL | {"content": ANSWER}
 REASONED_CALL = ONE_CALL | {"reasoning_content": THOUGHT}
 
