@@ -24,7 +24,7 @@ from hfload.lazy import lazy
 from hfload.notes import Note
 
 if TYPE_CHECKING:
-    from hfload.replies.grammar.forcing import ReplyForcing
+    from hfload.grammar.forcing import ReplyForcing
     from hfload.replies.parser import ResponseParser
     from hfload.replies.reading import ReplyReading
     from hfload.replies.response import Response
@@ -582,7 +582,7 @@ class Tokenizer:
 
     @lazy
     def _forcing(self) -> "ReplyForcing":
-        from hfload.replies.grammar.forcing import ReplyForcing
+        from hfload.grammar.forcing import ReplyForcing
 
         return ReplyForcing(self._replies)
 
@@ -641,7 +641,7 @@ class Tokenizer:
             ArgumentError: `chat` is no prompt, or `sampled_ids` are not just one reply.
             LossError: The template would leave out a new message, and the chat's `on_loss` is "raise".
         """
-        from hfload.replies.rollout import extend
+        from hfload.rollout.extend import extend
 
         allowed = self._engine.allowed(allowed_special)
         return extend(self._replies, chat, require_ids(sampled_ids), new_messages, allowed, media_tokens)

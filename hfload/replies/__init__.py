@@ -1,4 +1,4 @@
-"""Read what a model wrote into a message, and continue a rollout from its ids.
+"""Read what a model wrote into a message.
 
 A chat template and sampled ids (or text) come in; a `Response`, or a `Delta` for each id, goes out. No model has code
 of its own. Once for each template, its format is learned:
@@ -24,12 +24,4 @@ Then each reply is read:
     calls.py            reads one call, with literals.py for its values, and reports to a watcher.py
     draft.py            the watcher: judges whether it is a call, and streams it with fragments.py
     verdict.py          the problems that only the whole reply shows, with lookalikes.py; slips.py has the notes
-
-A rollout goes on from it:
-
-    rollout.py          appends the reply and the next messages to the prompt's ids
-    bridge.py           finds what the template prints between that reply and the next
-    window.py           the same from the end of the history alone, which is faster
-
-`grammar/` turns the same format into a grammar, which holds a model to replies that can be read back.
 """

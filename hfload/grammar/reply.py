@@ -9,14 +9,14 @@ from enum import Enum, auto
 
 from hfload.chat.request import Fields, ReplySettings
 from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.grammar.calls import CallGrammar
+from hfload.grammar.controls import Controls, first_tag
+from hfload.grammar.nodes import NOTHING, Node, any_text, choice, optional, sequence, whitespace
+from hfload.grammar.schemas import Schemas
+from hfload.grammar.style import Style
+from hfload.grammar.values import Values
 from hfload.replies.alphabet import TAG
 from hfload.replies.format import ReplyFormat
-from hfload.replies.grammar.calls import CallGrammar
-from hfload.replies.grammar.controls import Controls, first_tag
-from hfload.replies.grammar.nodes import NOTHING, Node, any_text, choice, optional, sequence, whitespace
-from hfload.replies.grammar.schemas import Schemas
-from hfload.replies.grammar.style import Style
-from hfload.replies.grammar.values import Values
 
 _USUAL_PADDING = (" ", "\n\n")  # may stand around any marker
 

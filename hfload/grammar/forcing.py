@@ -7,10 +7,10 @@ from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.request import Fields, ReplySettings, Request, read_tool_choice, tool_name
 from hfload.chat.turns import Turns
 from hfload.errors import ArgumentError, show
+from hfload.grammar.controls import Controls
+from hfload.grammar.reply import ReplyGrammar
+from hfload.grammar.style import learn_style
 from hfload.memo import Memo
-from hfload.replies.grammar.controls import Controls
-from hfload.replies.grammar.reply import ReplyGrammar
-from hfload.replies.grammar.style import learn_style
 from hfload.replies.reading import ReplyReading
 
 _MAX_GRAMMARS = 64  # one for each template and set of variables

@@ -11,12 +11,12 @@ from hfload.chat.request import Fields, tool_name
 from hfload.chat.tracing import without_whitespace
 from hfload.conventions import BARE_CALL_TOKEN
 from hfload.errors import ReplyFormatError, show
+from hfload.grammar.bodies import arguments_grammar
+from hfload.grammar.controls import POSITION, Controls
+from hfload.grammar.nodes import NOTHING, Node, choice, literal, optional, regex, separated, sequence
+from hfload.grammar.schemas import Schemas
+from hfload.grammar.style import Style
 from hfload.replies.format import ARGUMENTS_SLOT, ID_SLOT, NAME_SLOT, Brackets, CallFormat, JsonBody, LiteralBody
-from hfload.replies.grammar.bodies import arguments_grammar
-from hfload.replies.grammar.controls import POSITION, Controls
-from hfload.replies.grammar.nodes import NOTHING, Node, choice, literal, optional, regex, separated, sequence
-from hfload.replies.grammar.schemas import Schemas
-from hfload.replies.grammar.style import Style
 from hfload.replies.offer import declared_parameters
 
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")

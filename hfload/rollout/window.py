@@ -12,7 +12,7 @@ from hfload.chat.encoding import Encoder
 from hfload.chat.request import ChatMessage, Conversation, Request
 from hfload.chat.turns import Stretch
 from hfload.errors import HfloadError
-from hfload.replies.bridge import Bridge, SampledReply, build_bridge
+from hfload.rollout.bridge import Bridge, SampledReply, build_bridge
 
 _FEWEST_LEFT_OUT = 8  # messages; with fewer, the window's second render costs more than it saves
 

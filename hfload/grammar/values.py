@@ -11,8 +11,8 @@ from typing import Any
 
 from hfload.chat.request import Fields
 from hfload.errors import ReplyFormatError, show
-from hfload.replies.grammar.controls import Controls
-from hfload.replies.grammar.nodes import (
+from hfload.grammar.controls import Controls
+from hfload.grammar.nodes import (
     NOTHING,
     UNBOUNDED,
     Member,
@@ -28,8 +28,8 @@ from hfload.replies.grammar.nodes import (
     sequence,
     whitespace,
 )
-from hfload.replies.grammar.schemas import Schemas, further_properties, properties_of
-from hfload.replies.grammar.style import JSON, Notation
+from hfload.grammar.schemas import Schemas, further_properties, properties_of
+from hfload.grammar.style import JSON, Notation
 
 _MAX_DEPTH = 5  # of the objects and lists that are spelled out; a list's item is written twice, so sizes double
 _MAX_FREE_DEPTH = 2  # the same, inside a value that has no schema

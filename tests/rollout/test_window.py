@@ -5,7 +5,7 @@ import random
 import pytest
 from support import FIXTURES, TOOLS, S, T, U, with_template
 
-from hfload.replies import rollout, window
+from hfload.rollout import extend, window
 
 RICH = (FIXTURES / "templates/chat.jinja").read_text(encoding="utf-8")
 TEMPLATES = {
@@ -39,8 +39,8 @@ def test_equals_the_whole_path(name, seed, monkeypatch):
         bridges.append(window.bridge_from_window(*arguments))
         return bridges[-1]
 
-    monkeypatch.setattr(rollout, "bridge_from_window", recorded)
+    monkeypatch.setattr(extend, "bridge_from_window", recorded)
     quickly = play(with_template(source), seed)
-    monkeypatch.setattr(rollout, "bridge_from_window", lambda *arguments: None)
+    monkeypatch.setattr(extend, "bridge_from_window", lambda *arguments: None)
     assert quickly == play(with_template(source), seed)
     assert any(bridges) == takes_the_window

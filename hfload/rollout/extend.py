@@ -18,9 +18,9 @@ from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
 from hfload.notes import Note
 from hfload.prefixes import common_prefix_length
-from hfload.replies.bridge import Bridge, SampledReply, build_bridge, calls_for
 from hfload.replies.reading import ReplyReading, context_of
-from hfload.replies.window import bridge_from_window
+from hfload.rollout.bridge import Bridge, SampledReply, build_bridge, calls_for
+from hfload.rollout.window import bridge_from_window
 
 _CHECKED_IDS = 4  # how many of a prompt's last ids are compared with its text
 _PADDING_ALLOWANCE = 200  # characters of whitespace that decoding those ids may have lost

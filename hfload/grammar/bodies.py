@@ -8,10 +8,8 @@ from typing import Any
 from hfload import conventions
 from hfload.chat.request import Fields
 from hfload.errors import ReplyFormatError, show
-from hfload.replies.alphabet import TAG
-from hfload.replies.format import Body, ElementBody, JsonBody, LiteralBody, TaggedBody
-from hfload.replies.grammar.controls import Controls, first_tag
-from hfload.replies.grammar.nodes import (
+from hfload.grammar.controls import Controls, first_tag
+from hfload.grammar.nodes import (
     NOTHING,
     UNBOUNDED,
     Member,
@@ -26,9 +24,11 @@ from hfload.replies.grammar.nodes import (
     separated,
     sequence,
 )
-from hfload.replies.grammar.schemas import TYPES, Schemas, further_properties, properties_of
-from hfload.replies.grammar.style import JSON, Notation, Style
-from hfload.replies.grammar.values import FREE_KEY, Values
+from hfload.grammar.schemas import TYPES, Schemas, further_properties, properties_of
+from hfload.grammar.style import JSON, Notation, Style
+from hfload.grammar.values import FREE_KEY, Values
+from hfload.replies.alphabet import TAG
+from hfload.replies.format import Body, ElementBody, JsonBody, LiteralBody, TaggedBody
 
 _TAGGED_KEY = re.compile(r"(?!\s)[^<>\n]+(?<!\s)")
 _ELEMENT_KEY = re.compile(r"[^<>/\s]+")
