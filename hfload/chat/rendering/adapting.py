@@ -24,10 +24,6 @@ def adapt(messages: Sequence[AnyMessage], result_data: Mapping[int, Any], reques
     """The messages as the probed template needs them. They and `result_data` are the request's, perhaps traced."""
     first_number = request.left_out  # notes count the messages of the whole history
     adaptation = Adaptation(request.already_encoded + first_number)
-    if request.conversation.plain and probe.takes_plain(request.conversation.plain):
-        adaptation.messages += messages
-        return adaptation
-
     entries = [
         Entry(number, _adapt_role_and_parts(message, number, probe, adaptation))
         for number, message in enumerate(messages, first_number)

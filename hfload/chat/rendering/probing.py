@@ -24,7 +24,7 @@ from hfload.chat.rendering.samples import (
 from hfload.chat.rendering.sampling import Sampler, Setting
 from hfload.chat.rendering.thinking import ThinkingSwitch, learn_thinking_switch
 from hfload.chat.rendering.tool_probing import learn_tool_form, shows_parameter
-from hfload.chat.request import Fields, PlainChat, alias_reasoning, as_parts
+from hfload.chat.request import Fields, alias_reasoning, as_parts
 from hfload.conventions import BRACKETED_REASONING_TAG, REASONING_KEYS, REASONING_TAG_WORDS
 from hfload.lazy import lazy
 from hfload.memo import Memo
@@ -49,7 +49,6 @@ class Probe:
         self._content_forms: Memo[str, ContentForm] = Memo(_MAX_ROLES)
         self._kept_orders: Memo[tuple[tuple[str, ...], bool], bool] = Memo(_MAX_ORDERS)
         self._shown_paths: Memo[SchemaPath, bool] = Memo(_MAX_SCHEMA_PATHS)
-        self._plain_chats: dict[PlainChat, bool] = {}
         self._placeholders: Memo[tuple[str, str], int] = Memo(_MAX_PART_TYPES)
 
     def sampler(self) -> Sampler:
@@ -66,28 +65,6 @@ class Probe:
     @property
     def question(self) -> Fields:
         return self.message("user", ASK)
-
-    def takes_plain(self, chat: PlainChat) -> bool:
-        """Whether every plain chat of this kind needs no adapting."""
-        try:
-            return self._plain_chats[chat]
-        except KeyError:
-            self._plain_chats[chat] = self._learn_takes_plain(chat)
-            return self._plain_chats[chat]
-
-    def _learn_takes_plain(self, chat: PlainChat) -> bool:
-        if self.content_form("user") != "string" or self.content_form("assistant") != "string":
-            return False
-        if chat.has_system and not (
-            self.content_form("system") == "string" and self.keeps(("system", "user", "assistant"))
-        ):
-            return False
-        if not chat.has_tool_rounds:
-            return True
-        calls = self.calls
-        takes_calls = calls.no_text == "empty string" and not calls.arguments_as_text and not calls.text_hides_calls
-        takes_results = self.content_form("tool") == "string" and not self.results.needs_name
-        return takes_calls and takes_results and not calls.minds_ids and not self.results.quotes_text
 
     # Roles and parts
 

@@ -6,7 +6,7 @@ knows a template or a vocabulary, and nothing that the caller does afterwards ca
 
 from hfload.chat.request.bodies import Body, read_body
 from hfload.chat.request.content import as_parts
-from hfload.chat.request.conversation import Conversation, Image, PlainChat
+from hfload.chat.request.conversation import Conversation, Image
 from hfload.chat.request.declared import Declared, read_declared
 from hfload.chat.request.form import REASONING_FIELDS, AnyMessage, ChatMessage, Fields, Message, ToolCall
 from hfload.chat.request.messages import Expected, alias_reasoning, read_conversation
@@ -42,7 +42,6 @@ __all__ = [
     "Message",
     "OnLoss",
     "Passage",
-    "PlainChat",
     "RenderOptions",
     "ReplySettings",
     "Request",

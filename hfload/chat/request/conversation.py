@@ -20,13 +20,6 @@ class Image(NamedTuple):
     tokens: int | None = None  # how many it stands for, if the caller has said
 
 
-class PlainChat(NamedTuple):
-    """What a chat holds that `read_plain_chat` took."""
-
-    has_system: bool
-    has_tool_rounds: bool
-
-
 class Conversation(NamedTuple):
     """Messages go by their index in `messages`."""
 
@@ -38,7 +31,6 @@ class Conversation(NamedTuple):
     images: tuple[Image, ...] = ()
     has_other_media: bool = False  # audio or video
     notes: tuple[Note, ...] = ()
-    plain: PlainChat | None = None
 
     def select(self, indices: Sequence[int]) -> "Conversation":
         """The conversation of just these messages."""
@@ -86,7 +78,6 @@ class Conversation(NamedTuple):
     def _renumbered(self, places: Mapping[int, int]) -> "Conversation":
         """With each index changed to its new place, and without what is said of messages that have none."""
         return self._replace(
-            plain=None,
             masked=frozenset(places[index] for index in self.masked if index in places),
             untrained={places[index]: value for index, value in self.untrained.items() if index in places},
             result_data={places[index]: value for index, value in self.result_data.items() if index in places},

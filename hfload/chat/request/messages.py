@@ -8,7 +8,6 @@ from hfload.chat.request.content import AUDIO_AND_VIDEO_TYPES, IMAGE_TYPES, read
 from hfload.chat.request.conversation import Conversation, Image
 from hfload.chat.request.declared import Declared
 from hfload.chat.request.form import REASONING_FIELDS, ROLES, Fields
-from hfload.chat.request.plain_chats import read_plain_chat
 from hfload.chat.request.plain_data import as_dict, as_list, checked_data, present_fields, unshared
 from hfload.chat.request.shapes import as_messages
 from hfload.chat.request.training import (
@@ -56,7 +55,7 @@ def read_conversation(given: Iterable[Any], expected: Expected = _NOTHING_EXPECT
     items = as_list(given, "messages", "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
     if not items:
         raise MessageError("messages is empty; pass at least one message")
-    return read_plain_chat(items, expected.declared) or _Reader(expected).read(items)
+    return _Reader(expected).read(items)
 
 
 class _Reader:
