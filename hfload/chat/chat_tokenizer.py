@@ -8,8 +8,8 @@ from typing import Any
 from hfload.base.engine import Engine
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, TokenizeOptions
+from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import MAX_RENDERERS, Renderer, RendererKey, TemplateSet
-from hfload.chat.rendering.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.request import Request, require_options
 from hfload.chat.turn_samples import tokenize_turns
 from hfload.chat.turns import TurnFormat, TurnSampler

@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hfload import conventions
+from hfload.chat.profile.alphabet import TAG
+from hfload.chat.profile.reply_format import Body, ElementBody, JsonBody, LiteralBody, TaggedBody
+from hfload.chat.profile.style import JSON, Notation, Style
 from hfload.chat.request import Fields
 from hfload.errors import ReplyFormatError, show
 from hfload.grammar.controls import Controls, first_tag
@@ -25,10 +28,7 @@ from hfload.grammar.nodes import (
     sequence,
 )
 from hfload.grammar.schemas import TYPES, Schemas, further_properties, properties_of
-from hfload.grammar.style import JSON, Notation, Style
 from hfload.grammar.values import FREE_KEY, Values
-from hfload.replies.alphabet import TAG
-from hfload.replies.format import Body, ElementBody, JsonBody, LiteralBody, TaggedBody
 
 _TAGGED_KEY = re.compile(r"(?!\s)[^<>\n]+(?<!\s)")
 _ELEMENT_KEY = re.compile(r"[^<>/\s]+")

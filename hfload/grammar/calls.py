@@ -7,6 +7,16 @@ from dataclasses import dataclass
 from os.path import commonprefix
 
 from hfload import conventions
+from hfload.chat.profile.reply_format import (
+    ARGUMENTS_SLOT,
+    ID_SLOT,
+    NAME_SLOT,
+    Brackets,
+    CallFormat,
+    JsonBody,
+    LiteralBody,
+)
+from hfload.chat.profile.style import Style
 from hfload.chat.request import Fields, tool_name
 from hfload.chat.tracing import without_whitespace
 from hfload.conventions import BARE_CALL_TOKEN
@@ -15,8 +25,6 @@ from hfload.grammar.bodies import arguments_grammar
 from hfload.grammar.controls import POSITION, Controls
 from hfload.grammar.nodes import NOTHING, Node, choice, literal, optional, regex, separated, sequence
 from hfload.grammar.schemas import Schemas
-from hfload.grammar.style import Style
-from hfload.replies.format import ARGUMENTS_SLOT, ID_SLOT, NAME_SLOT, Brackets, CallFormat, JsonBody, LiteralBody
 from hfload.replies.offer import declared_parameters
 
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")

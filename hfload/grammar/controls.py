@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection, Iterable
 
 from hfload.base.added import AddedTokens, split_at_tokens
+from hfload.chat.profile.alphabet import TAG
 from hfload.grammar.nodes import Node, literal, regex, sequence, token
-from hfload.replies.alphabet import TAG
 
 _THROUGH_FIRST_DIGIT = re.compile(r"\D{3,}\d")  # stands for a numbered family, such as Gemma's <unused0> to <unused98>
 _TWO_SIGNS = re.compile(r"[<\[][|｜]")  # with which most vocabularies' tokens begin, and hardly any text

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from hfload.chat.encoding import TokenizedChat, state_of
+from hfload.chat.profile.style import learn_style
 from hfload.chat.request import Fields, ReplySettings, Request, read_tool_choice, tool_name
 from hfload.chat.turns import Turns
 from hfload.errors import ArgumentError, show
 from hfload.grammar.controls import Controls
 from hfload.grammar.reply import ReplyGrammar
-from hfload.grammar.style import learn_style
 from hfload.memo import Memo
 from hfload.replies.reading import ReplyReading
 

@@ -7,16 +7,16 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from hfload.chat.profile.alphabet import TAG
+from hfload.chat.profile.reply_format import ReplyFormat
+from hfload.chat.profile.style import Style
 from hfload.chat.request import Fields, ReplySettings
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.calls import CallGrammar
 from hfload.grammar.controls import Controls, first_tag
 from hfload.grammar.nodes import NOTHING, Node, any_text, choice, optional, sequence, whitespace
 from hfload.grammar.schemas import Schemas
-from hfload.grammar.style import Style
 from hfload.grammar.values import Values
-from hfload.replies.alphabet import TAG
-from hfload.replies.format import ReplyFormat
 
 _USUAL_PADDING = (" ", "\n\n")  # may stand around any marker
 

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hfload.chat.profile.style import JSON, Notation
 from hfload.chat.request import Fields
 from hfload.errors import ReplyFormatError, show
 from hfload.grammar.controls import Controls
@@ -29,7 +30,6 @@ from hfload.grammar.nodes import (
     whitespace,
 )
 from hfload.grammar.schemas import Schemas, further_properties, properties_of
-from hfload.grammar.style import JSON, Notation
 
 _MAX_DEPTH = 5  # of the objects and lists that are spelled out; a list's item is written twice, so sizes double
 _MAX_FREE_DEPTH = 2  # the same, inside a value that has no schema

@@ -7,11 +7,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from hfload.prefixes import common_prefix_length
-from hfload.replies.alphabet import TAG, TOKEN, TOKEN_RANGE
-from hfload.replies.calls import BodyReader, CallReader, ElementReader, JsonReader, LiteralReader, TaggedReader
-from hfload.replies.cursor import NOTHING, Pattern, ahead
-from hfload.replies.format import (
+from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE
+from hfload.chat.profile.reply_format import (
     ID_SLOT,
     NAME_SLOT,
     Body,
@@ -22,6 +19,9 @@ from hfload.replies.format import (
     LiteralBody,
     TaggedBody,
 )
+from hfload.prefixes import common_prefix_length
+from hfload.replies.calls import BodyReader, CallReader, ElementReader, JsonReader, LiteralReader, TaggedReader
+from hfload.replies.cursor import NOTHING, Pattern, ahead
 from hfload.replies.markers import (
     SLOT,
     SPACE,

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from hfload import conventions
+from hfload.chat.profile.reply_format import NAME_SLOT, ElementBody, JsonBody, KeyPath, LiteralBody, TaggedBody
 from hfload.replies import slips
 from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Pipe, Reading, group
-from hfload.replies.format import NAME_SLOT, ElementBody, JsonBody, KeyPath, LiteralBody, TaggedBody
 from hfload.replies.literals import JSON, Collector, Elements, Literals, Syntax, Untyped, quoted_key
 from hfload.replies.watcher import Watcher
 

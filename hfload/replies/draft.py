@@ -4,9 +4,9 @@ import hashlib
 from typing import Any
 
 from hfload import conventions
+from hfload.chat.profile.alphabet import Alphabet
 from hfload.notes import Note
 from hfload.replies import slips
-from hfload.replies.alphabet import Alphabet
 from hfload.replies.calls import NotACall
 from hfload.replies.fragments import ArgumentsWriter
 from hfload.replies.offer import Offer

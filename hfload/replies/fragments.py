@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from hfload.replies.alphabet import Alphabet
+from hfload.chat.profile.alphabet import Alphabet
 from hfload.replies.argument_types import Schema, typed
 from hfload.replies.cursor import Malformed, Pipe, Sink
 from hfload.replies.literals import Literals, Syntax, inside_json_string, to_json

@@ -7,8 +7,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from hfload.chat.profile.alphabet import TOKEN, TOKEN_RANGE
 from hfload.replies import slips
-from hfload.replies.alphabet import TOKEN, TOKEN_RANGE
 from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Reading, Sink, ahead, group, result_of, skip_space
 from hfload.replies.markers import SPACE
 from hfload.replies.watcher import Watcher

@@ -11,9 +11,9 @@ import re
 from collections.abc import Mapping
 
 from hfload import conventions
-from hfload.replies.alphabet import TAG, TOKEN, TOKEN_RANGE
+from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE
+from hfload.chat.profile.reply_format import CallFormat
 from hfload.replies.argument_types import Schema
-from hfload.replies.format import CallFormat
 
 _ARGUMENTS_WORD = "|".join(conventions.ARGUMENTS_KEYS)
 ARGUMENTS_KEY = re.compile(rf"""["'](?:{_ARGUMENTS_WORD})["']\s*:\s*"?\{{""")

@@ -6,9 +6,9 @@ Repeats are bounded, so that text which might yet become a marker is never held 
 import re
 from collections.abc import Collection, Iterable
 
-from hfload.replies.alphabet import TAG, TOKEN
+from hfload.chat.profile.alphabet import TAG, TOKEN
+from hfload.chat.profile.reply_format import ID_SLOT, NAME_SLOT
 from hfload.replies.cursor import NOTHING
-from hfload.replies.format import ID_SLOT, NAME_SLOT
 
 SPACE = r"\s{0,32}+"
 WRAPPER = rf"(?:{TOKEN}|<\|\w{{1,32}}+\|>)"  # around bare calls: Llama 3's <|python_tag|>, Llama 4's <|python_start|>

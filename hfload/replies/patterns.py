@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from hfload.base.added import AddedTokens
-from hfload.replies.alphabet import TAG, TOKEN, Alphabet
+from hfload.chat.profile.alphabet import TAG, TOKEN, Alphabet
+from hfload.chat.profile.reply_format import Brackets, CallFormat, LiteralBody, ReplyFormat, with_each_text
 from hfload.replies.call_patterns import CallPatterns, compile_calls, trigger_of
 from hfload.replies.cursor import Pattern, ahead, any_of
-from hfload.replies.format import Brackets, CallFormat, LiteralBody, ReplyFormat, with_each_text
 from hfload.replies.markers import (
     SPACE,
     WRAPPER,

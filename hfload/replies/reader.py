@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from hfload.chat.profile.alphabet import TOKEN
 from hfload.chat.tracing import without_whitespace
 from hfload.errors import show
 from hfload.replies import slips
-from hfload.replies.alphabet import TOKEN
 from hfload.replies.call_run import CallRun, Failure, Findings
 from hfload.replies.cursor import Cursor, Match, Reading, any_of, group
 from hfload.replies.draft import CallIds, FragmentQueue

@@ -11,6 +11,8 @@ from hfload.base.offsets import token_positions
 from hfload.base.stream import read_stops
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
+from hfload.chat.profile.replies import learn_reply_format
+from hfload.chat.profile.reply_format import ReplyFormat
 from hfload.chat.request import Fields, read_tools
 from hfload.chat.request.reply_settings import ReplySettings, ToolChoice
 from hfload.chat.tracing import plain
@@ -18,8 +20,6 @@ from hfload.chat.turns import Turns
 from hfload.errors import ArgumentError, ReplyFormatError, TokenError, show
 from hfload.memo import Memo
 from hfload.replies.draft import CallIds
-from hfload.replies.format import ReplyFormat
-from hfload.replies.learning import learn_reply_format
 from hfload.replies.offer import offer_of
 from hfload.replies.parser import ReplyDecoder
 from hfload.replies.patterns import ReplyPatterns, compile_reply

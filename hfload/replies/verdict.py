@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hfload import conventions
+from hfload.chat.profile.alphabet import TAG
 from hfload.errors import show
-from hfload.replies.alphabet import TAG
 from hfload.replies.call_run import Findings
 from hfload.replies.calls import NotACall
 from hfload.replies.cursor import Malformed

@@ -7,8 +7,8 @@ import pytest
 from support import CHATML, FIXTURES, PROPERTIES, A, U, copy_of
 
 import hfload
+from hfload.chat.profile.reply_format import Brackets, ElementBody, JsonBody, LiteralBody, TaggedBody
 from hfload.replies import reading
-from hfload.replies.format import Brackets, ElementBody, JsonBody, LiteralBody, TaggedBody
 
 # The same tool with every argument optional, so that a call may be short.
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"properties": PROPERTIES}}}]

@@ -16,8 +16,8 @@ from hfload.chat.encoding.masks import ChatMask, LazyRegions, Spelled, TokenRang
 from hfload.chat.encoding.options import EncodeOptions
 from hfload.chat.encoding.result import ChatState, TokenizedChat
 from hfload.chat.encoding.screen import Screen
+from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import Renderer, Rendering, holds_a_stand_in
-from hfload.chat.rendering.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.request import Request
 from hfload.chat.tracing import plain, slice_traced
 from hfload.chat.turns import RegionFinder, Reply, TurnFormat, Turns, TurnSampler

@@ -5,12 +5,11 @@ template needs that, runs the template, and checks that nothing was left out. Wh
 `Probe`, which renders the sample chats of `samples.py`. `ChatTemplate` is the public face of all this.
 """
 
-from hfload.chat.rendering import samples
+from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.sampler import SampleBudget
 from hfload.chat.rendering.capabilities import Capabilities
 from hfload.chat.rendering.omissions import lost_reasoning
-from hfload.chat.rendering.probing import Probe
 from hfload.chat.rendering.renderer import Renderer, RendererKey, Rendering
-from hfload.chat.rendering.sampling import SampleBudget
 from hfload.chat.rendering.template import ChatTemplate, template_for, templates_of
 from hfload.chat.rendering.template_set import MAX_RENDERERS, TemplateSet
 from hfload.chat.rendering.variables import holds_a_stand_in
@@ -27,7 +26,6 @@ __all__ = [
     "TemplateSet",
     "holds_a_stand_in",
     "lost_reasoning",
-    "samples",
     "template_for",
     "templates_of",
 ]

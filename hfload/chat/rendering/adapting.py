@@ -8,11 +8,11 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.forms import CallForm, with_arguments
 from hfload.chat.rendering.adaptation import Adaptation, Entry
-from hfload.chat.rendering.forms import CallForm, with_arguments
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import is_usual_order, put_in_order, with_reasoning
-from hfload.chat.rendering.probing import Probe
 from hfload.chat.request import AnyMessage, Fields, Request, as_parts
 from hfload.chat.tracing import carry, join, join_with, plain
 from hfload.errors import show

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hfload.chat.rendering.probing import Probe
+from hfload.chat.profile.accepts import Probe
 from hfload.chat.request import RESERVED_VARIABLES, Thinking
 
 _MEDIA = ("image", "audio", "video")

@@ -3,9 +3,9 @@
 from operator import itemgetter
 from typing import NamedTuple
 
+from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.forms import CallForm
 from hfload.chat.rendering.adaptation import Adaptation, Entry
-from hfload.chat.rendering.forms import CallForm
-from hfload.chat.rendering.probing import Probe
 from hfload.chat.request import AnyMessage, Fields
 from hfload.chat.tracing import join
 from hfload.conventions import NAMED_CALL_ID_PREFIX, NAMED_CALL_ID_SEPARATOR

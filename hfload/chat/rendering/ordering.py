@@ -5,8 +5,8 @@ Each step asks the probe whether a sample with those roles comes out whole, and 
 
 from collections.abc import Sequence
 
+from hfload.chat.profile.accepts import Probe
 from hfload.chat.rendering.adaptation import Adaptation, Entry
-from hfload.chat.rendering.probing import Probe
 from hfload.chat.request import AnyMessage, Fields, alias_reasoning, as_parts
 from hfload.chat.tracing import NOBODY, join_with
 

@@ -7,8 +7,8 @@ Reasoning that the template would move or drop is instead put after the generati
 from collections.abc import Sequence
 from typing import Any
 
-from hfload.chat.rendering.forms import ReasoningForm
-from hfload.chat.rendering.sampling import Setting
+from hfload.chat.profile.forms import ReasoningForm
+from hfload.chat.profile.sampler import Setting
 from hfload.chat.request import REASONING_FIELDS, AnyMessage
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.errors import TemplateError

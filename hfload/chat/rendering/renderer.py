@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.sampler import SampleBudget, Setting
 from hfload.chat.rendering import prefill
 from hfload.chat.rendering.adaptation import Adaptation
 from hfload.chat.rendering.adapting import adapt
 from hfload.chat.rendering.evidence import shows_everything
 from hfload.chat.rendering.omissions import find_omissions
-from hfload.chat.rendering.probing import Probe
-from hfload.chat.rendering.sampling import SampleBudget, Setting
 from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
 from hfload.chat.rendering.variables import VariableCheck
 from hfload.chat.request import AnyMessage, Fields, Request, function_of

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from hfload.base.inputs import require_text
+from hfload.chat.profile.sampler import Setting
 from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
 from hfload.chat.rendering.renderer import Renderer, RendererKey, Rendering
-from hfload.chat.rendering.sampling import Setting
 from hfload.chat.rendering.variables import for_learning
 from hfload.chat.request import (
     Expected,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hfload.chat.rendering.forms import SchemaPath, SchemaStep, ToolForm
-from hfload.chat.rendering.probing import Probe
+from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.forms import SchemaPath, SchemaStep, ToolForm
 from hfload.chat.request import Fields, function_of, tool_name
 from hfload.errors import first_few, show
 from hfload.notes import Note

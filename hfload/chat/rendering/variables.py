@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 from typing import Any
 
-from hfload.chat.rendering.samples import VARIABLE_NUMBER, VARIABLE_TEXT
+from hfload.chat.profile.samples import VARIABLE_NUMBER, VARIABLE_TEXT
 from hfload.chat.request import RESERVED_VARIABLES, Fields, Request
 from hfload.chat.sandbox.program import Program
 from hfload.conventions import COMMON_VARIABLES

@@ -5,8 +5,8 @@ that close them, and the stop and control tokens. With that format, a `RegionFin
 `Regions`: the characters that the model would have had to write, and the message that each character belongs to.
 """
 
+from hfload.chat.profile.turns import Turns
 from hfload.chat.turns.format import Ending, Header, TurnFormat
-from hfload.chat.turns.learning import Turns
 from hfload.chat.turns.matching import TAG, atoms, offset_after_visible
 from hfload.chat.turns.regions import RegionFinder, Regions, Reply, Stretch
 from hfload.chat.turns.sampling import Sample, TurnSampler

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from hfload.base.added import AddedTokens, Match
-from hfload.chat.rendering.samples import CALL, REASONED, REPLY, RESULT, TWO_CALLS, USER, USER_AGAIN
+from hfload.chat.profile.samples import CALL, REASONED, REPLY, RESULT, TWO_CALLS, USER, USER_AGAIN
 from hfload.chat.turns.format import Ending, Header
 from hfload.chat.turns.matching import atoms, shared_start, tokens_in
 from hfload.chat.turns.sampling import TurnSampler

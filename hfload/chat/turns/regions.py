@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from hfload.base.added import AddedTokens
+from hfload.chat.profile.turns import Turns
 from hfload.chat.request import AnyMessage, Request
 from hfload.chat.tracing import NOBODY, plain, without_whitespace
 from hfload.chat.turns import gaps
 from hfload.chat.turns.format import TurnFormat
-from hfload.chat.turns.learning import Turns
 from hfload.chat.turns.runs import Run, runs_of
 from hfload.errors import MaskError, TemplateError
 from hfload.memo import Memo

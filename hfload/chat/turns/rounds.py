@@ -3,8 +3,8 @@
 Most do. ChatGLM numbers its rounds, and Command R7B its calls.
 """
 
+from hfload.chat.profile.samples import CALL, OTHER_ID, REPLY, RESULT, USER, USER_AGAIN, call
 from hfload.chat.rendering import Renderer
-from hfload.chat.rendering.samples import CALL, OTHER_ID, REPLY, RESULT, USER, USER_AGAIN, call
 from hfload.chat.request import Fields
 from hfload.chat.turns.sampling import TurnSampler
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from hfload.chat.rendering import Renderer, SampleBudget, samples
+from hfload.chat.profile import samples
+from hfload.chat.rendering import Renderer, SampleBudget
 from hfload.chat.request import Fields, Request, read_conversation
 from hfload.chat.tracing import plain
 from hfload.chat.turns.runs import Run, runs_of

@@ -8,11 +8,20 @@ import re
 from dataclasses import replace
 
 from hfload import conventions
-from hfload.replies.alphabet import TAG, TOKEN
-from hfload.replies.call_learning import learn_call_format
-from hfload.replies.format import Brackets, CallFormat, ReplyFormat, with_each_text
+from hfload.chat.profile.alphabet import TAG, TOKEN
+from hfload.chat.profile.calls import learn_call_format
+from hfload.chat.profile.reply_format import Brackets, CallFormat, ReplyFormat, with_each_text
+from hfload.chat.profile.reply_samples import (
+    ANSWER,
+    REASONED,
+    REASONED_CALL,
+    REPLY,
+    SAMPLE_WORD,
+    THOUGHT,
+    Samples,
+    Turns,
+)
 from hfload.replies.markers import without_leading
-from hfload.replies.samples import ANSWER, REASONED, REASONED_CALL, REPLY, SAMPLE_WORD, THOUGHT, Samples, Turns
 
 _CHANNEL_HEADER = re.compile(rf"(?P<opener>{TOKEN})\w+(?P<closer>{TOKEN})")
 

@@ -6,7 +6,8 @@ Each part of a sample is a word that no template holds, so whatever else is prin
 import re
 
 from hfload import conventions
-from hfload.chat.rendering.samples import (
+from hfload.chat.profile.alphabet import TAG, Alphabet
+from hfload.chat.profile.samples import (
     ANSWER,
     ID,
     KEY,
@@ -26,7 +27,6 @@ from hfload.chat.request import Fields
 from hfload.chat.tracing import without_whitespace
 from hfload.chat.turns import Turns, TurnSampler, atoms, offset_after_visible
 from hfload.errors import ReplyFormatError
-from hfload.replies.alphabet import TAG, Alphabet
 
 __all__ = ["ANSWER", "ID", "KEY", "NAME", "OTHER_ID", "OTHER_KEY", "OTHER_NAME", "OTHER_VALUE", "THOUGHT", "VALUE"]
 __all__ += ["REASONED", "REPLY", "Turns"]

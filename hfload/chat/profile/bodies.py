@@ -13,10 +13,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hfload.prefixes import common_prefix_length
-from hfload.replies.alphabet import TAG
-from hfload.replies.cursor import Malformed
-from hfload.replies.format import (
+from hfload.chat.profile.alphabet import TAG
+from hfload.chat.profile.reply_format import (
     ARGUMENTS_SLOT,
     ID_SLOT,
     NAME_SLOT,
@@ -28,8 +26,7 @@ from hfload.replies.format import (
     LiteralBody,
     TaggedBody,
 )
-from hfload.replies.literals import follow, read_json
-from hfload.replies.samples import (
+from hfload.chat.profile.reply_samples import (
     ARGUMENTS,
     EMPTY_CALL,
     ID,
@@ -45,6 +42,9 @@ from hfload.replies.samples import (
     Samples,
     first_offset,
 )
+from hfload.prefixes import common_prefix_length
+from hfload.replies.cursor import Malformed
+from hfload.replies.literals import follow, read_json
 
 _GAPS = re.compile(
     f"(?P<through_name>.*(?:{NAME}|{ID}))(?P<before_key>.*?){KEY}(?P<before_value>.*?){VALUE}"

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hfload.chat.rendering.samples import ANSWER, KEY, OTHER_KEY, REASONED, THOUGHT, VALUE, call, says
+from hfload.chat.profile.reply_format import JsonBody, ReplyFormat, TaggedBody
+from hfload.chat.profile.reply_samples import TEXT_AND_CALL, Samples
+from hfload.chat.profile.samples import ANSWER, KEY, OTHER_KEY, REASONED, THOUGHT, VALUE, call, says
 from hfload.chat.request import Fields
 from hfload.chat.turns import Turns
-from hfload.replies.format import JsonBody, ReplyFormat, TaggedBody
-from hfload.replies.samples import TEXT_AND_CALL, Samples
 
 _SAMPLE_VALUES: dict[str, Any] = {"number": 0.5, "boolean": True, "null": None, "array": [1], "object": {OTHER_KEY: 1}}
 _NESTED_PAIR = re.compile(rf"\{{\s*(?P<key_quote>\S*?){OTHER_KEY}(?P=key_quote)\s*:\s*(?P<quote>\S+?){VALUE}")

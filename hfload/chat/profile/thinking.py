@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from hfload import conventions
-from hfload.chat.rendering.sampling import Sampler, Setting
+from hfload.chat.profile.sampler import Sampler, Setting
 from hfload.chat.request import Effort, Fields, Thinking
 from hfload.notes import Note
 

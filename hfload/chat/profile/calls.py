@@ -18,15 +18,10 @@ import json
 import re
 from dataclasses import replace
 
-from hfload.replies.alphabet import TAG
-from hfload.replies.argument_types import Schema, typed
-from hfload.replies.body_learning import json_objects, learn_head_and_body, with_slots
-from hfload.replies.call_patterns import compile_call_reader
-from hfload.replies.calls import Call, CallReader
-from hfload.replies.cursor import Cursor, Malformed, result_of
-from hfload.replies.format import Body, Brackets, CallFormat, JsonBody, ReplyFormat, TaggedBody
-from hfload.replies.markers import is_punctuation, pattern_for, without_leading
-from hfload.replies.samples import (
+from hfload.chat.profile.alphabet import TAG
+from hfload.chat.profile.bodies import json_objects, learn_head_and_body, with_slots
+from hfload.chat.profile.reply_format import Body, Brackets, CallFormat, JsonBody, ReplyFormat, TaggedBody
+from hfload.chat.profile.reply_samples import (
     ANSWER,
     ARGUMENTS,
     AWKWARD,
@@ -48,6 +43,11 @@ from hfload.replies.samples import (
     Samples,
     first_offset,
 )
+from hfload.replies.argument_types import Schema, typed
+from hfload.replies.call_patterns import compile_call_reader
+from hfload.replies.calls import Call, CallReader
+from hfload.replies.cursor import Cursor, Malformed, result_of
+from hfload.replies.markers import is_punctuation, pattern_for, without_leading
 from hfload.replies.watcher import Watcher
 
 _TEXT_OR_THOUGHT = re.compile(f"{ANSWER}|{THOUGHT}")

@@ -5,9 +5,10 @@ import re
 from dataclasses import replace
 from string import ascii_lowercase
 
-from hfload.chat.rendering import samples
-from hfload.chat.rendering.forms import CallForm, ContentForm, NoText, ReasoningForm, ResultForm, SchemaPath, ToolForm
-from hfload.chat.rendering.samples import (
+from hfload.chat.profile import samples
+from hfload.chat.profile.forms import CallForm, ContentForm, NoText, ReasoningForm, ResultForm, SchemaPath, ToolForm
+from hfload.chat.profile.sampler import Sampler, Setting
+from hfload.chat.profile.samples import (
     ANSWER,
     ASK,
     ASK_AGAIN,
@@ -21,9 +22,8 @@ from hfload.chat.rendering.samples import (
     call,
     says,
 )
-from hfload.chat.rendering.sampling import Sampler, Setting
-from hfload.chat.rendering.thinking import ThinkingSwitch, learn_thinking_switch
-from hfload.chat.rendering.tool_probing import learn_tool_form, shows_parameter
+from hfload.chat.profile.thinking import ThinkingSwitch, learn_thinking_switch
+from hfload.chat.profile.tool_probing import learn_tool_form, shows_parameter
 from hfload.chat.request import Fields, alias_reasoning, as_parts
 from hfload.conventions import BRACKETED_REASONING_TAG, REASONING_KEYS, REASONING_TAG_WORDS
 from hfload.lazy import lazy

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hfload.base.added import AddedTokens
+from hfload.chat.profile.samples import ABOUT, CALL, REASONED, REPLY, RESULT, SYSTEM, USER, USER_AGAIN
 from hfload.chat.rendering import Renderer
-from hfload.chat.rendering.samples import ABOUT, CALL, REASONED, REPLY, RESULT, SYSTEM, USER, USER_AGAIN
 from hfload.chat.request import Fields
 from hfload.chat.turns.endings import learn_call_ending, learn_text_ending
 from hfload.chat.turns.format import Header, TurnFormat

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from hfload.chat.rendering import samples
-from hfload.chat.rendering.forms import SchemaPath, ToolForm, ToolKey
-from hfload.chat.rendering.samples import ABOUT, ASK, KEY, NAME, says
-from hfload.chat.rendering.sampling import Sampler
+from hfload.chat.profile import samples
+from hfload.chat.profile.forms import SchemaPath, ToolForm, ToolKey
+from hfload.chat.profile.sampler import Sampler
+from hfload.chat.profile.samples import ABOUT, ASK, KEY, NAME, says
 from hfload.chat.request import Fields, as_parts
 
 _HIDDEN = "zqhidden"  # the name of a parameter that is deep in a schema

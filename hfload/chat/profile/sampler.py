@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hfload.chat.rendering import samples
+from hfload.chat.profile import samples
 from hfload.chat.request import Expected, Fields
 from hfload.chat.sandbox.budget import FREE_SAMPLE_STEPS, SHARED_SAMPLE_STEPS, STEPS_PER_CHARACTER
 from hfload.chat.sandbox.objects import Clock
