@@ -1,27 +1,39 @@
 """Dicts of worked-out values: one that cannot grow without bound, and one that fills itself."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-class Memo(dict[Key, Value]):
+class Memo(Generic[Key, Value]):
     """Forgets everything once it is full. It takes no lock, so it is safe across threads and forks.
 
     A value must depend on its key alone. Then forgetting it, or two threads working it out at once, costs only time.
+
+    >>> lengths = Memo(capacity=100)
+    >>> lengths.get("word", lambda: len("word"))
+    4
     """
 
     def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+        self._capacity = capacity
+        self._values: dict[Key, Value] = {}
 
-    def remember(self, key: Key, value: Value) -> Value:
-        """Store the value, and return it."""
-        if len(self) >= self.capacity:
-            self.clear()
-        self[key] = value
-        return value
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def get(self, key: Key, compute: Callable[[], Value]) -> Value:
+        """The value for this key, which `compute` works out unless it is remembered."""
+        try:
+            return self._values[key]
+        except KeyError:
+            pass  # so that an error in `compute` is not reported as following from this one
+        value = compute()
+        if len(self._values) >= self._capacity:
+            self._values.clear()
+        return self._values.setdefault(key, value)
 
 
 class Table(dict[Key, Value]):

@@ -54,11 +54,12 @@ class ChatTokenizer:
         return self._encoder_of(self.templates.renderer(name, has_tools=has_tools))
 
     def _encoder_of(self, renderer: Renderer) -> Encoder:
-        if encoder := self._encoders.get(renderer.key):
-            return encoder
+        return self._encoders.get(renderer.key, lambda: self._new_encoder(renderer))
+
+    def _new_encoder(self, renderer: Renderer) -> Encoder:
         self._require_printed_tokens(renderer)
         eos = [text for text in self._declared_stops.values() if text]
-        return self._encoders.remember(renderer.key, Encoder(renderer, self.engine, self.config, eos, self.cache))
+        return Encoder(renderer, self.engine, self.config, eos, self.cache)
 
     def _require_printed_tokens(self, renderer: Renderer) -> None:
         """A bos_token that the vocabulary lacks would be spelled out at the start of every prompt."""

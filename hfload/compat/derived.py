@@ -101,11 +101,12 @@ class Derived:
         """The template `text` with these named tokens. The added tokens in `also_control` count as special."""
         control = frozenset(token for token in also_control if token in self._engine.added.ids)
         key = (text, frozenset(named_tokens.items()), control)
-        if chats := self._chats.get(key):
-            return chats
+        return self._chats.get(key, lambda: self._new_chats(text, named_tokens, control))
+
+    def _new_chats(self, text: str, named_tokens: Mapping[str, str], control: frozenset[str]) -> ChatTokenizer:
         templates = TemplateSet({"default": self._source(text)}, named_tokens)
         engine = self._engine.with_tokens(control) if control else self._engine
-        return self._chats.remember(key, ChatTokenizer(templates, engine, self._tokenizer.config, cache_bytes=0))
+        return ChatTokenizer(templates, engine, self._tokenizer.config, cache_bytes=0)
 
     def _source(self, text: str) -> TemplateSource:
         """Where `text` came from, so that an error in it names the file."""
@@ -117,9 +118,12 @@ class Derived:
     def changed(self, texts: Mapping[str, str], named_tokens: Mapping[str, str | None], frame: Frame) -> Tokenizer:
         """The tokenizer with these templates, these named tokens, and this frame around a text."""
         key = (frozenset(texts.items()), frozenset(named_tokens.items()), frame)
-        if tokenizer := self._changed.get(key):
-            return tokenizer
+        return self._changed.get(key, lambda: self._new_tokenizer(texts, named_tokens, frame))
+
+    def _new_tokenizer(
+        self, texts: Mapping[str, str], named_tokens: Mapping[str, str | None], frame: Frame
+    ) -> Tokenizer:
         tokenizer = with_named_tokens(self._tokenizer, named_tokens)
         config = _with_templates(tokenizer.config, texts)
         config = replace(config, add_bos_token=bool(frame.prefix), add_eos_token=bool(frame.suffix))
-        return self._changed.remember(key, _with_frame(tokenizer, config, frame))
+        return _with_frame(tokenizer, config, frame)

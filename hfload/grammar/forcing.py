@@ -46,14 +46,14 @@ class ReplyForcing:
         return {"type": "structural_tag", "format": json.loads(json.dumps(reply))}
 
     def _grammar(self, turns: Turns) -> ReplyGrammar:
-        if grammar := self._grammars.get(turns):
-            return grammar
+        return self._grammars.get(turns, lambda: self._new_grammar(turns))
+
+    def _new_grammar(self, turns: Turns) -> ReplyGrammar:
         chats = self._reading.chats
         format = self._reading.patterns(turns).format
         printed = {turns.added.ids[token] for token in format.control_tokens if token in turns.added.ids}
         controls = Controls(turns.added, chats.control_ids | printed, chats.stop_ids)
-        grammar = ReplyGrammar(format, learn_style(turns, format), controls, turns.renderer.program.where)
-        return self._grammars.remember(turns, grammar)
+        return ReplyGrammar(format, learn_style(turns, format), controls, turns.renderer.program.where)
 
 
 def _settings(request: Request, tool_choice: Any, parallel_calls: bool | None, json_schema: Any) -> ReplySettings:

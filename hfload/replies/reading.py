@@ -50,9 +50,7 @@ class ReplyReading:
 
     def patterns(self, turns: Turns) -> ReplyPatterns:
         """The reply format of this template, compiled. Its plain form is the result's `format`."""
-        if patterns := self._formats.get(turns):
-            return patterns
-        return self._formats.remember(turns, compile_reply(learn_reply_format(turns), turns.added))
+        return self._formats.get(turns, lambda: compile_reply(learn_reply_format(turns), turns.added))
 
     def start(
         self,

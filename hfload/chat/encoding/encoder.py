@@ -156,11 +156,9 @@ class Encoder:
         """
         if not request.variables or not self._format_has_a_stand_in:
             return self._finder
-        key = repr(request.variables)
-        if finder := self._exact_finders.get(key):
-            return finder
         renderer = self.renderer.learning_with(request.variables)
-        return self._exact_finders.remember(key, RegionFinder(Turns(renderer, self.engine.added, self.turns.eos)))
+        turns = Turns(renderer, self.engine.added, self.turns.eos)
+        return self._exact_finders.get(repr(request.variables), lambda: RegionFinder(turns))
 
     @lazy
     def _format_has_a_stand_in(self) -> bool:

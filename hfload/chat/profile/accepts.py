@@ -70,10 +70,7 @@ class Probe:
 
     def content_form(self, role: str) -> ContentForm:
         """How it takes this role's text: as a "string", only as "parts", or (None) not at all."""
-        try:
-            return self._content_forms[role]
-        except KeyError:
-            return self._content_forms.remember(role, self._learn_content_form(role))
+        return self._content_forms.get(role, lambda: self._learn_content_form(role))
 
     def _learn_content_form(self, role: str) -> ContentForm:
         sampler = self.sampler()
@@ -110,14 +107,13 @@ class Probe:
 
     def keeps(self, roles: tuple[str, ...], *, in_place: bool = False) -> bool:
         """Whether it prints every message of a chat with these roles. With `in_place`, they must be in order too."""
-        try:
-            return self._kept_orders[roles, in_place]
-        except KeyError:
-            words = [f"{RULES}{letter}" for letter, _ in zip(ascii_lowercase, roles, strict=False)]
-            text = self.sampler().render(*map(self.message, roles, words))
+        return self._kept_orders.get((roles, in_place), lambda: self._learn_keeps(roles, in_place))
+
+    def _learn_keeps(self, roles: tuple[str, ...], in_place: bool) -> bool:
+        words = [f"{RULES}{letter}" for letter, _ in zip(ascii_lowercase, roles, strict=False)]
+        text = self.sampler().render(*map(self.message, roles, words))
         places = [text.rfind(word) for word in words]
-        is_kept = min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
-        return self._kept_orders.remember((roles, in_place), is_kept)
+        return min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
 
     def takes_text_parts(self, role: str) -> bool:
         text = self._render_in_place(self.sampler(), role, as_parts(RULES))
@@ -125,10 +121,7 @@ class Probe:
 
     def placeholders(self, role: str, part_type: str) -> int:
         """How many of two parts of this type, such as "image", leave a placeholder: 0, 1 or 2."""
-        try:
-            return self._placeholders[role, part_type]
-        except KeyError:
-            return self._placeholders.remember((role, part_type), self._count_placeholders(role, part_type))
+        return self._placeholders.get((role, part_type), lambda: self._count_placeholders(role, part_type))
 
     def _count_placeholders(self, role: str, part_type: str) -> int:
         sampler = self.sampler()
@@ -152,10 +145,7 @@ class Probe:
 
     def shows_parameter(self, path: SchemaPath) -> bool:
         """Whether it prints the name of a parameter that lies at this path in a tool's schema."""
-        try:
-            return self._shown_paths[path]
-        except KeyError:
-            return self._shown_paths.remember(path, shows_parameter(Sampler(self.setting, None), self.tools, path))
+        return self._shown_paths.get(path, lambda: shows_parameter(Sampler(self.setting, None), self.tools, path))
 
     @lazy
     def calls(self) -> CallForm:

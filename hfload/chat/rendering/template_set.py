@@ -195,11 +195,9 @@ class TemplateSet:
     ) -> Renderer:
         """The renderer that learns this template with exactly these variables."""
         key = (name, repr(variables) if variables else "", has_tools, has_documents)
-        if renderer := self._renderers.get(key):
-            return renderer
         program, expected = self._compiled(name)
         setting = Setting(program, expected, self.special_tokens, variables or {}, has_tools, has_documents)
-        return self._renderers.remember(key, Renderer(key, setting))
+        return self._renderers.get(key, lambda: Renderer(key, setting))
 
     def capabilities(self, name: str | None = None) -> Capabilities:
         """Those of this template, or else of the ones that serve requests which name none."""

@@ -81,10 +81,7 @@ class VariableCheck:
         return Note("variable_unread", f"{problem}; did you mean {guess!r}?")
 
     def _guess(self, name: str, unset: frozenset[str]) -> str | None:
-        try:
-            return self._guesses[name, unset]
-        except KeyError:
-            return self._guesses.remember((name, unset), nearest(name, sorted(unset), _NEAR_MISS))
+        return self._guesses.get((name, unset), lambda: nearest(name, sorted(unset), _NEAR_MISS))
 
     def _unset_date_variable(self, variables: Fields) -> str | None:
         """Llama 3.1 prints a fixed date unless `date_string` is set."""

@@ -166,13 +166,9 @@ class RegionFinder:
         self, memo: Memo[tuple[str, str], Answer], divide: Divide[Answer], gap: str, role_or_kind: str
     ) -> Answer:
         """What a function of gaps.py says of this gap, from the memo if it has been asked before."""
-        try:
-            return memo[gap, role_or_kind]
-        except KeyError:
-            answer = divide(self.turns.format, self.turns.added, gap, role_or_kind)
-        if len(gap) <= _LONGEST_REMEMBERED_GAP:
-            memo.remember((gap, role_or_kind), answer)
-        return answer
+        if len(gap) > _LONGEST_REMEMBERED_GAP:
+            return divide(self.turns.format, self.turns.added, gap, role_or_kind)
+        return memo.get((gap, role_or_kind), lambda: divide(self.turns.format, self.turns.added, gap, role_or_kind))
 
 
 def _is_blank(message: AnyMessage) -> bool:
