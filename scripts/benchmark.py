@@ -21,7 +21,7 @@ from pathlib import Path
 
 from environments import ROOT, environment
 
-WORKER = Path(__file__).with_name("benchmark_worker.py")
+WORKER = Path(__file__).with_name("benchmarks") / "compared.py"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMPARED = ("start", "chats", "turn", "dataset")  # timed beside transformers
 REPORTED = ("scaling", "escape", "variable", "extend", "stream")  # hfload's own ratios, each measured in one process
@@ -185,7 +185,7 @@ def main():
         for model in (options.model, *options.start_model):
             measure(hfload, "start", model, folder)  # downloads it
         if options.gguf:
-            writer = [environment("alone"), WORKER.with_name("benchmark_gguf.py")]
+            writer = [environment("alone"), WORKER.with_name("write_gguf.py")]
             subprocess.run([*writer, options.model, options.gguf, folder / "model.gguf"], check=True)
             options.start_model.append(str(folder / "model.gguf"))
         for workload in options.workloads or COMPARED + REPORTED:

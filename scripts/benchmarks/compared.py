@@ -179,6 +179,6 @@ if __name__ == "__main__":
     if workload in globals():
         print(json.dumps(globals()[workload](library, *arguments)))
     else:
-        import benchmark_cliffs
+        import cliffs
 
-        print(json.dumps({"text": getattr(benchmark_cliffs, workload)(*arguments)}))
+        print(json.dumps({"text": getattr(cliffs, workload)(*arguments)}))

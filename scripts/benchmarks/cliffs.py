@@ -6,7 +6,7 @@ import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmark_worker import peak_megabytes, read, timed
+from compared import peak_megabytes, read, timed
 
 import hfload
 
