@@ -10,7 +10,6 @@ import argparse
 import json
 import os
 import platform
-import random
 import statistics
 import subprocess
 import sys
@@ -19,14 +18,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.inputs import default_chats, write_inputs
 from environments import ROOT, environment
 
-WORKER = Path(__file__).with_name("benchmarks") / "compared.py"
+WORKERS = Path(__file__).with_name("benchmarks")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-COMPARED = ("start", "chats", "turn", "dataset")  # timed beside transformers
+COMPARED = ("start", "chats", "agent", "turn", "dataset")  # timed beside transformers
 REPORTED = ("scaling", "escape", "variable", "extend", "stream")  # hfload's own ratios, each measured in one process
-TURN_BYTES = 460_000  # about 100,000 tokens
-MESSAGE_BYTES = 2_000
 
 
 @dataclass(frozen=True)
@@ -42,40 +40,8 @@ CONTENDERS = [
     Contender("by hand", "alone", "by_hand"),
     Contender("hfload, tokenizers 1.x", "alone", "hfload"),
     Contender("hfload, tokenizers 0.2x", "transformers5", "hfload"),
+    Contender("hfload, fastokens", "transformers5", "fastokens"),
 ]
-
-
-def default_chats():
-    """Conversations cut from Python's own help texts."""
-    from pydoc_data.topics import topics
-
-    paragraphs = [" ".join(text.split()) for topic in sorted(topics) for text in topics[topic].split("\n\n")]
-    paragraphs, rng, chats = iter(text for text in paragraphs if len(text) > 40), random.Random(0), []
-    while len(texts := [text for _, text in zip(range(2 * rng.randint(1, 4)), paragraphs, strict=False)]) > 1:
-        chats.append({"messages": alternating(texts[: len(texts) // 2 * 2])})
-    return chats
-
-
-def alternating(texts):
-    return [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
-
-
-def write_inputs(folder, chats, rows):
-    (folder / "chats.json").write_text(json.dumps(chats))
-    text = " ".join(message["content"] or "" for chat in chats for message in chat["messages"]).encode()
-    text *= TURN_BYTES // len(text) + 1
-    pieces = (text[at : at + MESSAGE_BYTES].decode(errors="ignore") for at in range(0, TURN_BYTES, MESSAGE_BYTES))
-    long_chat = alternating([f"{number} {piece}".strip() for number, piece in enumerate(pieces)])
-    (folder / "turn.json").write_text(json.dumps(long_chat))
-    with (folder / "dataset.jsonl").open("w") as file:
-        for row in range(rows):  # numbered, so that no message is seen twice
-            chat = chats[row % len(chats)]
-            messages = [numbered(message, row) for message in chat["messages"]]
-            print(json.dumps({"messages": json.dumps(messages), "tools": json.dumps(chat.get("tools"))}), file=file)
-
-
-def numbered(message, number):
-    return message | {"content": f"{number}: {message['content']}"} if message["content"] else message
 
 
 def measure(contender, workload, model, folder):
@@ -83,7 +49,8 @@ def measure(contender, workload, model, folder):
     variables = os.environ | {"PYTHONPATH": str(contender.checkout), "HF_DATASETS_CACHE": tempfile.mkdtemp(dir=folder)}
     variables |= {"TRANSFORMERS_VERBOSITY": "error", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
-    command = [environment(contender.environment), WORKER, contender.library, workload, model, folder]
+    worker = WORKERS / ("cliffs.py" if workload in REPORTED else "compared.py")
+    command = [environment(contender.environment), worker, contender.library, workload, model, folder]
     began = time.perf_counter()
     done = subprocess.run(command, env=variables, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
@@ -113,13 +80,13 @@ def compare(contenders, workload, model, folder, rounds):
 
     if workload in ("start", "dataset"):
         print_times(f"{workload}, whole process: {Path(model).name}", "process", results)
-    if workload != "start":
+    else:
         print_times(f"{workload}, after loading: {Path(model).name}", "seconds", results)
     for contender, error in errors.items():
         print(f"  {contender.name:26}cannot: {error}")
     # transformers 5 departs from some models' files, SmolLM2's among them; the hand-written pipeline never does.
     digests = {runs[-1]["digest"] for contender, runs in results.items() if contender.library != "transformers"}
-    failed = any(contender.library == "hfload" and contender.checkout == ROOT for contender in errors)
+    failed = any(contender.library in ("hfload", "fastokens") and contender.checkout == ROOT for contender in errors)
     return len(digests) == 1 and not failed
 
 
@@ -156,6 +123,7 @@ def parse_arguments():
         help="also start from --model written as a GGUF, with this pre-tokenizer, such as qwen2",
     )
     add("--chats", type=Path, nargs="+", help="JSON Lines with messages, and optionally tools")
+    add("--agent-template", type=Path, help="a template with tools and reasoning for `agent`; default: the model's")
     add("--marked-template", type=Path, help="the model's template with generation blocks, for datasets.map")
     add(
         "--against", type=Path, metavar="CHECKOUT", help="also time the hfload in this folder, such as the last release"
@@ -179,13 +147,15 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_inputs(folder, chats, options.rows)
+        if options.agent_template:
+            (folder / "agent.jinja").write_bytes(options.agent_template.read_bytes())
         if options.marked_template:
             (folder / "marked.jinja").write_bytes(options.marked_template.read_bytes())
         hfload = CONTENDERS[2]
         for model in (options.model, *options.start_model):
             measure(hfload, "start", model, folder)  # downloads it
         if options.gguf:
-            writer = [environment("alone"), WORKER.with_name("write_gguf.py")]
+            writer = [environment("alone"), WORKERS / "write_gguf.py"]
             subprocess.run([*writer, options.model, options.gguf, folder / "model.gguf"], check=True)
             options.start_model.append(str(folder / "model.gguf"))
         for workload in options.workloads or COMPARED + REPORTED:

@@ -1,12 +1,16 @@
-"""The workloads of benchmark.py that compare hfload with itself: an awkward request against an easy one."""
+"""The workloads of benchmark.py that compare hfload with itself: an awkward request against an easy one.
+
+It takes the same arguments as compared.py, and prints a line of JSON.
+"""
 
 import json
 import statistics
+import sys
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-from compared import peak_megabytes, read, timed
+from measuring import peak_megabytes, read, timed
 
 import hfload
 
@@ -19,7 +23,7 @@ TOOL = {"name": "write", "description": "Write a file", "parameters": {"type": "
 
 
 def prose(folder):
-    return " ".join(message["content"] for message in json.loads(read(f"{folder}/turn.json")))
+    return " ".join(message["content"] for message in json.loads(read(f"{folder}/turn.json"))["messages"])
 
 
 def escape(model, folder):
@@ -133,3 +137,10 @@ def scaling(model, folder):
         before, after = cost(*small), cost(*large)
         ratios.append(f"10x {name}: {after[0] / before[0]:.1f}x time, {after[1] / before[1]:.1f}x memory")
     return "; ".join(ratios)
+
+
+WORKLOADS = {workload.__name__: workload for workload in (escape, variable, extend, stream, scaling)}
+
+if __name__ == "__main__":
+    _, workload, *arguments = sys.argv[1:]
+    print(json.dumps({"text": WORKLOADS[workload](*arguments)}))

@@ -4,8 +4,10 @@ import hashlib
 import json
 import os
 import sys
-import time
 
+from measuring import digest, peak_megabytes, read, timed
+
+GREETING = {"messages": [{"role": "user", "content": "Hi"}]}
 HISTORY_GROWTH = 40  # messages, added two at a time
 # For datasets.map, unless --marked-template gives the model's own. It trains what hfload trains.
 MARKED_CHATML = """\
@@ -16,26 +18,30 @@ MARKED_CHATML = """\
 {%- endfor %}"""
 
 
-def with_hfload(model):
+def with_hfload(model, template=None, backend=None):
     import hfload
 
-    tokenizer = hfload.load(model)
-    return lambda messages, tools: tokenizer.tokenize_messages(messages, tools=tools).ids
+    tokenizer = hfload.load(model, chat_template=template, backend=backend)
+    return lambda body: tokenizer.tokenize_request(body).ids
 
 
-def with_transformers(model):
+def with_fastokens(model, template=None):
+    return with_hfload(model, template, backend="fastokens")
+
+
+def with_transformers(model, template=None):
     from transformers import AutoTokenizer
 
     if model.endswith(".gguf"):
         tokenizer = AutoTokenizer.from_pretrained(os.path.dirname(model), gguf_file=os.path.basename(model))
     else:
         tokenizer = AutoTokenizer.from_pretrained(model)
-    return lambda messages, tools: tokenizer.apply_chat_template(
-        messages, tools=tools, add_generation_prompt=messages[-1]["role"] != "assistant", return_dict=False
+    return lambda body: tokenizer.apply_chat_template(
+        messages_of(body), body.get("tools"), chat_template=template, add_generation_prompt=True, return_dict=False
     )
 
 
-def with_by_hand(model):
+def with_by_hand(model, template=None):
     """The fastest thing that a user can write: Jinja's sandbox and tokenizers 1.x, with no checks."""
     from glob import glob
 
@@ -47,86 +53,95 @@ def with_by_hand(model):
         cache = os.environ.get("HF_HUB_CACHE", f"{home}/hub")
         model = glob(f"{cache}/models--{model.replace('/', '--')}/snapshots/*")[0]
     settings = json.loads(read(f"{model}/tokenizer_config.json"))
-    has_file = os.path.exists(f"{model}/chat_template.jinja")
+    if template is None:
+        has_file = os.path.exists(f"{model}/chat_template.jinja")
+        template = read(f"{model}/chat_template.jinja") if has_file else settings["chat_template"]
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
     named = {key: value for key, value in settings.items() if key.endswith("_token") and isinstance(value, str)}
-    template = jinja.from_string(read(f"{model}/chat_template.jinja") if has_file else settings["chat_template"], named)
+    program = jinja.from_string(template, named)
     tokenizer = Tokenizer.from_file(f"{model}/tokenizer.json").compile()
 
-    def tokenize(messages, tools):
-        text = template.render(
-            messages=messages, tools=tools, add_generation_prompt=messages[-1]["role"] != "assistant"
-        )
+    def tokenize(body):
+        text = program.render(messages=messages_of(body), tools=body.get("tools"), add_generation_prompt=True)
         return tokenizer.encode(text, add_special_tokens=False).ids
 
     return tokenize
 
 
-def read(path):
-    with open(path, encoding="utf-8") as file:
-        return file.read()
-
-
-def digest(value):
-    return hashlib.sha256(repr(value).encode()).hexdigest()
-
-
-def timed(function, *arguments):
-    began = time.perf_counter()
-    return function(*arguments), time.perf_counter() - began
+def messages_of(body):
+    """The least that a server must do to a body before a template sees it: read each call's arguments."""
+    for message in body["messages"]:
+        for call in message.get("tool_calls", ()):
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    return body["messages"]
 
 
 def start(contender, model, folder):
-    ids = BUILD[contender](model)([{"role": "user", "content": "Hi"}], None)
+    ids = BUILD[contender](model)(GREETING)
     return {"digest": digest(ids), "megabytes": peak_megabytes()}
 
 
-def peak_megabytes():
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << (20 if sys.platform == "darwin" else 10))
-
-
 def chats(contender, model, folder):
-    tokenize, rows = BUILD[contender](model), json.loads(read(f"{folder}/chats.json"))
-    tokenize([{"role": "user", "content": "Hi"}], None)  # the first call belongs to "start"
-    ids, seconds = timed(lambda: [tokenize(row["messages"], row.get("tools")) for row in rows])
+    tokenize = BUILD[contender](model)
+    bodies = json.loads(read(f"{folder}/chats.json"))
+    tokenize(GREETING)  # the first call belongs to "start"
+    ids, seconds = timed(lambda: [tokenize(body) for body in bodies])
     return {"seconds": seconds, "digest": digest(ids)}
 
 
+def agent(contender, model, folder):
+    """The time of every request of the loop but the first."""
+    has_template = os.path.exists(f"{folder}/agent.jinja")
+    tokenize = BUILD[contender](model, read(f"{folder}/agent.jinja") if has_template else None)
+    text = read(f"{folder}/agent.json")
+    times, ids = send_growing(tokenize, text, range(4, len(json.loads(text)["messages"]) + 1, 2))
+    return {"seconds": sum(times[1:]), "digest": digest(ids)}
+
+
 def turn(contender, model, folder):
-    """Each request is parsed anew, as a server would get it."""
-    tokenize, text, times, digests = BUILD[contender](model), read(f"{folder}/turn.json"), [], []
-    total = len(json.loads(text)) // 2 * 2 - 1
-    for length in range(total - HISTORY_GROWTH, total + 1, 2):
-        ids, seconds = timed(tokenize, json.loads(text)[:length], None)
+    """The median time of a request that has one more turn than the one before."""
+    text = read(f"{folder}/turn.json")
+    total = len(json.loads(text)["messages"]) // 2 * 2 - 1
+    times, ids = send_growing(BUILD[contender](model), text, range(total - HISTORY_GROWTH, total + 1, 2))
+    return {"seconds": sorted(times[1:])[len(times) // 2], "digest": digest(ids)}
+
+
+def send_growing(tokenize, body_text, lengths):
+    """The time and the ids' digest for each length of the history. Each body is parsed anew, as a server gets it."""
+    times = []
+    digests = []
+    for length in lengths:
+        body = json.loads(body_text)
+        del body["messages"][length:]
+        ids, seconds = timed(tokenize, body)
         times.append(seconds)
         digests.append(digest(ids))
-    return {"seconds": sorted(times[1:])[len(times) // 2], "digest": digest(digests), "tokens": len(ids)}
+    return times, digests
 
 
 def dataset(contender, model, folder):
     """From a JSON Lines file to input_ids and labels on disk, on every core."""
-    if contender == "hfload":
-        import re
-        from pathlib import Path
+    if contender == "transformers":
+        return dataset_by_map(model, folder)
 
-        import hfload
-        from hfload.dataset.run import cores, tokenize_file
+    import re
 
-        path = Path(folder)
-        template = None
-        if (path / "marked.jinja").exists():  # the same text, but with no blocks to go by
-            template = re.sub(
-                r"(\{%-? *)(end)?generation",
-                lambda tag: tag[1] + ("endif" if tag[2] else "if true"),
-                read(path / "marked.jinja"),
-            )
-        tokenizer = hfload.BatchTokenizer(hfload.load(model, chat_template=template))
-        arguments = (path / "dataset.jsonl", path / "hfload.parquet", None, cores(), lambda *_: None)
-        return {"seconds": timed(tokenize_file, tokenizer, *arguments)[1]}
+    from hfload.cli import main
 
+    command = ["dataset", model, f"{folder}/dataset.jsonl", f"{folder}/hfload.parquet"]
+    command += ["--backend", "fastokens" if contender == "fastokens" else "tokenizers"]
+    if os.path.exists(f"{folder}/marked.jinja"):  # the same text, but with no blocks to go by
+        template = re.sub(r"\bendgeneration\b", "endif", read(f"{folder}/marked.jinja"))
+        with open(f"{folder}/unmarked.jinja", "w", encoding="utf-8") as file:
+            file.write(re.sub(r"(\{%-? *)generation\b", r"\1if true", template))
+        command += ["--chat-template", f"{folder}/unmarked.jinja"]
+    if main(command):
+        sys.exit("hfload dataset failed")
+    return {}
+
+
+def dataset_by_map(model, folder):
     from datasets import load_dataset
     from transformers import AutoTokenizer
 
@@ -148,21 +163,18 @@ def dataset(contender, model, folder):
         ]
         return {"input_ids": chat["input_ids"], "labels": labels}
 
-    def run():
-        rows = load_dataset("json", data_files=f"{folder}/dataset.jsonl", split="train")
-        return rows.map(label, num_proc=os.cpu_count(), remove_columns=rows.column_names)
-
-    rows, seconds = timed(run)
+    rows = load_dataset("json", data_files=f"{folder}/dataset.jsonl", split="train")
+    rows = rows.map(label, num_proc=os.cpu_count(), remove_columns=rows.column_names)
     with open(f"{folder}/transformers.files", "w") as file:
         json.dump([entry["filename"] for entry in rows.cache_files], file)
-    return {"seconds": seconds}
+    return {}
 
 
 def dataset_digest(contender, model, folder):
     import pyarrow.ipc
     import pyarrow.parquet
 
-    if contender == "hfload":
+    if contender != "transformers":
         tables = [pyarrow.parquet.read_table(f"{folder}/hfload.parquet")]
     else:
         tables = [pyarrow.ipc.open_stream(path).read_all() for path in json.loads(read(f"{folder}/transformers.files"))]
@@ -172,13 +184,9 @@ def dataset_digest(contender, model, folder):
     return {"digest": ids.hexdigest()}
 
 
-BUILD = {"hfload": with_hfload, "transformers": with_transformers, "by_hand": with_by_hand}
+BUILD = {"hfload": with_hfload, "fastokens": with_fastokens, "transformers": with_transformers, "by_hand": with_by_hand}
+WORKLOADS = {workload.__name__: workload for workload in (start, chats, agent, turn, dataset, dataset_digest)}
 
 if __name__ == "__main__":
     library, workload, *arguments = sys.argv[1:]
-    if workload in globals():
-        print(json.dumps(globals()[workload](library, *arguments)))
-    else:
-        import cliffs
-
-        print(json.dumps({"text": getattr(cliffs, workload)(*arguments)}))
+    print(json.dumps(WORKLOADS[workload](library, *arguments)))
