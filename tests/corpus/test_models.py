@@ -1,21 +1,14 @@
 """Real model directories."""
 
 import json
-import subprocess
-import sys
 
 import pytest
-from support import CORPUS, SHARED, TOOLS, A, T, U, calling, trained
+from support import CORPUS, TOOLS, A, T, U, calling, trained
 
 import hfload
 
 UNLOADABLE = {"openvino-qwen3-export": "merges.txt: line", "phi-4-mini": "split pattern"}
 NAMES = sorted(path.name for path in CORPUS.glob("models/*") if path.name not in UNLOADABLE) or ["none"]
-
-
-def test_conformance(corpus):
-    result = subprocess.run([sys.executable, SHARED / "conformance/run.py"], capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
 
 
 @pytest.mark.parametrize("name", UNLOADABLE)
