@@ -4,6 +4,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from llama_server import running
 from support import CORPUS, SHARED, SMOLLM2, unavailable
 
 import hfload
@@ -27,6 +28,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "corpus" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.corpus)
+        if "llama_server" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.llama_server)
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +46,12 @@ def real_hub():
         hfload.load(SMOLLM2)
     except hfload.SourceError as error:
         unavailable(f"needs the Hugging Face hub: {error}")
+
+
+@pytest.fixture(scope="module")
+def llama_server():
+    with running() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
