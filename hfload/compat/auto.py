@@ -58,7 +58,7 @@ class AutoTokenizer(TextMethods):
         model_input_names: The keys that a call returns by default.
         clean_up_tokenization_spaces, split_special_tokens: The defaults for the arguments of those names.
         pad_token_type_id: What `token_type_ids` are padded with.
-        sanitize_control_tokens: The default for that argument of `apply_chat_template`.
+        sanitize_control_tokens: The default for that argument of `apply_chat_template`: True, unless the files say no.
         chat_control_tokens: Added tokens that it escapes too, besides the special ones and those that mark turns.
         response_template: transformers' description of a reply, or None. It is saved; hfload's parser needs none.
         max_seq_len: Where `tokenize_messages` cuts a chat for torchtune, or None.
@@ -67,6 +67,7 @@ class AutoTokenizer(TextMethods):
     """
 
     is_fast = False
+    sanitize_control_tokens = True  # not saved until it is set, since transformers would then escape more than we do
     additional_stop_token_ids: set[int] | None = None
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -75,7 +76,8 @@ class AutoTokenizer(TextMethods):
         self._other_settings = deepcopy(dict(config.class_options))
         self.name_or_path = config.source or ""
         self.chat_template = templates.ranked_templates(config.templates)
-        self.sanitize_control_tokens = bool(config.sanitize_control_tokens)
+        if config.sanitize_control_tokens is not None:
+            self.sanitize_control_tokens = config.sanitize_control_tokens
         self.chat_control_tokens: list[str] | None = self._other_settings.pop("chat_control_tokens", None)
         self.response_template: dict[str, Any] | None = self._other_settings.pop("response_template", None)
         self.max_seq_len: int | None = None
@@ -166,7 +168,7 @@ class AutoTokenizer(TextMethods):
         refuse("save_pretrained", kwargs)
         settings = carried_over(self._other_settings)
         settings |= {name: getattr(self, name) for name in _SAVED_SETTINGS}
-        settings |= {name: getattr(self, name) for name in _SAVED_IF_SET if getattr(self, name)}
+        settings |= {name: getattr(self, name) for name in _SAVED_IF_SET if vars(self).get(name) is not None}
         settings |= self._tokens
         settings["additional_special_tokens"] = [token for token in self._unnamed if token in self._engine.added.ids]
         texts = templates.by_name(self.chat_template)
@@ -230,8 +232,8 @@ class AutoTokenizer(TextMethods):
             add_generation_prompt: End with the header of a new reply.
             continue_final_message: Leave the last message open. A string names the field to continue.
             tokenize: Return ids. With False, return the text.
-            sanitize_control_tokens: Encode the caller's text as plain text where it spells a control token. By
-                default, the attribute, wherever ids are returned.
+            sanitize_control_tokens: Encode the caller's text as plain text where it spells a control token. It
+                is on wherever ids are returned, unless the attribute is False. Pass False for transformers' ids.
             padding, truncation, max_length, return_tensors: As for calling the tokenizer.
             return_dict: Return a `BatchEncoding`. With False, return only its `input_ids`.
             return_assistant_tokens_mask: Add `assistant_masks`, with 1 for the replies' tokens. It follows the

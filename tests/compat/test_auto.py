@@ -159,20 +159,28 @@ def test_masks_without_generation_blocks_follow_left_padding():
     assert result["assistant_masks"] == [0, 0, 0, *expected.loss_mask]
 
 
-def test_escapes_only_on_request():
+@pytest.mark.parametrize("chat", [[U("<|end|>")], [U("Hi"), calling({"city": "Oslo"}), T("<|end|>")]])
+def test_control_tokens_in_a_chat_are_plain_text_unless_told_otherwise(chat):
     tok = ours("tokenizer-json")
-    chat = [U("<|end|>")]
-    assert tok.apply_chat_template(chat).input_ids.count(tok.eos_token_id) == 2
-    assert tok.apply_chat_template(chat, sanitize_control_tokens=True).input_ids.count(tok.eos_token_id) == 1
+    text = tok.apply_chat_template(chat, tokenize=False)
+    escaped = tok.apply_chat_template(chat).input_ids
+    assert escaped.count(tok.eos_token_id) == len(chat)
+    assert tok.decode(escaped) == text
+    assert tok.apply_chat_template(chat, sanitize_control_tokens=False).input_ids == tok.encode(text)
 
 
-def test_the_attribute_switches_escaping_on_and_is_saved(tmp_path):
+@pytest.mark.parametrize(("value", "ends"), [(True, 1), (False, 2)])
+def test_the_attribute_switches_escaping_and_is_saved(tmp_path, value, ends):
     tok = ours("tokenizer-json")
-    tok.sanitize_control_tokens = True
+    tok.sanitize_control_tokens = value
     tok.save_pretrained(tmp_path)
     for tokenizer in (tok, hfload.AutoTokenizer.from_pretrained(tmp_path)):
-        assert tokenizer.apply_chat_template([U("<|end|>")]).input_ids.count(tok.eos_token_id) == 1
-        assert tokenizer.apply_chat_template([U("<|end|>")], tokenize=False).count("<|end|>") == 2
+        assert tokenizer.apply_chat_template([U("<|end|>")]).input_ids.count(tok.eos_token_id) == ends
+
+
+def test_the_default_for_escaping_is_not_saved_for_transformers_to_follow(tmp_path):
+    ours("tokenizer-json").save_pretrained(tmp_path)
+    assert "sanitize_control_tokens" not in (tmp_path / "tokenizer_config.json").read_text()
 
 
 def test_escaping_is_transformers_with_chat_control_tokens(transformers5, tmp_path):
