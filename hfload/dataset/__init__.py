@@ -2,6 +2,6 @@
 
 Rows come in, and `input_ids` and `labels` go out. `rows.py` tells a row's shape and what it asks to train, with
 `messages.py` and `media.py` for its chats. `tokenizing.py` turns that into samples, many rows at a time with
-`stages.py`, and `batch.py` is the batch function. For files, `run.py` takes chunks of rows from `inputs/`, has
-`workers.py` run `work.py` on each, adds up a `summary.py`, and writes with `outputs/`.
+`stages.py`, and `batch.py` is the batch function. For files, `run.py` takes chunks of rows from `input_rows.py`, has
+`workers.py` tokenize each, adds up a `summary.py`, and writes with `outputs.py`.
 """

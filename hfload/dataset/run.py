@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from hfload.dataset.batch import BatchTokenizer, row_tokenizer_of
-from hfload.dataset.inputs import STDIN, Shards, list_shards, name_of, read_chunks
+from hfload.dataset.input_files import STDIN, Shards, list_shards, name_of
+from hfload.dataset.input_rows import read_chunks
 from hfload.dataset.outputs import blaming, destination, format_for, is_standard_output, is_stream, writing
 from hfload.dataset.samples import SAMPLE_COLUMNS
 from hfload.dataset.summary import Summary
-from hfload.dataset.work import Job, Reject
-from hfload.dataset.workers import outcomes
+from hfload.dataset.workers import Job, Reject, outcomes
 from hfload.errors import ArgumentError, FileError, HfloadError, MessageError, choices, first_few
 
 Report = Callable[[float | None, int], None]  # takes the share of the input that is done, if known, and the rows so far

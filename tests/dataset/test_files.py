@@ -11,7 +11,7 @@ import pytest
 from support import FIXTURES, TOOLS, A, S, T, U, calling, fixture
 
 from hfload.cli import main
-from hfload.dataset.inputs import chunks
+from hfload.dataset import input_rows
 
 MODEL = str(FIXTURES / "tokenizer-json")
 ROWS = [
@@ -36,8 +36,8 @@ def share_gpt(row):
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 1500)
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 4)
+    monkeypatch.setattr(input_rows, "CHUNK_CHARACTERS", 1500)
+    monkeypatch.setattr(input_rows, "CHUNK_ROWS", 4)
 
 
 def convert(folder, data, *flags, output="out.jsonl"):

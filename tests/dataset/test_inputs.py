@@ -13,8 +13,7 @@ import pytest
 from support import FIXTURES, A, U, native_ids
 
 from hfload.cli import main
-from hfload.dataset.inputs import chunks
-from hfload.dataset.outputs import parquet as parquet_output
+from hfload.dataset import input_rows, outputs
 
 MODEL = str(FIXTURES / "tokenizer-json")
 ROWS = [{"id": str(n), "instruction": f'say "{n}", é;\nnow', "output": "ok " * n + "."} for n in range(30)]
@@ -34,8 +33,8 @@ EXPECTED = [expected(row) for row in ROWS]
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch, tmp_path):
-    monkeypatch.setattr(chunks, "CHUNK_CHARACTERS", 1000)
-    monkeypatch.setattr(chunks, "CHUNK_ROWS", 8)
+    monkeypatch.setattr(input_rows, "CHUNK_CHARACTERS", 1000)
+    monkeypatch.setattr(input_rows, "CHUNK_ROWS", 8)
     monkeypatch.chdir(tmp_path)
 
 
@@ -196,7 +195,7 @@ def test_fields_of_arrows_json_type(tmp_path):
 
 
 def test_kept_columns_whose_type_shows_late(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet_output, "ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(outputs, "ROW_GROUP_BYTES", 1)
     extras = [{"tags": [], "score": None}] * 15 + [{"tags": ["a"], "score": 1}] * 14 + [{"tags": [], "score": 0.5}]
     (tmp_path / "in").write_bytes(as_lines(row | extra for row, extra in zip(ROWS, extras, strict=True)))
     read_table = arrow().parquet.read_table
