@@ -12,9 +12,7 @@ from hfload.background import importing_meanwhile
 from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.config import Config, PartialConfig, resolve
-from hfload.config.caller import read_caller
-from hfload.config.lora import with_base_model
-from hfload.config.readers import read
+from hfload.config.readers import read, read_caller, with_base_model
 from hfload.errors import FileError, SourceError, require_choice
 from hfload.families import Family
 from hfload.sources import HubOptions, ModelFiles, Source, locate

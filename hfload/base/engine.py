@@ -403,3 +403,13 @@ def _could_straddle(other: str, token: str) -> bool:
             return True
         start = other.find(token[0], start + 1)
     return False
+
+
+_LONGEST_REASON = 200  # characters; a library may quote a whole file
+
+
+def failure(error: BaseException) -> str:
+    """What went wrong, on one line. A Rust panic is no `Exception`, so callers catch everything and ask here."""
+    if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+        raise error
+    return " ".join(str(error).split())[:_LONGEST_REASON]

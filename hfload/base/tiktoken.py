@@ -7,11 +7,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from hfload.base.added import SpecialTokens
-from hfload.base.engine import Engine
+from hfload.base.engine import Engine, failure
 from hfload.base.formats import patterns
 from hfload.base.formats.contents import Ranks
 from hfload.base.formats.ranks import read_ranks
-from hfload.base.native import failure
 from hfload.base.spelling import BYTE_VALUES, from_byte_level, to_byte_level
 from hfload.errors import ArgumentError, FileError, TokenError, show
 

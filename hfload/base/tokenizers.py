@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from hfload.base.added import Match, SpecialTokens, as_added, looks_like_a_marker, without_swallowed_spaces
-from hfload.base.engine import Engine
+from hfload.base.engine import Engine, failure
 from hfload.base.formats import tokenizer_file
 from hfload.base.formats.contents import Spec
 from hfload.base.inputs import require_text
-from hfload.base.native import failure
 from hfload.base.pipeline import Pipeline, Step, flags_of
 from hfload.base.spelling import SPACE_MARK, from_byte_level, from_piece
 from hfload.config import AddedToken

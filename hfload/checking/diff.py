@@ -1,11 +1,139 @@
 """Do two models tokenize alike? What they do is compared, and not how their files say it."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from hfload.checking import chat_differences, text_differences, token_differences
+from hfload.chat.encoding import TokenizedChat
+from hfload.checking import samples, token_differences
 from hfload.checking.model import Model
-from hfload.checking.results import Difference
+from hfload.checking.results import Difference, clipped, listed, quoted
+from hfload.checking.samples import Chat
+from hfload.checking.token_differences import spelled_ids
+from hfload.errors import HfloadError, TemplateError
+from hfload.prefixes import common_prefix_length
 from hfload.tokenizer import Tokenizer
+
+# --- Differences in the prompts that they give a chat ---
+
+_MOST_EXAMPLES = 3
+_CONTEXT = 20  # how many characters to show on each side of what differs
+_LONGEST_REASON = 160
+_IDS_SHOWN = 4
+
+
+class _Parting(NamedTuple):
+    """What is left of two prompts without the start and the end that they share."""
+
+    a: str
+    b: str
+
+
+def _template_names(model: Model) -> list[str]:
+    """Those of its best file. The others' go by their files' names, and OpenVINO's simplified one is a stand-in."""
+    names = [name for name, source in model.config.templates.items() if name == source.name]
+    return sorted({"default" if name == "simplified" else name for name in names})
+
+
+def templates(a: Model, b: Model) -> Iterator[Difference]:
+    """One has a chat template, or a named one, that the other lacks."""
+    first = _template_names(a)
+    second = _template_names(b)
+    if first != second:
+        summary = "they have different named templates" if first and second else "only one has a chat template"
+        yield Difference("templates", summary, listed(first) or "none", listed(second) or "none")
+
+
+def _chats(a: Model, b: Model) -> Iterator[Chat]:
+    """The samples, then a question with each variable switched on and off, then some with each named template."""
+    if not a.config.templates or not b.config.templates:
+        return
+    yield from samples.ALL_CHATS
+    for variable in sorted({*_variables(a), *_variables(b)}):
+        for value in (True, False):
+            yield Chat(f"{variable}={value}", samples.QUESTION.request | {"variables": {variable: value}})
+    for name in _template_names(a):
+        if name != "default" and name in _template_names(b):
+            for chat in samples.ALL_CHATS:
+                yield Chat(f"{chat.name} in the template {quoted(name)}", chat.request | {"template": name})
+
+
+def _variables(model: Model) -> tuple[str, ...]:
+    try:
+        return model.tokenizer.capabilities.variables
+    except TemplateError:
+        return ()
+
+
+def prompt(a: Model, b: Model) -> Iterator[Difference]:
+    """The simplest chat for each way in which the prompts differ. A chat that both refuse is no difference."""
+    seen: list[_Parting] = []
+    for chat in _chats(a, b):
+        first = a.attempt(chat)
+        second = b.attempt(chat)
+        if _text(first) == _text(second):
+            continue
+        if isinstance(first, HfloadError) or isinstance(second, HfloadError):
+            summary = f"only one of them takes {chat.name}"
+            parting = _Parting(_verdict(first), _verdict(second))
+            shown = parting
+        else:
+            summary = f"the prompts differ for {chat.name}"
+            parting = _parting(first.text, second.text)
+            shown = _Parting(_excerpt(first.text, second.text), _excerpt(second.text, first.text))
+        if not any(_explains(earlier, parting) for earlier in seen):
+            seen.append(parting)
+            yield Difference("prompt", summary, shown.a, shown.b, chat.request)
+        if len(seen) == _MOST_EXAMPLES:
+            return
+
+
+def _text(outcome: TokenizedChat | HfloadError) -> str | None:
+    return outcome.text if isinstance(outcome, TokenizedChat) else None
+
+
+def _verdict(outcome: TokenizedChat | HfloadError) -> str:
+    return f"an error: {clipped(str(outcome), _LONGEST_REASON)}" if isinstance(outcome, HfloadError) else "a prompt"
+
+
+def _parting(first: str, second: str) -> _Parting:
+    start = common_prefix_length(first, second)
+    end = common_prefix_length(first[start:][::-1], second[start:][::-1])
+    return _Parting(first[start : len(first) - end], second[start : len(second) - end])
+
+
+def _explains(earlier: _Parting, later: _Parting) -> bool:
+    """Whether two prompts part as an earlier pair did."""
+    return later.a.startswith(earlier.a) and later.b.startswith(earlier.b)
+
+
+def _excerpt(text: str, other: str) -> str:
+    """A prompt around the place at which it parts from another."""
+    shared = common_prefix_length(text, other)
+    start = max(shared - _CONTEXT, 0)
+    end = shared + len(_parting(text, other).a) + _CONTEXT
+    before = "..." if start else ""
+    after = "..." if end < len(text) else ""
+    return quoted(before + text[start:end] + after)
+
+
+def chat_ids(a: Model, b: Model) -> Iterator[Difference]:
+    """The same prompt with different ids, which shows whether a difference in text reaches ordinary chats."""
+    for chat in _chats(a, b):
+        first = a.attempt(chat)
+        second = b.attempt(chat)
+        if isinstance(first, HfloadError) or isinstance(second, HfloadError):
+            continue
+        if first.text == second.text and first.ids != second.ids:
+            start = common_prefix_length(first.ids, second.ids)
+            shown = slice(start, start + _IDS_SHOWN)
+            summary = f"the same prompt gets different ids for {chat.name}, from position {start}"
+            in_a = spelled_ids(a, first.ids[shown])
+            in_b = spelled_ids(b, second.ids[shown])
+            yield Difference("chat_ids", summary, in_a, in_b, chat.request)
+            return
+
+
+# --- All the comparisons ---
 
 Comparison = Callable[[Model, Model], Iterator[Difference]]
 
@@ -15,13 +143,13 @@ COMPARISONS: tuple[Comparison, ...] = (
     token_differences.special_tokens,
     token_differences.named_token,
     token_differences.stop_ids,
-    text_differences.frame,
-    text_differences.text,
-    text_differences.added_token_text,
-    text_differences.decoding,
-    chat_differences.templates,
-    chat_differences.prompt,
-    chat_differences.chat_ids,
+    token_differences.frame,
+    token_differences.text,
+    token_differences.added_token_text,
+    token_differences.decoding,
+    templates,
+    prompt,
+    chat_ids,
 )
 
 

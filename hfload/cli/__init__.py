@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import hfload
-from hfload.cli import chats, checking, datasets, diffing, inspection, texts
+from hfload.cli import chats, checking, datasets, inspection, texts
 from hfload.cli.arguments import Parser, add_model_arguments
 from hfload.cli.output import Output
 
@@ -35,8 +35,12 @@ _COMMANDS = {
     "inspect": _Command(
         "show a model's settings, their sources, and what its template takes", inspection.add_arguments, inspection.run
     ),
-    "check": _Command("tell whether anything is wrong with a model's files", checking.add_arguments, checking.run),
-    "diff": _Command("tell whether two models tokenize alike", diffing.add_arguments, diffing.run, models=("a", "b")),
+    "check": _Command(
+        "tell whether anything is wrong with a model's files", checking.add_check_arguments, checking.check
+    ),
+    "diff": _Command(
+        "tell whether two models tokenize alike", checking.add_diff_arguments, checking.diff, models=("a", "b")
+    ),
     "render": _Command("print a chat's prompt", chats.add_render_arguments, chats.render),
     "tokenize": _Command(
         "show a chat's tokens, and which of them are trained", chats.add_tokenize_arguments, chats.tokenize

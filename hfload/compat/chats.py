@@ -1,17 +1,142 @@
-"""The text, the ids and the assistant mask that `apply_chat_template` returns."""
+"""What `apply_chat_template` does."""
 
 from collections.abc import Mapping
 from dataclasses import fields
+from datetime import datetime
 from typing import Any
 
 from hfload.base.offsets import token_positions
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.rendering import Rendering
-from hfload.chat.request import Request
+from hfload.chat.request import (
+    Conversation,
+    Fields,
+    Request,
+    alias_reasoning,
+    as_dict,
+    as_list,
+    checked_data,
+    read_documents,
+    read_tools,
+)
 from hfload.chat.tracing import GENERATION, spans_of
 from hfload.compat.arguments import CallOptions, Row, refuse, take
 from hfload.compat.texts import Encoded, TextEncoder
-from hfload.errors import MaskError, TemplateError, warn
+from hfload.config import TemplateSource
+from hfload.config.precedence import CALLER
+from hfload.errors import ArgumentError, MaskError, MessageError, TemplateError, choices, show, warn
+
+# --- Choosing the template ---
+
+# transformers' tokenizers read only these two files. The others serve a model that has neither, as its processor would.
+_RANKED_FILES = (CALLER, "chat_template.jinja", "tokenizer_config.json")
+
+
+def ranked_templates(sources: Mapping[str, TemplateSource]) -> str | dict[str, str] | None:
+    """The `chat_template` attribute: the one text of the best file, or its several texts by name."""
+    if not sources:
+        return None
+    best = _best_file([source.file for source in sources.values()])
+    texts = {source.name: source.text for source in sources.values() if source.file == best}
+    if list(texts) == ["simplified"]:
+        return texts["simplified"]
+    texts.pop("simplified", None)
+    return texts["default"] if list(texts) == ["default"] else texts
+
+
+def _best_file(files: list[str]) -> str:
+    """The one that transformers would read, or else the first."""
+    for name in _RANKED_FILES:
+        for file in files:
+            if file.endswith(name):
+                return file
+    return files[0]
+
+
+def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:
+    """The texts in a `chat_template` attribute. A lone one is named "default"."""
+    if isinstance(chat_template, str):
+        return {"default": chat_template}
+    if not isinstance(chat_template, Mapping | None):
+        raise ArgumentError(f"chat_template is {show(chat_template)}; set it to Jinja text, or a dict of texts by name")
+    return dict(chat_template or {})
+
+
+def choose_template(
+    asked: str | None, current: Mapping[str, str], loaded: Mapping[str, TemplateSource], *, has_tools: bool
+) -> str:
+    """The text of the template that the caller `asked` for, by name or in full, or else of the one that suits the call.
+
+    `current` is what the `chat_template` attribute holds. The other templates that were `loaded` serve only by name.
+    """
+    if not isinstance(asked, str | None):
+        raise ArgumentError(f"chat_template={show(asked)}; pass a template's name or its text")
+    if asked is not None and ("{{" in asked or "{%" in asked):
+        return asked
+    if not current:
+        raise TemplateError("this model has no chat template, so it may be a base model; set tokenizer.chat_template")
+    texts = dict(current)
+    if asked:
+        name = asked
+        texts = {key: source.text for key, source in loaded.items()} | texts
+    elif has_tools and "tool_use" in texts:
+        name = "tool_use"
+    else:
+        name = "default"
+    if name not in texts:
+        raise TemplateError(f"there is no template named {show(name)}; {choices(name, texts)}")
+    return texts[name]
+
+
+# --- Reading the arguments as a request that renders exactly as in transformers ---
+
+
+def read_literal(
+    conversation: Any,
+    tools: Any,
+    documents: Any,
+    variables: Fields,
+    add_generation_prompt: bool,
+    continue_final_message: bool | str,
+) -> Request:
+    """A request whose messages keep their shape, and which is neither adapted nor checked for omissions."""
+    if continue_final_message and add_generation_prompt:
+        raise ArgumentError(
+            "continue_final_message continues a turn and add_generation_prompt opens one; pass only one"
+        )
+    continued_field = None
+    if continue_final_message:
+        continued_field = continue_final_message if isinstance(continue_final_message, str) else "content"
+    strings: list[str] = []
+    return Request(
+        _read_messages(getattr(conversation, "messages", conversation)),
+        now=datetime.now(),
+        tools=None if tools is None else read_tools(tools, strings),
+        documents=None if documents is None else read_documents(documents, strings),
+        variables=checked_data(variables, strings, "a template variable", lenient=True),
+        other_strings=strings,
+        add_generation_prompt=add_generation_prompt,
+        continued_field=continued_field,
+        is_literal=True,
+    )
+
+
+def _read_messages(given: Any) -> Conversation:
+    """transformers changes two things: it drops null fields, and gives reasoning its other names."""
+    messages: list[Any] = []
+    strings: list[str] = []
+    for index, message in enumerate(as_list(given, "conversation", "a list of messages")):
+        fields = as_dict(message)
+        if fields is None:
+            raise MessageError(f"message {index} is {show(message)}; pass a dict with 'role' and 'content'")
+        present = {key: value for key, value in fields.items() if value is not None}
+        messages.append(alias_reasoning(checked_data(present, strings, f"message {index}", lenient=True)))
+    if not messages:
+        raise MessageError("conversation is empty; pass at least one message")
+    return Conversation(messages, strings)
+
+
+# --- The text, the ids and the assistant mask ---
 
 
 def call_options(

@@ -8,7 +8,7 @@ from hfload.base.engine import Engine
 from hfload.base.frame import Frame
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.rendering import TemplateSet, template_for
-from hfload.compat.templates import by_name, ranked_templates
+from hfload.compat.chats import by_name, ranked_templates
 from hfload.config import Config, Setting, TemplateSource
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CALLER

@@ -4,8 +4,7 @@
 `resolve` ranks those by one table, and a `Config` goes out, which also records where each value came from.
 """
 
-from hfload.config.fields import ABSENT, AddedToken, PartialConfig
+from hfload.config.fields import ABSENT, AddedToken, Config, PartialConfig, Setting, TemplateSource
 from hfload.config.precedence import resolve
-from hfload.config.resolved import Config, Setting, TemplateSource
 
 __all__ = ["ABSENT", "AddedToken", "Config", "PartialConfig", "Setting", "TemplateSource", "resolve"]

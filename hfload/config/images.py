@@ -1,10 +1,9 @@
 """How a model's files mark an image in a prompt. hfload opens no image; it needs only the tokens that stand for one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from hfload.config.fields import PartialConfig
+from hfload.config.fields import ImageSettings, PartialConfig
 from hfload.config.values import MAX_ID
 
 # Each field of ImageSettings, and the keys that state it. A token is stated by its text or its id.
@@ -43,33 +42,6 @@ _TOKEN_KEYS = {
 _COUNT_KEYS = ("image_seq_length", "image_seq_len", "mm_tokens_per_image", "num_image_tokens")
 _TILING_KEYS = ("do_pan_and_scan", "do_image_splitting", "crop_to_patches")
 _INNER_KEYS = ("thinker_config", "image_processor", "extra_special_tokens", "model_specific_special_tokens")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageSettings:
-    """What a model's files say about the tokens that stand for an image. A field is None where they are silent.
-
-    Most processors only repeat `token`. Any other token here is a sign of one that does more, unless the chat template
-    prints it, as GLM-4.1V's does.
-
-    Attributes:
-        token: The placeholder, as the tokenizer's or processor's files name it, or else the text of `token_id`.
-        token_id: The id whose embeddings the model replaces. In Llama 4 that is not `token`'s.
-        start_token, end_token: What stands around an image, as in Gemma 3.
-        break_token: What ends each row of patches, as in Pixtral.
-        tokens_per_image: The count for an image or a tile. In Gemma 3 it is exact, and in Gemma 4 the most.
-        tiled: The processor cuts an image into tiles, which may have markers of their own, as in SmolVLM.
-        processor_class: transformers' name for the processor.
-    """
-
-    token: str | None = None
-    token_id: int | None = None
-    start_token: str | None = None
-    end_token: str | None = None
-    break_token: str | None = None
-    tokens_per_image: int | None = None
-    tiled: bool = False
-    processor_class: str | None = None
 
 
 def read_image_settings(data: Mapping[str, Any]) -> dict[str, str | int]:

@@ -6,9 +6,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from hfload.config.classes import class_of
-from hfload.config.fields import ABSENT, TOKEN_FIELDS, AddedToken, PartialConfig
+from hfload.config.fields import ABSENT, TOKEN_FIELDS, AddedToken, Config, PartialConfig, Setting, TemplateSource
 from hfload.config.images import resolve_images
-from hfload.config.resolved import Config, Setting, TemplateSource
 from hfload.errors import ArgumentError, choices, show
 from hfload.notes import Note
 

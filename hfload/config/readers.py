@@ -1,20 +1,26 @@
-"""The read stage: one reader per file. None of them knows what another found."""
+"""The read stage: what each file says, and what the caller says. No reader knows what another found."""
 
-from collections.abc import Callable
+import functools
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hfload.config.context import context_length
-from hfload.config.fields import ABSENT, UNSET_LENGTH, AddedToken, Maybe, PartialConfig
+from hfload.config.fields import ABSENT, TOKEN_FIELDS, UNSET_LENGTH, AddedToken, Maybe, PartialConfig, token_field
 from hfload.config.gguf import read_gguf
 from hfload.config.images import read_image_settings
 from hfload.config.openvino import read_openvino_tokenizer
+from hfload.config.precedence import CALLER, rank_of
 from hfload.config.values import MAX_ID, TOKEN_GROUPS, Values
-from hfload.errors import FileError
+from hfload.errors import ArgumentError, FileError, SourceError, TemplateError, nearest, show
 from hfload.notes import Note
-from hfload.sources import ModelFiles
-from hfload.sources.names import TEMPLATE_FOLDER
+from hfload.sources import HubOptions, ModelFiles, Source, locate
+from hfload.sources.files import TEMPLATE_FOLDER
 from hfload.sources.reading import read_object, read_text
+
+# --- One reader for each file ---
 
 _SWITCHES = (
     "add_bos_token",
@@ -243,3 +249,93 @@ def read(files: ModelFiles) -> list[PartialConfig]:
     if files.gguf:
         partials.append(read_gguf(files.gguf))
     return partials
+
+
+# --- The arguments of `load` ---
+
+_MISSPELLING_SIMILARITY = 0.9  # any name is allowed, as "image" is, unless it is this close to a usual one
+
+
+def read_caller(template: str | Path | None, special_tokens: Mapping[str, str | None] | None) -> PartialConfig:
+    """The caller's own template and tokens, which outrank every file.
+
+    >>> read_caller(None, {"eos": "<|im_end|>"}).eos_token
+    '<|im_end|>'
+    """
+    text = _template_text(template)
+    tokens = _checked_tokens(special_tokens)
+    usual = {name: token for name, token in tokens.items() if name in TOKEN_FIELDS}
+    others = {name: token for name, token in tokens.items() if name not in TOKEN_FIELDS}
+    return PartialConfig(file=CALLER, templates={"default": text} if text else {}, other_tokens=others, **usual)
+
+
+def _template_text(template: object) -> str | None:
+    if template is None:
+        return None
+    if isinstance(template, os.PathLike):
+        return read_text(Path(template))
+    if isinstance(template, str) and ("{{" in template or "{%" in template):
+        return template
+    raise TemplateError(
+        f"chat_template={show(template)} is not Jinja text; pass the text itself, or a file as a pathlib.Path"
+    )
+
+
+def _checked_tokens(special_tokens: object) -> dict[str, Any]:
+    if special_tokens is None:
+        return {}
+    if not isinstance(special_tokens, Mapping):
+        raise ArgumentError(f"special_tokens={show(special_tokens)}; pass a dict, such as {{'eos': '<|im_end|>'}}")
+    tokens = {token_field(str(name)): text for name, text in special_tokens.items()}
+    for name, text in tokens.items():
+        if text is not None and (not text or not isinstance(text, str)):
+            raise ArgumentError(
+                f"special_tokens has {show(text)} for {name}; pass the token's text, or None for no token"
+            )
+        if name not in TOKEN_FIELDS and (guess := nearest(name, TOKEN_FIELDS, _MISSPELLING_SIMILARITY)):
+            raise ArgumentError(f"special_tokens has the unknown name {name!r}; did you mean {guess!r}?")
+    return tokens
+
+
+# --- A LoRA checkpoint saved without its tokenizer: its own files go on top of its base model's ---
+
+
+def with_base_model(
+    files: ModelFiles, partials: list[PartialConfig], hub: HubOptions, *, vocabulary: bool, backend: str | None = None
+) -> tuple[ModelFiles, list[PartialConfig]]:
+    """For an adapter that needs its base model: that model's files, and its settings after the adapter's own.
+
+    Anything else is returned as it is. `vocabulary` and `backend` are as in `locate`.
+
+    Raises:
+        SourceError: The base model cannot be found.
+    """
+    base_model = next((partial.base_model for partial in partials if isinstance(partial.base_model, str)), None)
+    has_enough = files.vocabularies or (not vocabulary and "tokenizer_config.json" in files.settings)
+    if not base_model or has_enough:
+        return files, partials
+
+    options = replace(hub, revision=None, subfolder=None, gguf_file=None)
+    find = functools.partial(locate, options=options, vocabulary=vocabulary, backend=backend)
+    try:
+        base = _locate_base(base_model, files, find)
+    except SourceError as error:
+        raise SourceError(
+            f"{files.source}: is an adapter with no vocabulary, and its base model cannot be loaded: {error}"
+        ) from error
+    inherited = [
+        replace(partial, file=f"{base_model}/{partial.file}", rank_as=rank_of(partial)) for partial in read(base)
+    ]
+    note = Note("base_model", f"the vocabulary comes from the adapter's base model, {base_model}")
+    return base._replace(source=files.source, notes=(*files.notes, *base.notes, note)), partials + inherited
+
+
+def _locate_base(base_model: str, adapter: ModelFiles, find: Callable[[Source], ModelFiles]) -> ModelFiles:
+    """A relative path was written from where training ran, which for mlx-lm's adapters/ is the folder above."""
+    try:
+        return find(base_model)
+    except SourceError:
+        beside = adapter.folder.absolute().parent / base_model
+        if adapter.commit or not os.path.isdir(beside) or beside.samefile(adapter.folder):
+            raise
+    return find(beside)

@@ -9,10 +9,8 @@ import os
 from pathlib import Path
 
 from hfload.errors import ArgumentError, SourceError, show
-from hfload.sources.files import ModelFiles
+from hfload.sources.files import HubOptions, ModelFiles, Needs
 from hfload.sources.local import local_files, no_such_path, similar_path
-from hfload.sources.names import Needs
-from hfload.sources.options import HubOptions
 
 __all__ = ["HubOptions", "ModelFiles", "Source", "locate"]
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from hfload.errors import ArgumentError, SourceError, show
+from hfload.sources.files import HubOptions, settings_files, vocabulary_files
 from hfload.sources.gguf_choice import is_gguf_name
-from hfload.sources.names import settings_files, vocabulary_files
-from hfload.sources.options import HubOptions
 
 _HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<![.-])", re.ASCII)
 _HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")

@@ -14,7 +14,6 @@ from typing import NamedTuple, Self
 from hfload.notes import Note
 from hfload.sources.gguf import ReadRange, parse_header
 from hfload.sources.gguf_choice import GgufChoice
-from hfload.sources.writing import replace_file
 
 LISTING_VERSION = 1
 HEADER_VERSION = 1
@@ -118,3 +117,17 @@ class RepoCache(NamedTuple):
 
 def _ranges_of(data: bytes) -> ReadRange:
     return lambda start, count: data[start : start + count]
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Write so that a load in another process sees the old file or the new one, never a part.
+
+    A link is replaced and not written through, since it may lead into the hub's cache.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING
 from hfload.errors import FileError, HfloadWarning, SourceError, choices
 from hfload.notes import Note
 from hfload.sources.cache import RepoCache, default_cache
-from hfload.sources.files import ModelFiles
-from hfload.sources.gguf import GgufHeader, parse_header, read_header
-from hfload.sources.gguf_choice import GgufChoice, choose_gguf, first_part, gguf_candidates, named_gguf
-from hfload.sources.local import inner_ggufs, list_folder
-from hfload.sources.names import (
+from hfload.sources.files import (
     ADAPTER_FILE,
     MINOR_FILES,
     SETTINGS_FILES,
     TEMPLATE_FOLDER,
+    HubOptions,
+    ModelFiles,
     Needs,
     leads_to_a_vocabulary,
     settings_files,
     vocabulary_files,
 )
-from hfload.sources.options import HubOptions
+from hfload.sources.gguf import GgufHeader, parse_header, read_header
+from hfload.sources.gguf_choice import GgufChoice, choose_gguf, first_part, gguf_candidates, named_gguf
+from hfload.sources.local import inner_ggufs, list_folder
 
 if TYPE_CHECKING:
     from hfload.sources.client import HubClient

@@ -6,11 +6,17 @@ from pathlib import Path
 
 from hfload.errors import ArgumentError, SourceError, choices, nearest
 from hfload.sources.cache import RepoCache
-from hfload.sources.files import ModelFiles
+from hfload.sources.files import (
+    COMPANIONS,
+    TEMPLATE_FOLDER,
+    HubOptions,
+    ModelFiles,
+    leads_to_a_vocabulary,
+    settings_files,
+    vocabulary_files,
+)
 from hfload.sources.gguf import is_gguf, read_header
 from hfload.sources.gguf_choice import GgufChoice, choose_gguf, first_part, gguf_candidates, is_gguf_name, named_gguf
-from hfload.sources.names import COMPANIONS, TEMPLATE_FOLDER, leads_to_a_vocabulary, settings_files, vocabulary_files
-from hfload.sources.options import HubOptions
 
 
 def local_files(path: Path, options: HubOptions) -> ModelFiles:

@@ -12,8 +12,7 @@ from typing import Any
 from hfload.base.engine import Engine
 from hfload.base.formats import patterns
 from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, replacing, split
-from hfload.base.formats.class_rules import declared_name, followed_class
-from hfload.base.formats.contents import Vocabulary, VocabularyFile
+from hfload.base.formats.contents import Vocabulary, VocabularyFile, declared_name, followed_class
 from hfload.base.pipeline import Step
 from hfload.base.spelling import from_byte_level
 from hfload.base.tokenizers import HuggingFaceTokenizer

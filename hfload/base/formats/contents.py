@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Self
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame
 from hfload.config import AddedToken, Config
-from hfload.config.classes import TokenizerClass
+from hfload.config.classes import TokenizerClass, class_of
+from hfload.errors import FileError
 from hfload.notes import Note
 from hfload.sources import ModelFiles
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, read_bytes
@@ -70,3 +71,34 @@ class Vocabulary:
     # For a reader that leaves the checking to the library. Either may raise a FileError that says what is wrong.
     check: Callable[[Engine], None] | None = None  # called with the built engine
     if_rejected: Callable[[], Spec | None] | None = None  # called if it cannot be built; may give mended contents
+
+
+# --- For files that hold only tokens: the tokenizer class that supplies the rest ---
+
+
+def declared_name(config: Config) -> str | None:
+    """What the settings call the model's tokenizer, for a message."""
+    return config.tokenizer_class or config.model_type or next(iter(config.architectures or ()), None)
+
+
+def declared_class(config: Config) -> TokenizerClass:
+    """The row for what the settings declare, which may be `UNKNOWN`."""
+    return class_of(config.tokenizer_class, config.model_type, config.architectures or ())
+
+
+def followed_class(file: VocabularyFile) -> TokenizerClass:
+    """The same, and a FileError where the class's own Python would give other ids than this file does."""
+    config = file.config
+    row = declared_class(config)
+    remedy = "load a copy of the model that has a tokenizer.json"
+    if row.own_code and file.pattern is None:
+        raise FileError(
+            f"{file.path}: the tokenizer class ({declared_name(config)}) is not supported with this file alone: it "
+            f"{row.own_code}, in its own Python; {remedy}"
+        )
+    for option in row.refused_options:
+        if config.class_options.get(option) or getattr(config, option, None):
+            raise FileError(
+                f"{file.path}: {option} is set, and {declared_name(config)} applies that in its own Python; {remedy}"
+            )
+    return row

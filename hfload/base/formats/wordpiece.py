@@ -3,8 +3,7 @@
 from typing import Any
 
 from hfload.base.formats.assemble import spec_of
-from hfload.base.formats.class_rules import declared_name, followed_class
-from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
+from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile, declared_name, followed_class
 from hfload.config.classes import BERT
 from hfload.errors import FileError
 from hfload.notes import Note

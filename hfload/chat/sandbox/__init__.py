@@ -3,11 +3,10 @@
 A template's source comes in and becomes a `Program`; variables and a `Runtime` go into `Program.run`, and text comes
 out. The language is the one that transformers gives chat templates. Nothing here knows about messages or tokens.
 
-    program.py      compiles and runs a template, and turns its failures into hfload's errors
-    syntax.py       what the source shows without running it; flow.py follows one variable through it
-    environment.py  the language: which filters, globals and attributes a template can reach
+    program.py      the language that a template can reach; compiles and runs one, and words its failures
+    syntax.py       what the source shows without running it
     codegen.py      writes the template as Python that calls the runtime
     runtime.py      does each operation that could be costly, and charges it to the budget
-    budget.py       the limits; costs.py says what a filter or method will cost before it runs
+    budget.py       the limits, and what a filter or method will cost before it runs
     objects.py      what a template can hold besides plain data
 """

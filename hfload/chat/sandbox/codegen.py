@@ -4,7 +4,7 @@ In the generated code `rt` is the render's `Runtime`. A direct path is taken onl
 name that the sandbox would allow; everything else goes through the sandbox's own checks. Each method's docstring shows
 a piece of template and the Python that it becomes, with shorter names. To see the whole of it:
 
-    >>> from hfload.chat.sandbox.environment import Sandbox
+    >>> from hfload.chat.sandbox.program import Sandbox
     >>> print(Generator(Sandbox()).generate(Sandbox().parse("{{ a * b }}")))
     from jinja2.runtime import ...
         yield (_out if type(_out := rt.multiply(...)) is str else rt.text(_out))

@@ -16,8 +16,15 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEscapeFormatter, SandboxedFormatter, safe_range
 from markupsafe import Markup
 
-from hfload.chat.sandbox.budget import CALL_STEPS, MAX_CALL_DEPTH, SMALL, Budget, require_small
-from hfload.chat.sandbox.costs import CHARACTERS_PER_STEP, read_width
+from hfload.chat.sandbox.budget import (
+    CALL_STEPS,
+    CHARACTERS_PER_STEP,
+    MAX_CALL_DEPTH,
+    SMALL,
+    Budget,
+    read_width,
+    require_small,
+)
 from hfload.chat.sandbox.objects import Format, Namespace, check_name
 from hfload.errors import TemplateLimitError
 
