@@ -10,7 +10,7 @@ from hfload.base.inputs import require_ids
 from hfload.base.pipeline import flags_of
 from hfload.compat import auto
 from hfload.compat.arguments import CallOptions, Row
-from hfload.compat.texts import Encoded
+from hfload.compat.texts import EncodedText
 from hfload.errors import ArgumentError, warn
 from hfload.tokenizer import Tokenizer
 
@@ -135,7 +135,9 @@ class AutoTokenizer(auto.AutoTokenizer, transformers.PreTrainedTokenizerBase):  
 
     def _framed(self, first: Sequence[int], second: Sequence[int] | None) -> Row:
         encoder = self._encoder(CallOptions(return_token_type_ids=True))
-        return encoder.row(Encoded("", require_ids(first)), Encoded("", require_ids(second)) if second else None)
+        return encoder.row(
+            EncodedText("", require_ids(first)), EncodedText("", require_ids(second)) if second else None
+        )
 
     def prepare_for_model(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not supported, and gone from transformers 5."""

@@ -179,10 +179,10 @@ def _normalized_weights(engine: Engine, stretches: list[bytes]) -> list[int]:
 
 # --- From tokens to characters ---
 
-Span = tuple[int, int]  # a start and an end
+Offsets = tuple[int, int]  # a start and an end
 
 
-def token_offsets(engine: Engine, text: str, ids: list[int]) -> list[Span]:
+def token_offsets(engine: Engine, text: str, ids: list[int]) -> list[Offsets]:
     """The characters of the text that each id stands for, as transformers' `offset_mapping` has them.
 
     A token that holds part of a character gets the whole character. A prefix space that is a token of its own gets
@@ -198,7 +198,7 @@ def token_offsets(engine: Engine, text: str, ids: list[int]) -> list[Span]:
     """
     data = text.encode()
     runs = [list(run) for _, run in groupby(ids, engine.added.by_id.__contains__)]
-    spans: list[Span] = []
+    spans: list[Offsets] = []
     position = 0
     for run, next_run in zip(runs, [*runs[1:], None], strict=False):
         if run[0] in engine.added.by_id:
@@ -229,7 +229,7 @@ def _not_exact(engine: Engine, data: bytes, position: int) -> TokenError:
 
 def _ordinary_spans(
     engine: Engine, data: bytes, position: int, ids: list[int], following: AddedToken | None
-) -> list[Span] | None:
+) -> list[Offsets] | None:
     """The byte spans of the tokens between two added ones. None if they do not spell what lies there."""
     pieces = list(map(engine.pieces().__getitem__, ids))
     spelled = b"".join(pieces)
@@ -256,7 +256,7 @@ def _fills(engine: Engine, data: bytes, position: int, spelled: bytes, following
     return _added_end(engine, data, end, following) is not None
 
 
-def _added_spans(engine: Engine, data: bytes, position: int, ids: list[int]) -> list[Span] | None:
+def _added_spans(engine: Engine, data: bytes, position: int, ids: list[int]) -> list[Offsets] | None:
     spans = []
     for id in ids:
         end = _added_end(engine, data, position, engine.added.by_id[id])
@@ -286,19 +286,19 @@ def _past_whitespace(data: bytes, position: int) -> int:
     return run.end() if run else position
 
 
-def _trimmed(data: bytes, start: int, end: int) -> Span:
+def _trimmed(data: bytes, start: int, end: int) -> Offsets:
     spelled = data[start:end]
     start += len(spelled) - len(spelled.lstrip(b" "))
     return start, start + len(spelled.strip(b" "))
 
 
-def _without_first_space(data: bytes, start: int, end: int) -> Span:
+def _without_first_space(data: bytes, start: int, end: int) -> Offsets:
     """T5 drops the space before a word, and adds a ▁ of its own, which is a prefix space like any other."""
     if not data.startswith(b" ", start):
         return start, end
     return start + 1, max(end, start + 2)
 
 
-def _in_characters(text: str, byte_spans: list[Span]) -> list[Span]:
+def _in_characters(text: str, byte_spans: list[Offsets]) -> list[Offsets]:
     starts = [0, *accumulate(len(char.encode()) for char in text)]
     return [(bisect_right(starts, start) - 1, bisect_left(starts, end)) for start, end in byte_spans]

@@ -7,7 +7,7 @@ from hfload.chat.encoding import TokenizedChat
 from hfload.checking import samples, token_differences
 from hfload.checking.model import Model
 from hfload.checking.results import Difference, clipped, listed, quoted
-from hfload.checking.samples import Chat
+from hfload.checking.samples import NamedRequest
 from hfload.checking.token_differences import spelled_ids
 from hfload.errors import HfloadError, TemplateError
 from hfload.prefixes import common_prefix_length
@@ -43,18 +43,18 @@ def templates(a: Model, b: Model) -> Iterator[Difference]:
         yield Difference("templates", summary, listed(first) or "none", listed(second) or "none")
 
 
-def _chats(a: Model, b: Model) -> Iterator[Chat]:
+def _chats(a: Model, b: Model) -> Iterator[NamedRequest]:
     """The samples, then a question with each variable switched on and off, then some with each named template."""
     if not a.config.templates or not b.config.templates:
         return
     yield from samples.ALL_CHATS
     for variable in sorted({*_variables(a), *_variables(b)}):
         for value in (True, False):
-            yield Chat(f"{variable}={value}", samples.QUESTION.request | {"variables": {variable: value}})
+            yield NamedRequest(f"{variable}={value}", samples.QUESTION.request | {"variables": {variable: value}})
     for name in _template_names(a):
         if name != "default" and name in _template_names(b):
             for chat in samples.ALL_CHATS:
-                yield Chat(f"{chat.name} in the template {quoted(name)}", chat.request | {"template": name})
+                yield NamedRequest(f"{chat.name} in the template {quoted(name)}", chat.request | {"template": name})
 
 
 def _variables(model: Model) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Any
 from hfload.chat.encoding import TokenizedChat
 from hfload.chat.turns import TurnFormat
 from hfload.checking.results import quoted
-from hfload.checking.samples import ANSWERED, NOW, QUESTION, Chat
+from hfload.checking.samples import ANSWERED, NOW, QUESTION, NamedRequest
 from hfload.config import TemplateSource
 from hfload.config.precedence import FAMILY
 from hfload.errors import HfloadError
@@ -44,7 +44,7 @@ class Model:
         source = self.template(has_tools=has_tools)
         return source.file if source else None
 
-    def attempt(self, chat: Chat, **options: Any) -> TokenizedChat | HfloadError:
+    def attempt(self, chat: NamedRequest, **options: Any) -> TokenizedChat | HfloadError:
         """A sample chat's tokens, with the clock stopped, or the error with which the model refuses it."""
         keywords: dict[str, Any] = {**chat.request, "now": NOW, "on_loss": "ignore", **options}
         try:
@@ -52,7 +52,7 @@ class Model:
         except HfloadError as error:
             return error
 
-    def accepted(self, chat: Chat) -> TokenizedChat | None:
+    def accepted(self, chat: NamedRequest) -> TokenizedChat | None:
         """A sample chat's tokens, or None if the model refuses it."""
         outcome = self.attempt(chat)
         return outcome if isinstance(outcome, TokenizedChat) else None

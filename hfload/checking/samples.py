@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 NOW = datetime(2026, 1, 1)
 
 
-class Chat(NamedTuple):
+class NamedRequest(NamedTuple):
     """A request, as keywords for `tokenize_messages`, and how a sentence names it."""
 
     name: str
     request: dict[str, Any]
 
 
-def _chat(name: str, *messages: dict[str, Any], **options: Any) -> Chat:
-    return Chat(name, {"messages": list(messages), **options})
+def _chat(name: str, *messages: dict[str, Any], **options: Any) -> NamedRequest:
+    return NamedRequest(name, {"messages": list(messages), **options})
 
 
 def _call(id: str, arguments: dict[str, Any]) -> dict[str, Any]:

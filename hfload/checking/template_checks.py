@@ -239,7 +239,7 @@ def template_fails(model: Model) -> Iterator[Finding]:
             yield Finding("template_fails", FAULT, source.file, problem, _MEND_THE_TEMPLATE)
 
 
-def _ordinary_chats(model: Model) -> Iterator[samples.Chat]:
+def _ordinary_chats(model: Model) -> Iterator[samples.NamedRequest]:
     """Those with tools are ordinary only for a template that has a use for them."""
     yield from samples.PLAIN_CHATS
     if model.prompt and _reads_tools(model):
@@ -263,7 +263,7 @@ def _reads_tools(model: Model) -> bool:
         return True
 
 
-def _tool_chat(model: Model, chat: samples.Chat) -> TokenizedChat | None:
+def _tool_chat(model: Model, chat: samples.NamedRequest) -> TokenizedChat | None:
     """None where the template takes no tools, or `template_fails` has the finding."""
     if not model.prompt:
         return None

@@ -21,7 +21,7 @@ from hfload.chat.request import (
 )
 from hfload.chat.tracing import GENERATION, spans_of
 from hfload.compat.arguments import CallOptions, Row, refuse, take
-from hfload.compat.texts import Encoded, TextEncoder
+from hfload.compat.texts import EncodedText, TextEncoder
 from hfload.config import TemplateSource
 from hfload.config.precedence import CALLER
 from hfload.errors import ArgumentError, MaskError, MessageError, TemplateError, choices, show, warn
@@ -180,9 +180,9 @@ def row(chats: ChatTokenizer, request: Request, encoder: TextEncoder, *, sanitiz
     if encoder.split_special_tokens:  # the template's own too, as in transformers
         [encoded] = encoder.encode([rendering.text])
     elif sanitize:
-        encoded = Encoded(rendering.text, chats.encoder_for(request).encode(rendering, allowed=()).ids)
+        encoded = EncodedText(rendering.text, chats.encoder_for(request).encode(rendering, allowed=()).ids)
     else:
-        encoded = Encoded(rendering.text, chats.engine.encode_text(rendering.text))
+        encoded = EncodedText(rendering.text, chats.engine.encode_text(rendering.text))
     result = encoder.row(encoded)
     if not with_mask:
         return result

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from hfload.base.engine import Engine
 from hfload.base.frame import Frame, still_needed
-from hfload.base.offsets import Span, token_offsets
+from hfload.base.offsets import Offsets, token_offsets
 from hfload.base.protocol import AllowedSpecial
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.collate import SIDES, as_tensors, padded
@@ -166,7 +166,7 @@ def _require_rectangular(columns: dict[str, list[Any]]) -> None:
 _JOINED_TO_THE_WORD_BEFORE = (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")
 
 
-class Encoded(NamedTuple):
+class EncodedText(NamedTuple):
     """A text, and its ids with nothing around them."""
 
     text: str
@@ -193,18 +193,18 @@ class TextEncoder:
             rows.append(self.row(first, second))
         return rows
 
-    def encode(self, texts: list[str]) -> list[Encoded]:
+    def encode(self, texts: list[str]) -> list[EncodedText]:
         """Each text's own tokens, with nothing around them."""
         allowed: AllowedSpecial = () if self.split_special_tokens else "all"
         batch = self.tokenizer.encode_batch(texts, add_bos=False, add_eos=False, allowed_special=allowed)
-        return [Encoded(text, ids) for text, ids in zip(texts, batch, strict=True)]
+        return [EncodedText(text, ids) for text, ids in zip(texts, batch, strict=True)]
 
-    def row(self, first: Encoded, second: Encoded | None = None) -> Row:
+    def row(self, first: EncodedText, second: EncodedText | None = None) -> Row:
         """Lay out prefix, first, middle, second and suffix: for BERT, [CLS] first [SEP] second [SEP]."""
         frame = self.frame
         prefix = still_needed(frame.prefix, first.ids)
         if second is None:
-            second = Encoded("", [])
+            second = EncodedText("", [])
             middle: tuple[int, ...] = ()
             suffix = frame.suffix
             suffix_types = frame.suffix_types or (0,) * len(suffix)
@@ -235,7 +235,7 @@ class TextEncoder:
             row["offset_mapping"] = framed(NO_OFFSETS, *offsets)
         return {key: row[key] for key in self.keys}
 
-    def _offsets(self, encoded: Encoded) -> list[Span]:
+    def _offsets(self, encoded: EncodedText) -> list[Offsets]:
         return token_offsets(chats_of(self.tokenizer).engine, encoded.text, encoded.ids)
 
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hfload.config.fields import ABSENT, Maybe, PartialConfig
-from hfload.config.values import Values
+from hfload.config.values import JsonObject
 from hfload.errors import FileError
 from hfload.sources.reading import MAX_DEPTH, REFETCH, read_text
 
@@ -41,7 +41,7 @@ def read_openvino_tokenizer(path: Path) -> PartialConfig:
         templates=_templates(entries),
         simplified_template=value_of(entries, "simplified_chat_template") or ABSENT,
         tokenizer_class=_class_name(value_of(entries, "original_tokenizer_class")),
-        **Values(path, _token_ids(entries)).token_ids(),
+        **JsonObject(path, _token_ids(entries)).token_ids(),
     )
 
 
@@ -121,7 +121,7 @@ def _class_name(text: str) -> Maybe[str]:
 
 
 def _token_ids(entries: dict[str, "Element"]) -> dict[str, int | str]:
-    """The entries such as eos_token_id. One that is no number stays text, so that `Values` can report it."""
+    """The entries such as eos_token_id. One that is no number stays text, so that `JsonObject` can report it."""
     ids: dict[str, int | str] = {}
     for name in entries:
         text = value_of(entries, name)

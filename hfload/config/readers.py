@@ -13,7 +13,7 @@ from hfload.config.gguf import read_gguf
 from hfload.config.images import read_image_settings
 from hfload.config.openvino import read_openvino_tokenizer
 from hfload.config.precedence import CALLER, rank_of
-from hfload.config.values import MAX_ID, TOKEN_GROUPS, Values
+from hfload.config.values import MAX_ID, TOKEN_GROUPS, JsonObject
 from hfload.errors import ArgumentError, FileError, SourceError, TemplateError, nearest, show
 from hfload.notes import Note
 from hfload.sources import HubOptions, ModelFiles, Source, locate
@@ -39,8 +39,8 @@ _READ_APART = ("tokenizer_class", "model_max_length", "max_len", "chat_template"
 _LANGUAGE_MODEL_KEYS = ("text_config", "llm_config", "llm_cfg", "language_config", "thinker_config", "decoder")
 
 
-def _values(path: Path) -> Values:
-    return Values(path, read_object(path))
+def _values(path: Path) -> JsonObject:
+    return JsonObject(path, read_object(path))
 
 
 def read_model_config(path: Path) -> PartialConfig:
@@ -61,7 +61,7 @@ def _strings(value: object) -> tuple[str, ...]:
     return tuple(item for item in value if isinstance(item, str)) if isinstance(value, list) else ()
 
 
-def _language_model(values: Values) -> dict[str, Any]:
+def _language_model(values: JsonObject) -> dict[str, Any]:
     """The ids and sizes, wherever they are nested.
 
     The outer level's ids and vocabulary size win, and every level's EOS ids count. The inner level's length wins.
@@ -72,7 +72,7 @@ def _language_model(values: Values) -> dict[str, Any]:
     for key in _LANGUAGE_MODEL_KEYS:
         if not isinstance(values.data.get(key), dict):
             continue
-        nested = _language_model(Values(values.path, values.data[key]))
+        nested = _language_model(JsonObject(values.path, values.data[key]))
         nested_length = nested_length or nested["context_length"]
         eos_ids = (*(fields.get("eos_token_id") or ()), *(nested.get("eos_token_id") or ()))
         fields = nested | {name: value for name, value in fields.items() if value not in (None, ABSENT)}
@@ -89,7 +89,7 @@ def read_generation_config(path: Path) -> PartialConfig:
 
 def read_genai_config(path: Path) -> PartialConfig:
     """ONNX Runtime GenAI's genai_config.json, which stands in for config.json and generation_config.json."""
-    model = Values(path, _values(path).get("model", dict) or {})
+    model = JsonObject(path, _values(path).get("model", dict) or {})
     ids = model.token_ids()
     ids.pop("bos_token_id", None)  # the exporter writes 1 for a model that has none
     return PartialConfig(
@@ -130,7 +130,7 @@ def read_tokenizer_config(path: Path) -> PartialConfig:
     )
 
 
-def _class_options(values: Values, known: set[str]) -> dict[str, Any]:
+def _class_options(values: JsonObject, known: set[str]) -> dict[str, Any]:
     """The values under keys that are not `known`, as JSON gives them. BERT's `never_split` is a tuple, unless empty."""
     options = {key: value for key, value in values.data.items() if key not in known and key != "never_split"}
     if never_split := _strings(values.data.get("never_split")):
@@ -138,7 +138,7 @@ def _class_options(values: Values, known: set[str]) -> dict[str, Any]:
     return options
 
 
-def _side(values: Values, key: str) -> Maybe[str]:
+def _side(values: JsonObject, key: str) -> Maybe[str]:
     written: Maybe[str] = values.get(key, str)
     if not isinstance(written, str):
         return written
@@ -148,7 +148,7 @@ def _side(values: Values, key: str) -> Maybe[str]:
     return side
 
 
-def _model_max_length(values: Values) -> Maybe[int]:
+def _model_max_length(values: JsonObject) -> Maybe[int]:
     """Old files, such as dslim/bert-base-NER's, call it `max_len`."""
     key = "model_max_length" if "model_max_length" in values.data else "max_len"
     length = _as_number(values.data.get(key))
@@ -159,7 +159,7 @@ def _model_max_length(values: Values) -> Maybe[int]:
     return int(length) if 0 < length < UNSET_LENGTH else None
 
 
-def _declared_token(values: Values, key: str, token: object) -> AddedToken:
+def _declared_token(values: JsonObject, key: str, token: object) -> AddedToken:
     """An entry of `added_tokens_decoder`, whose keys are ids as text."""
     id = values.id("a key of added_tokens_decoder", _as_number(key))
     return values.token(f"added_tokens_decoder.{key}", token, id)

@@ -13,7 +13,7 @@ _KINDS = {bool: "true or false", int: "a whole number", str: "a string", list: "
 TOKEN_GROUPS = ("additional_special_tokens", "extra_special_tokens", "model_specific_special_tokens")
 
 
-class Values(NamedTuple):
+class JsonObject(NamedTuple):
     """A JSON object from the file at `path`. A value of the wrong type is a `FileError` that names the file and key."""
 
     path: Path

@@ -43,7 +43,7 @@ _LENGTH_BYTES = 8
 ReadRange = Callable[[int, int], bytes]
 
 
-class Entry(NamedTuple):
+class HeaderValue(NamedTuple):
     """One value, still as the file's bytes."""
 
     type: int  # of the items, for an array
@@ -60,7 +60,7 @@ class GgufHeader:
 
     name: str  # the file's
     where: str  # how messages name the file
-    entries: Mapping[str, Entry] = field(repr=False)
+    entries: Mapping[str, HeaderValue] = field(repr=False)
     byte_order: str = "<"  # as `struct` writes it; files for IBM Z are big-endian
     _strings: dict[str, list[str]] = field(default_factory=dict, repr=False)
 
@@ -132,18 +132,18 @@ class GgufHeader:
             parts.append(entry.data)
         return b"".join(parts)
 
-    def _entry(self, key: str, types: set[int], expected: str, *, is_array: bool) -> Entry | None:
+    def _entry(self, key: str, types: set[int], expected: str, *, is_array: bool) -> HeaderValue | None:
         entry = self.entries.get(key)
         if entry and (entry.type not in types or is_array != (entry.items is not None)):
             raise self.wrong(key, f"is not {expected}")
         return entry
 
-    def _numbers(self, entry: Entry) -> list[Any]:
+    def _numbers(self, entry: HeaderValue) -> list[Any]:
         count = 1 if entry.items is None else entry.items
         return list(struct.unpack(f"{self.byte_order}{count}{_LETTERS[entry.type]}", entry.data))
 
 
-def _decode_strings(entry: Entry, byte_order: str) -> list[str]:
+def _decode_strings(entry: HeaderValue, byte_order: str) -> list[str]:
     length_at = struct.Struct(f"{byte_order}Q").unpack_from
     data = entry.data
     strings = []
@@ -188,10 +188,10 @@ def parse_header(
     Raises:
         FileError: The file is no GGUF, is cut off, has an unknown version or type, or goes past a limit.
     """
-    cursor = _Cursor(read_range, where)
+    cursor = _ByteCursor(read_range, where)
     _read_magic_and_version(cursor)
     cursor.count("the count of tensors", MAX_TENSORS)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, HeaderValue] = {}
     for _ in range(cursor.count("the count of entries", MAX_ENTRIES)):
         key = _read_key(cursor)
         if key in entries:
@@ -201,7 +201,7 @@ def parse_header(
     return GgufHeader(name, where, entries, cursor.byte_order)
 
 
-class _Cursor:
+class _ByteCursor:
     """A position in a file, and the bytes from there on that have been read already."""
 
     def __init__(self, read_range: ReadRange, where: str) -> None:
@@ -254,7 +254,7 @@ class _Cursor:
             self.ahead += self.read_range(self.position + len(self.ahead), missing + LOOKAHEAD_BYTES)
 
 
-def _read_magic_and_version(cursor: _Cursor) -> None:
+def _read_magic_and_version(cursor: _ByteCursor) -> None:
     start = cursor.peek(len(MAGIC))
     if not start or not MAGIC.startswith(start):
         reject_stand_ins(cursor.where, bytes(cursor.ahead))
@@ -269,7 +269,7 @@ def _read_magic_and_version(cursor: _Cursor) -> None:
         raise FileError(f"{cursor.where}: has GGUF version {version}, and only versions 2 and 3 are known; {remedy}")
 
 
-def _read_key(cursor: _Cursor) -> str:
+def _read_key(cursor: _ByteCursor) -> str:
     key = cursor.take(cursor.count("the length of a key", MAX_KEY_BYTES), "a key")
     try:
         return key.decode()
@@ -277,29 +277,29 @@ def _read_key(cursor: _Cursor) -> str:
         raise cursor.damaged(f"the key {show(key)} is not valid UTF-8") from None
 
 
-def _read_value(cursor: _Cursor, key: str, known: Entry | None, by_sample: bool) -> Entry:
+def _read_value(cursor: _ByteCursor, key: str, known: HeaderValue | None, by_sample: bool) -> HeaderValue:
     type = cursor.integer("I", key)
     if type == _STRING:
         length = cursor.count(f"the length of {key}", MAX_HEADER_BYTES)
-        return Entry(type, None, cursor.take(length, key))
+        return HeaderValue(type, None, cursor.take(length, key))
     if type != _ARRAY:
-        return Entry(type, None, cursor.take(_size_of(type, cursor, key), key))
+        return HeaderValue(type, None, cursor.take(_size_of(type, cursor, key), key))
 
     type = cursor.integer("I", key)
     count = cursor.count(f"the count of {key}", MAX_ARRAY_ITEMS)
     if known and (known.type, known.items) == (type, count) and _skip_if_next(cursor, known.data, by_sample):
         return known
     size = _size_of_strings(cursor, count, key) if type == _STRING else count * _size_of(type, cursor, key)
-    return Entry(type, count, cursor.take(size, key))
+    return HeaderValue(type, count, cursor.take(size, key))
 
 
-def _size_of(type: int, cursor: _Cursor, key: str) -> int:
+def _size_of(type: int, cursor: _ByteCursor, key: str) -> int:
     if type not in _LETTERS:  # which includes an array of arrays, as in llama.cpp
         raise cursor.damaged(f"{key} has the unknown type {type}")
     return struct.calcsize("<" + _LETTERS[type])
 
 
-def _size_of_strings(cursor: _Cursor, count: int, key: str) -> int:
+def _size_of_strings(cursor: _ByteCursor, count: int, key: str) -> int:
     """How many bytes the next `count` strings take."""
     length_at = struct.Struct(f"{cursor.byte_order}Q").unpack_from
     ahead = cursor.ahead
@@ -314,7 +314,7 @@ def _size_of_strings(cursor: _Cursor, count: int, key: str) -> int:
     return size
 
 
-def _skip_if_next(cursor: _Cursor, expected: bytes, by_sample: bool) -> bool:
+def _skip_if_next(cursor: _ByteCursor, expected: bytes, by_sample: bool) -> bool:
     """Move past `expected` if that is what comes next."""
     if by_sample and len(expected) > LOOKAHEAD_BYTES:
         if cursor.peek(_SAMPLE_BYTES) != expected[:_SAMPLE_BYTES]:

@@ -18,7 +18,7 @@ from hfload.base.spelling import from_byte_level
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.config import Config
 from hfload.config.classes import class_of
-from hfload.config.values import MAX_ID, Values
+from hfload.config.values import MAX_ID, JsonObject
 from hfload.errors import FileError, show
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, read_object, read_text
 
@@ -144,7 +144,7 @@ def diagnose(path: Path) -> None:
     vocab = read_object(path, MAX_VOCABULARY_BYTES)
     merges_path = path.with_name("merges.txt")
     merged = _merged_tokens(merges_path, vocab)
-    _require_own_ids(Values(path, vocab))
+    _require_own_ids(JsonObject(path, vocab))
     if len(vocab) - len(merged) <= _UNMERGED_TOKENS:
         return
     made = set(merged)
@@ -175,7 +175,7 @@ def _merged_tokens(path: Path, vocab: dict[str, int]) -> list[str]:
     return merged
 
 
-def _require_own_ids(vocab: Values) -> None:
+def _require_own_ids(vocab: JsonObject) -> None:
     owners: dict[int, str] = {}
     for token, id in vocab.data.items():
         if type(id) is not int or not 0 <= id <= MAX_ID:

@@ -31,7 +31,7 @@ class Head(NamedTuple):
         return self.text.startswith("{")
 
 
-class Format(NamedTuple):
+class FileFormat(NamedTuple):
     """One kind of vocabulary file: how it is recognised, and how it is read."""
 
     name: str
@@ -99,18 +99,18 @@ def _read_ranks(file: VocabularyFile) -> Vocabulary:
 
 
 # A GGUF's header is read with the model's settings, often from the hub, so it is known before any file is looked at.
-GGUF = Format("GGUF", ("tokenizers", "sentencepiece"), lambda head: False, _read_gguf, takes_pattern=True)
+GGUF = FileFormat("GGUF", ("tokenizers", "sentencepiece"), lambda head: False, _read_gguf, takes_pattern=True)
 
 # The first row that recognises a file reads it.
 FORMATS = (
-    Format("OpenVINO", ("tokenizers", "sentencepiece"), _is_openvino, _read_openvino),
+    FileFormat("OpenVINO", ("tokenizers", "sentencepiece"), _is_openvino, _read_openvino),
     GGUF,
-    Format("SentencePiece", ("sentencepiece",), _is_sentencepiece, _read_sentencepiece),
-    Format("tekken.json", ("tiktoken",), _is_tekken, _read_ranks, takes_pattern=True),
-    Format("tokenizer.json", ("tokenizers",), _is_tokenizer_json, tokenizer_file.read),
-    Format("vocab.json", ("tokenizers",), lambda head: head.is_json, _read_vocab_json, takes_pattern=True),
-    Format("rank file", ("tiktoken",), _is_rank_file, _read_ranks, takes_pattern=True),
-    Format("vocab.txt", ("tokenizers",), lambda head: head.name.endswith(".txt"), _read_vocab_txt),
+    FileFormat("SentencePiece", ("sentencepiece",), _is_sentencepiece, _read_sentencepiece),
+    FileFormat("tekken.json", ("tiktoken",), _is_tekken, _read_ranks, takes_pattern=True),
+    FileFormat("tokenizer.json", ("tokenizers",), _is_tokenizer_json, tokenizer_file.read),
+    FileFormat("vocab.json", ("tokenizers",), lambda head: head.is_json, _read_vocab_json, takes_pattern=True),
+    FileFormat("rank file", ("tiktoken",), _is_rank_file, _read_ranks, takes_pattern=True),
+    FileFormat("vocab.txt", ("tokenizers",), lambda head: head.name.endswith(".txt"), _read_vocab_txt),
 )
 
 
@@ -126,7 +126,7 @@ class NoVocabulary(FileError):
     """The model has no vocabulary file. Its settings may still be sound."""
 
 
-def format_of(path: Path) -> Format:
+def format_of(path: Path) -> FileFormat:
     """The row of `FORMATS` that recognises a file."""
     data = read_bytes(path, MAX_VOCABULARY_BYTES, head=_HEAD_BYTES)
     head = Head(path.name, data, data.decode(encoding_of(data), "replace").lstrip())
@@ -136,7 +136,7 @@ def format_of(path: Path) -> Format:
     raise FileError(f"{path}: starts with {show(data[:_SHOWN_BYTES])}, which is no known vocabulary format; {REFETCH}")
 
 
-def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, Format]:
+def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, FileFormat]:
     """The best vocabulary file and its format. A broken one is an error, never a reason to try the next."""
     if backend is not None:
         require_choice("backend", backend, BACKENDS)

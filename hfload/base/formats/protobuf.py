@@ -33,7 +33,7 @@ _VARINT_BITS = 7
 _MORE = 1 << _VARINT_BITS
 _LONGEST_VARINT = 10
 
-Message = Mapping[int, int | bytes]  # values by field number
+NumberedFields = Mapping[int, int | bytes]  # values by field number
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class ModelLayout:
     """The parts of a SentencePiece model."""
 
     pieces: list[bytes]  # each piece's record, by id
-    trainer_spec: Message
-    normalizer_spec: Message
+    trainer_spec: NumberedFields
+    normalizer_spec: NumberedFields
 
     def ids_of(self, *types: int) -> list[int]:
         """The ids of the pieces of these types. A record ends with its type, unless that is NORMAL."""
@@ -74,7 +74,7 @@ def read_model(data: bytes) -> ModelLayout:
     return ModelLayout(pieces, dict(fields(specs.get(TRAINER_SPEC, b""))), dict(fields(specs[NORMALIZER_SPEC])))
 
 
-def write_model(pieces: Iterable[Piece], trainer_spec: Message, normalizer_spec: Message) -> bytes:
+def write_model(pieces: Iterable[Piece], trainer_spec: NumberedFields, normalizer_spec: NumberedFields) -> bytes:
     """A model that the library can load."""
     score_tag = _tag(_SCORE, _FIXED32)
     records = []
@@ -141,5 +141,5 @@ def _field(number: int, value: int | bytes) -> bytes:
     return _tag(number, _LENGTH_PREFIXED) + _varint(len(value)) + value
 
 
-def _message(values: Message) -> bytes:
+def _message(values: NumberedFields) -> bytes:
     return b"".join(_field(number, value) for number, value in values.items())

@@ -7,7 +7,7 @@ from typing import Any
 
 from hfload.base.formats.contents import Ranks
 from hfload.config import AddedToken
-from hfload.config.values import MAX_ID, Values
+from hfload.config.values import MAX_ID, JsonObject
 from hfload.errors import FileError, show
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, parse_json, read_text
 
@@ -22,7 +22,7 @@ def read_ranks(path: Path) -> Ranks:
     """A rank file, which has a base64 token and its id on each line, or a tekken.json."""
     text = read_text(path, MAX_VOCABULARY_BYTES)
     if text.lstrip().startswith("{"):
-        return _read_tekken(Values(path, parse_json(text, path)))
+        return _read_tekken(JsonObject(path, parse_json(text, path)))
     rows = enumerate(map(str.split, text.split("\n")), 1)
     return Ranks(str(path), _collect(path, "line", rows))
 
@@ -60,9 +60,9 @@ def _collect(path: Path, unit: str, rows: Iterable[tuple[int, list[Any]]], shift
     return ids
 
 
-def _read_tekken(values: Values) -> Ranks:
+def _read_tekken(values: JsonObject) -> Ranks:
     """Its special tokens take the first ids, in a fixed number of slots, and the ranks follow."""
-    config = Values(values.path, values.get("config", dict) or {})
+    config = JsonObject(values.path, values.get("config", dict) or {})
     pattern = config.text("config.pattern", config.data.get("pattern"))
     size = config.id("config.default_vocab_size", config.data.get("default_vocab_size"))
     slots = config.id("config.default_num_special_tokens", config.data.get("default_num_special_tokens"))
@@ -82,7 +82,7 @@ def _read_tekken(values: Values) -> Ranks:
     )
 
 
-def _tekken_special_tokens(values: Values, slots: int) -> tuple[AddedToken, ...]:
+def _tekken_special_tokens(values: JsonObject, slots: int) -> tuple[AddedToken, ...]:
     names = {}
     for entry in _objects(values, "special_tokens"):
         id = values.id("a rank in special_tokens", entry.get("rank"))
@@ -92,7 +92,7 @@ def _tekken_special_tokens(values: Values, slots: int) -> tuple[AddedToken, ...]
     return tuple(AddedToken(names.get(id) or f"<SPECIAL_{id}>", id) for id in range(slots))
 
 
-def _objects(values: Values, key: str) -> list[dict[str, Any]]:
+def _objects(values: JsonObject, key: str) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = values.get(key, list) or []
     for index, entry in enumerate(entries):
         if not isinstance(entry, dict):

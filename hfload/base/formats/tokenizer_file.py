@@ -10,7 +10,7 @@ from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
 from hfload.base.pipeline import flatten, library_compiles
 from hfload.config import AddedToken
 from hfload.config.fields import token_field
-from hfload.config.values import Values
+from hfload.config.values import JsonObject
 from hfload.errors import FileError
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
 
@@ -70,7 +70,7 @@ def _roles(spec: Spec) -> dict[str, str]:
     """The named tokens that version 2.0 may state, such as {"eos_token": "</s>"}."""
     if section(spec, "version") != _NEW_VERSION:
         return {}
-    values = Values(Path(spec.file), {"role_to_token": section(spec, "role_to_token")})
+    values = JsonObject(Path(spec.file), {"role_to_token": section(spec, "role_to_token")})
     roles = values.get("role_to_token", dict) or {}
     return {token_field(role): values.text(f"role_to_token.{role}", text) for role, text in roles.items() if text}
 
@@ -92,7 +92,7 @@ def section(spec: Spec, key: str) -> Any:
 
 def declared_tokens(spec: Spec) -> list[AddedToken]:
     """The added tokens, with the ids that the file declares. The library would number them in a row."""
-    values = Values(Path(spec.file), {})
+    values = JsonObject(Path(spec.file), {})
     tokens = []
     for index, entry in enumerate(section(spec, "added_tokens") or ()):
         key = f"added_tokens[{index}]"

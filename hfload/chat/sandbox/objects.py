@@ -66,7 +66,7 @@ def check_name(name: str) -> str:
     return name
 
 
-class Format:
+class StringFormat:
     """Stands for a string's `format` or `format_map`, which could read any attribute. `Runtime.call` carries it out."""
 
     def __init__(self, text: str, takes_map: bool) -> None:

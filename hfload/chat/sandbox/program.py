@@ -16,7 +16,7 @@ from hfload.chat.sandbox import objects
 from hfload.chat.sandbox.codegen import RUNTIME, Generator
 from hfload.chat.sandbox.objects import Rejection
 from hfload.chat.sandbox.runtime import Runtime, tojson
-from hfload.chat.sandbox.syntax import Syntax
+from hfload.chat.sandbox.syntax import SourceFacts
 from hfload.errors import TemplateError, TemplateLimitError, show
 
 # --- The language ---
@@ -78,7 +78,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if super().wrap_str_format(value) is None:
             return None
         takes_map = value.__name__ == "format_map"
-        return objects.Format(value.__self__, takes_map)  # type: ignore[return-value]
+        return objects.StringFormat(value.__self__, takes_map)  # type: ignore[return-value]
 
     def call_filter(
         self, name: str, value: Any, args: Any = None, kwargs: Any = None, context: Any = None, eval_ctx: Any = None
@@ -105,7 +105,7 @@ _FILE_NAME = "<template>"  # of the generated code, in a traceback
 _SANDBOX = Sandbox()
 
 
-class Program(Syntax):
+class Program(SourceFacts):
     """A template, compiled once and run for each request. It keeps nothing from a run, so threads can share it.
 
     >>> program = Program("{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}", "example")
@@ -189,13 +189,13 @@ class _Context(Context):
         self.exported_vars = set()
 
 
-class _Compiled(NamedTuple):
+class _Bytecode(NamedTuple):
     tree: nodes.Template
     code: CodeType
     variables: set[str]  # all that it may look up, globals included
 
 
-def _compile(source: str, where: str) -> _Compiled:
+def _compile(source: str, where: str) -> _Bytecode:
     if len(source) > MAX_TEMPLATE_CHARACTERS:
         raise TemplateLimitError(
             f"{where}: has {len(source):,} characters, over the limit of {MAX_TEMPLATE_CHARACTERS:,}; {REPLACE}"
@@ -219,4 +219,4 @@ def _compile(source: str, where: str) -> _Compiled:
         raise TemplateError(f"{where}: does not compile ({error.msg}); {REPLACE}") from None
     except ValueError as error:  # such as a number with too many digits
         raise TemplateError(f"{where}: does not compile ({show(str(error))}); {REPLACE}") from None
-    return _Compiled(tree, code, generator.variables)
+    return _Bytecode(tree, code, generator.variables)

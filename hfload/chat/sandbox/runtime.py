@@ -25,7 +25,7 @@ from hfload.chat.sandbox.budget import (
     read_width,
     require_small,
 )
-from hfload.chat.sandbox.objects import Format, Namespace, check_name
+from hfload.chat.sandbox.objects import Namespace, StringFormat, check_name
 from hfload.errors import TemplateLimitError
 
 _JSON_CHARACTERS_PER_STEP = 16
@@ -257,7 +257,7 @@ class Runtime(Budget):
             return result
         if type(function) in _METHOD_TYPES:
             return self._call_method(function, args, kwargs)
-        if type(function) is Format:
+        if type(function) is StringFormat:
             fields = args[0] if function._takes_map else kwargs
             return self.apply("format", self._format, function._text, fields, args)
         if function is Namespace:  # it only keeps its keyword arguments

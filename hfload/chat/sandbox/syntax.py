@@ -12,7 +12,7 @@ _CHECKS_FOR_ABSENCE = frozenset({"defined", "undefined", "default", "d"})
 _USUAL_ROLES = frozenset({"user", "assistant"})
 
 
-class Syntax:
+class SourceFacts:
     """Facts about a template's source. Each is worked out when it is first read.
 
     >>> from hfload.chat.sandbox.program import Program

@@ -27,7 +27,7 @@ _FLOAT_CODES = {"f16": "e", "f32": "f"}
 _OFFSET_BYTES = 4
 
 
-class Output(NamedTuple):
+class Port(NamedTuple):
     """One of a layer's outputs, counted from 0."""
 
     layer_id: int
@@ -41,7 +41,7 @@ class Layer:
     id: int
     type: str
     settings: Mapping[str, str]
-    inputs: tuple[Output, ...]
+    inputs: tuple[Port, ...]
 
     def is_on(self, setting: str) -> bool:
         return self.settings.get(setting) == "true"
@@ -196,12 +196,12 @@ def _read_layers(root: Element) -> dict[int, Layer]:
     """The layers by id. Raises KeyError or ValueError where an attribute is missing or wrong."""
     elements = {int(element.attrib["id"]): element for element in root.findall("layers/layer")}
 
-    outputs: dict[tuple[int, int], Output] = {}  # by layer id and port id
+    outputs: dict[tuple[int, int], Port] = {}  # by layer id and port id
     for id, element in elements.items():
         for position, port in enumerate(element.findall("output/port")):
-            outputs[id, int(port.attrib["id"])] = Output(id, position)
+            outputs[id, int(port.attrib["id"])] = Port(id, position)
 
-    feeds: dict[tuple[int, int], Output] = {}  # likewise
+    feeds: dict[tuple[int, int], Port] = {}  # likewise
     for edge in root.findall("edges/edge"):
         start = int(edge.attrib["from-layer"]), int(edge.attrib["from-port"])
         if start not in outputs:

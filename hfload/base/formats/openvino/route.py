@@ -10,7 +10,7 @@ import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from hfload.base.formats.openvino.graph import Graph, Layer, Output
+from hfload.base.formats.openvino.graph import Graph, Layer, Port
 from hfload.base.frame import Frame, plain_frame
 from hfload.config.openvino import value_of
 from hfload.errors import FileError, show
@@ -148,11 +148,11 @@ def _require_known_settings(graph: Graph, layer: Layer) -> None:
             raise graph.unknown(layer, f"has the unknown setting {name}={show(value)}")
 
 
-def ids_output(model: Layer) -> Output:
+def ids_output(model: Layer) -> Port:
     """The output by which the ids leave the model. Its other outputs say which text each id belongs to."""
     if model.type == "SentencepieceTokenizer":
-        return Output(model.id, position=1)
-    return Output(model.id, position=2)
+        return Port(model.id, position=1)
+    return Port(model.id, position=2)
 
 
 def _require_unchanged_ids(graph: Graph, model: Layer) -> None:
@@ -169,7 +169,7 @@ def _require_unchanged_ids(graph: Graph, model: Layer) -> None:
                 raise graph.unknown(layer, "changes the ids in an unknown way")
             position = _ID_CARRIERS[layer.type]
             if position is not None:
-                pending.append(Output(layer.id, position))
+                pending.append(Port(layer.id, position))
 
 
 # --- What the graph puts around a text ---

@@ -36,7 +36,7 @@ _BERT_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _CUSTOMARY_TOKENS = (*_BERT_TOKENS, "<s>", "</s>", "<unk>", "<pad>", "<mask>")  # if added, special without a doubt
 
 
-class Marked(NamedTuple):
+class FlaggedTokens(NamedTuple):
     """Added tokens with `special` settled, and a note if that took a guess."""
 
     tokens: list[AddedToken]
@@ -102,7 +102,7 @@ def _literals(pattern: str) -> list[str]:
     return [_ESCAPED.sub(r"\1", literal) for literal in re.findall(_LITERAL, pattern)]
 
 
-def mark_special(tokens: Collection[AddedToken], known: Mapping[int, bool], config: Config) -> Marked:
+def mark_special(tokens: Collection[AddedToken], known: Mapping[int, bool], config: Config) -> FlaggedTokens:
     """Settle which tokens are special. `known` has, by id, what the graphs show.
 
     A token that the settings declare is taken from there whole, since they keep the rules that the graph lost.
@@ -123,7 +123,7 @@ def mark_special(tokens: Collection[AddedToken], known: Mapping[int, bool], conf
         else:
             marked.append(replace(token, special=looks_special(token.content, texts)))
             guessed.append(marked[-1])
-    return Marked(marked, (_guess_note(guessed),) if guessed else ())
+    return FlaggedTokens(marked, (_guess_note(guessed),) if guessed else ())
 
 
 def looks_special(text: str, others: Collection[str]) -> bool:
