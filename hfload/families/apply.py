@@ -10,9 +10,8 @@ from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.fields import ABSENT, Absent
 from hfload.config.precedence import FAMILY, family_origin
 from hfload.errors import ArgumentError, choices, show
-from hfload.families.family import Family
-from hfload.families.mistral import fitting
-from hfload.families.table import BY_SIZE, FAMILIES, TEKKEN, UNVERSIONED_MISTRAL
+from hfload.families import mistral
+from hfload.families.family import BY_SIZE, FAMILIES, TEKKEN, UNVERSIONED_MISTRAL, Family
 from hfload.sources.reading import read_text
 
 
@@ -20,10 +19,10 @@ def choose_family(family: str | Family | None, engine: Engine | None = None) -> 
     """The family that the caller named, if any. Mistral's are fitted to `engine`, a tokenizer.json or the like."""
     if family is None or isinstance(family, Family):
         return family
-    if family in fitting.MISTRAL_NAMES:
-        return fitting.named_family(family, fitting.describe_conversion(engine) if engine else fitting.UNOPENED)
+    if family in mistral.MISTRAL_NAMES:
+        return mistral.named_family(family, mistral.describe_conversion(engine) if engine else mistral.UNOPENED)
     if not isinstance(family, str) or family not in FAMILIES:
-        known = sorted([*FAMILIES, *fitting.MISTRAL_NAMES])
+        known = sorted([*FAMILIES, *mistral.MISTRAL_NAMES])
         raise ArgumentError(f"family={show(family)} is not known; {choices(family, known)}")
     return FAMILIES[family]
 
@@ -32,24 +31,24 @@ def family_of_ranks(family: str | Family | None, ranks: Ranks, config: Config) -
     """The family of a rank file or a tekken.json: the caller's, or else the one that the file gives away."""
     if not ranks.tekken_version:
         return _settle_family(choose_family(family), "ranks", len(ranks.ids), Path(ranks.file))
-    vocabulary = fitting.describe_tekken(ranks)
+    vocabulary = mistral.describe_tekken(ranks)
     if family is None:
-        return fitting.stated_family(vocabulary, config) or TEKKEN
-    if isinstance(family, str) and family in fitting.MISTRAL_NAMES:
-        return fitting.named_family(family, vocabulary)
+        return mistral.stated_family(vocabulary, config) or TEKKEN
+    if isinstance(family, str) and family in mistral.MISTRAL_NAMES:
+        return mistral.named_family(family, vocabulary)
     return choose_family(family)
 
 
 def family_of_pieces(family: str | Family | None, engine: Engine, config: Config) -> Family | None:
     """The family of a SentencePiece model: the caller's, or else the one that the file gives away."""
-    vocabulary = fitting.describe_pieces(engine, config)
-    if family is None and (stated := fitting.stated_family(vocabulary, config)):
+    vocabulary = mistral.describe_pieces(engine, config)
+    if family is None and (stated := mistral.stated_family(vocabulary, config)):
         return replace(stated, prefix_tokens=())  # as for any bare model, `encode` adds no BOS unless a file says so
-    if family is None and fitting.has_mistral_tokens(vocabulary):
+    if family is None and mistral.has_mistral_tokens(vocabulary):
         return UNVERSIONED_MISTRAL
     chosen: Family | None
-    if isinstance(family, str) and family in fitting.MISTRAL_NAMES:
-        chosen = fitting.named_family(family, vocabulary)
+    if isinstance(family, str) and family in mistral.MISTRAL_NAMES:
+        chosen = mistral.named_family(family, vocabulary)
     else:
         chosen = choose_family(family)
     return _settle_family(chosen, "sentencepiece", engine.base_size, Path(engine.file))
@@ -63,7 +62,7 @@ def _settle_family(chosen: Family | None, kind: str, size: int, file: Path) -> F
     recognised = BY_SIZE.get((kind, size))
     if chosen is None:
         return recognised
-    is_bundled = chosen is FAMILIES.get(chosen.name) or chosen.name in fitting.MISTRAL_NAMES
+    is_bundled = chosen is FAMILIES.get(chosen.name) or chosen.name in mistral.MISTRAL_NAMES
     if is_bundled and recognised is not None and chosen is not recognised:
         raise ArgumentError(
             f"{file}: has {size:,} tokens, so it is {recognised.name}'s vocabulary and not {chosen.name}'s; "

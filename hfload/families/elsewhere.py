@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hfload.config import Config
 from hfload.config.precedence import family_origin
-from hfload.families.table import TEKKEN, UNVERSIONED_MISTRAL
+from hfload.families.family import TEKKEN, UNVERSIONED_MISTRAL
 
 
 @dataclass(frozen=True, kw_only=True)
