@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Literal
 
 from hfload.attach import attach, open_vocabulary
 from hfload.attach.adding import read_tokens
-from hfload.background import importing_meanwhile
 from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.config import Config, PartialConfig, resolve
@@ -72,6 +71,9 @@ def load(
         ArgumentError: An option does not fit the model, such as a special token that its vocabulary lacks.
         TemplateError: `chat_template` is not Jinja text.
     """
+    from hfload.chat.rendering import template_for
+    from hfload.tokenizer import Tokenizer
+
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
     new_tokens = read_tokens(add_tokens)
 
@@ -80,22 +82,11 @@ def load(
     files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), backend=backend)
     # Resolve, twice: the settings say how to open the vocabulary, which then names the remaining ids.
     vocabulary = open_vocabulary(
-        files,
-        resolve(partials),
-        backend=backend,
-        family=family,
-        pattern=pattern,
-        new_tokens=new_tokens,
-        while_building=importing_meanwhile("hfload.tokenizer"),
+        files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
     )
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     # Attach.
     engine, config = attach(vocabulary, _with_source(config, files))
-
-    # In the order of another load's background import, with which the opposite order could deadlock.
-    from hfload.tokenizer import Tokenizer  # noqa: I001
-    from hfload.chat.rendering import template_for
-
     return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
 
 
