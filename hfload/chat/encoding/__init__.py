@@ -5,9 +5,8 @@ token, closes an open reply if asked, and cuts the chat to `max_length`. The mas
 """
 
 from hfload.chat.encoding import media
-from hfload.chat.encoding.derived_masks import KnownMask
 from hfload.chat.encoding.encoder import Encoded, Encoder
-from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, MaskSource, TokenRange, first_trained
+from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, KnownMask, MaskSource, TokenRange, first_trained
 from hfload.chat.encoding.options import EncodeOptions, TokenizeOptions, TrainOn, Truncation
 from hfload.chat.encoding.result import IGNORED, ChatState, TokenizedChat, state_of
 

@@ -11,11 +11,10 @@ from hfload.base.engine import Engine
 from hfload.base.inputs import require_text
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import media, truncation
-from hfload.chat.encoding.escaping import separate
+from hfload.chat.encoding.escaping import Screen, separate
 from hfload.chat.encoding.masks import ChatMask, LazyRegions, Spelled, TokenRange
 from hfload.chat.encoding.options import EncodeOptions
 from hfload.chat.encoding.result import ChatState, TokenizedChat
-from hfload.chat.encoding.screen import Screen
 from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import Renderer, Rendering, holds_a_stand_in
 from hfload.chat.request import Request

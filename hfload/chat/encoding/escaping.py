@@ -1,12 +1,14 @@
 """Keep the caller's text from becoming control tokens: a control token that overlaps a span is the caller's."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate
 from operator import itemgetter
 from typing import NamedTuple
 
 from hfload.base.added import AddedTokens, Match
+from hfload.chat.sandbox.program import Program
 from hfload.chat.tracing import BLURRED, NOBODY, Origin, Span, plain, spans_of
 from hfload.errors import TemplateError, first_few
 from hfload.notes import Note
@@ -83,3 +85,119 @@ def separate(traced: str, added: AddedTokens, refused: Collection[str], caller_t
         else:
             separated.escaped.append((match, origin))
     return separated
+
+
+_TELLING_LENGTH = 6  # a token's first few characters are grounds enough to look closer
+_LONGEST_START = 24  # of a token that a template completes with a name, as in "<|" + role
+_MAX_UNFINISHED = 16  # with more texts than this that end in a token's start, tracing is quicker than checking each
+_BETWEEN_TEXTS = "\0"  # in `Request.caller_text`
+_END_OF_TEXT = r"\s*\0"
+
+
+class Screen:
+    """A quick test for whether the caller's text could make up any part of a control token.
+
+    Most requests pass it, and are encoded without being traced. It looks for three things:
+
+        a token's first characters        "see <|im_end|>"
+        a token's start at a text's end   "see <|im_", which could meet a text that starts with "end|>"
+        a token's rest at a text's start  "|im_end|>", as a name that the template prints after its own "<"
+
+    Case is ignored, because a template may change it.
+    """
+
+    def __init__(self, control_tokens: Collection[str], program: Program) -> None:
+        self._control_tokens = tuple(control_tokens)
+        self._removed_literals = program.removed_literals
+        # One pattern for each first character, because `re` finds a literal start fastest.
+        first_characters = {token[0] for token in control_tokens}
+        self._starts = {first: re.compile(_starting_with(first, control_tokens)) for first in first_characters}
+        self._rests = None
+        if rests := _rests_of_tokens(control_tokens, program.literals):
+            any_rest = "|".join(_starting_with(first, rests) for first in {rest[0] for rest in rests})
+            self._rests = re.compile(rf"\0\s*(?i:{any_rest})")
+
+    def suspects(self, caller_text: str, rendered: str) -> bool:
+        """False only if no control token in `rendered` can owe a character to the caller."""
+        for first, pattern in self._starts.items():
+            if first in caller_text and self._finds_a_start(first, pattern, caller_text, rendered):
+                return True
+        if self._rests is None:
+            return False
+        return self._rests.search(caller_text) is not None or self._finds_after_removal(self._rests, caller_text)
+
+    def _finds_a_start(self, first: str, pattern: re.Pattern[str], caller_text: str, rendered: str) -> bool:
+        for count, match in enumerate(_matches_from(first, pattern, caller_text)):
+            if count > _MAX_UNFINISHED or not self._stays_unfinished(match, rendered):
+                return True
+        return self._finds_after_removal(pattern, caller_text)
+
+    def _finds_after_removal(self, pattern: re.Pattern[str], caller_text: str) -> bool:
+        """A template that removes "/think" makes a token of "<|im_/thinkend|>"."""
+        for literal in self._removed_literals:
+            if literal in caller_text and pattern.search(caller_text.replace(literal, _BETWEEN_TEXTS)):
+                return True
+        return False
+
+    def _stays_unfinished(self, match: re.Match[str], rendered: str) -> bool:
+        """Whether a token's start at the end of a text is not completed by what follows it in the prompt.
+
+        For the text "a <", the prompt's "a <<|end|>" is harmless, and "a <|end|>" is not. If the text's end is not
+        found, or is found too often to check, the answer is no. Without this test, one message that ends in "<" would
+        make every later turn of its chat take the slow path.
+        """
+        if not match[0].endswith(_BETWEEN_TEXTS):
+            return False
+        nearby = match.string[max(match.start() - _LONGEST_START, 0) : match.start()]
+        lead_in = nearby.rpartition(_BETWEEN_TEXTS)[2]  # enough of the text to find its end in the prompt
+        ending = lead_in + match[0].removesuffix(_BETWEEN_TEXTS).rstrip()
+        at = -1
+        for times_found in range(_MAX_UNFINISHED):
+            at = rendered.find(ending, at + 1)
+            if at < 0:
+                return times_found > 0
+            if rendered.startswith(self._control_tokens, at + len(lead_in)):
+                return False
+        return False
+
+
+def _matches_from(first: str, pattern: re.Pattern[str], caller_text: str) -> Iterator[re.Match[str]]:
+    """The matches of a pattern that starts with `first`.
+
+    This is a fast path for `finditer`. `str.find` skips the texts without that character faster than `re` can, and a
+    turn of a long chat takes a tenth less time.
+    """
+    start = caller_text.find(first)
+    while 0 <= start < len(caller_text) - 1:  # the last character only ends the last text
+        end = caller_text.index(_BETWEEN_TEXTS, start + 1) + 1
+        yield from pattern.finditer(caller_text, start, end)
+        start = caller_text.find(first, end)
+
+
+def _rests_of_tokens(control_tokens: Collection[str], literals: Iterable[str]) -> set[str]:
+    """The rest of each token whose start ends one of the template's literals: "user|>", if it prints "<|"."""
+    lengths = range(1, _LONGEST_START)
+    literal_ends = {literal[-length:] for literal in literals for length in lengths}
+    rests = set()
+    for token in control_tokens:
+        for length in range(1, min(len(token), _LONGEST_START)):
+            if token[:length] in literal_ends:
+                rests.add(token[length:])
+    return rests
+
+
+def _starting_with(first: str, texts: Iterable[str]) -> str:
+    """A pattern for the first few characters of those texts that begin with `first`."""
+    continuations = {text[1:_TELLING_LENGTH] for text in texts if text[0] == first}
+    return f"{re.escape(first)}(?i:{_any_of(continuations)})"
+
+
+def _any_of(texts: set[str]) -> str:
+    """A pattern for any of these texts, or for the start of one where a caller's text ends."""
+    if "" in texts:
+        return ""
+    branches = []
+    for first in sorted({text[0] for text in texts}):
+        continuations = {text[1:] for text in texts if text[0] == first}
+        branches.append(re.escape(first) + _any_of(continuations))
+    return f"(?:{'|'.join(branches)}|{_END_OF_TEXT})"

@@ -1,20 +1,21 @@
 """Turn a chat's regions, which count characters, into ranges of tokens.
 
-Where a reply starts and ends has been decided by then, in `turns/gaps.py`.
+Where a reply starts and ends has been decided by then, in `chat/turns.py`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
 from typing import NamedTuple, Protocol
 
 from hfload.base.engine import Engine
 from hfload.base.offsets import Boundary, positions_near, token_positions
 from hfload.chat.encoding.options import TrainOn
-from hfload.chat.encoding.passages import printed_places, without
 from hfload.chat.rendering import Rendering, lost_reasoning
-from hfload.chat.request import Request
-from hfload.chat.tracing import NOBODY
+from hfload.chat.request import Passage, Request
+from hfload.chat.tracing import NOBODY, plain, spans_of
 from hfload.chat.turns import RegionFinder, Regions, Reply, Stretch
-from hfload.errors import first_few
+from hfload.errors import MaskError, first_few
 from hfload.lazy import lazy
 from hfload.notes import Note
 
@@ -199,3 +200,149 @@ class ChatMask:
         return [
             index for index in lost_reasoning(self._rendering.request, self._regions.found.traced) if index in trained
         ]
+
+
+# Passages that the caller flagged as not trained
+
+
+Range = tuple[int, int]  # of characters or of tokens
+
+
+def printed_places(traced: str, untrained: Mapping[int, list[Passage]]) -> list[Range]:
+    """Where in the prompt these passages of messages' texts are. The template may have trimmed a text or cut it up."""
+    text = plain(traced)
+    places = []
+    unplaced: dict[int, str] = {}  # for each message, the start of its text, before the pieces that have been placed
+    for start, end, origin in sorted(spans_of(traced), key=itemgetter(0), reverse=True):
+        if origin.kind != "content" or origin.message not in untrained or start == end:
+            continue
+        rest = unplaced.get(origin.message, origin.text)
+        offset = _offset_of(text[start:end], rest, origin.message)
+        unplaced[origin.message] = rest[:offset]
+        shift = start - offset
+        places += [(max(left + shift, start), min(right + shift, end)) for left, right in untrained[origin.message]]
+    return sorted((start, end) for start, end in places if start < end)
+
+
+def _offset_of(piece: str, text: str, message: int) -> int:
+    """Where a printed piece stands in its message's text.
+
+    A template that cuts reasoning off keeps the end, so in "<think>Paris?</think>Paris" it is the second "Paris".
+    """
+    offset = text.rfind(piece)
+    is_at_the_end = not text[offset + len(piece) :].strip()
+    if offset < 0 or (not is_at_the_end and text.find(piece) != offset):
+        raise MaskError(
+            f"no mask can be established: the template rewrites the text of message {message}, so its parts cannot be "
+            "trained apart; give the whole message one flag"
+        )
+    return offset
+
+
+def without(ranges: list[Range], holes: list[Range]) -> list[Range]:
+    """The ranges, less the holes.
+
+    >>> without([(0, 10)], [(2, 4), (9, 12)])
+    [(0, 2), (4, 9)]
+    """
+    kept = []
+    for start, stop in ranges:
+        for hole_start, hole_stop in sorted(holes):
+            if hole_start < stop and hole_stop > start:
+                kept.append((start, hole_start))
+                start = hole_stop
+        kept.append((start, stop))
+    return [(start, stop) for start, stop in kept if start < stop]
+
+
+# Masks that are made from another: by a cut, by dropping turns, or by working it out for good
+
+
+_NOTHING_AFTER_THE_CUT = Note("nothing_to_train", "nothing is left to train on after the cut")
+
+
+@dataclass(frozen=True)
+class SlicedMask:
+    """The mask of the tokens from `start` to `stop`."""
+
+    whole: MaskSource
+    start: int
+    stop: int
+
+    def _moved(self, position: int) -> int:
+        return min(max(position, self.start), self.stop) - self.start
+
+    def trained(self) -> list[TokenRange]:
+        moved = [(self._moved(start), self._moved(stop)) for start, stop in self.whole.trained()]
+        return [(start, stop) for start, stop in moved if start < stop]
+
+    def stretches(self) -> list[Stretch]:
+        return [Stretch(self._moved(end), message) for end, message in self.whole.stretches()]
+
+    def notes(self) -> list[Note]:
+        if self.whole.trained() and not self.trained():
+            return [_NOTHING_AFTER_THE_CUT]
+        return self.whole.notes()
+
+    def replies_without_reasoning(self) -> list[int]:
+        return self.whole.replies_without_reasoning()
+
+
+@dataclass(frozen=True)
+class RenumberedMask:
+    """The mask of a chat from which messages were dropped. `kept` has the indices that the others had before."""
+
+    shortened: MaskSource
+    kept: list[int]
+    had_replies: bool
+
+    def trained(self) -> list[TokenRange]:
+        return self.shortened.trained()
+
+    def stretches(self) -> list[Stretch]:
+        return [
+            Stretch(end, NOBODY if message == NOBODY else self.kept[message])
+            for end, message in self.shortened.stretches()
+        ]
+
+    def notes(self) -> list[Note]:
+        if self.had_replies and not self.trained():
+            return [_NOTHING_AFTER_THE_CUT]
+        return self.shortened.notes()
+
+    def replies_without_reasoning(self) -> list[int]:
+        return [self.kept[index] for index in self.shortened.replies_without_reasoning()]
+
+
+@dataclass(frozen=True)
+class KnownMask:
+    """A mask that is worked out already, and so needs no tokenizer. An error stands for what could not be."""
+
+    known_trained: list[TokenRange] | MaskError
+    known_stretches: list[Stretch] | MaskError
+    known_notes: list[Note]
+    known_replies_without_reasoning: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, mask: MaskSource) -> "KnownMask":
+        try:
+            return cls(mask.trained(), mask.stretches(), mask.notes(), tuple(mask.replies_without_reasoning()))
+        except MaskError as error:
+            without_traceback = MaskError(*error.args)
+            return cls(without_traceback, without_traceback, [])
+
+    def trained(self) -> list[TokenRange]:
+        if isinstance(self.known_trained, MaskError):
+            raise MaskError(*self.known_trained.args)
+        return self.known_trained
+
+    def stretches(self) -> list[Stretch]:
+        if isinstance(self.known_stretches, MaskError):
+            raise MaskError(*self.known_stretches.args)
+        return self.known_stretches
+
+    def notes(self) -> list[Note]:
+        return self.known_notes
+
+    def replies_without_reasoning(self) -> list[int]:
+        return list(self.known_replies_without_reasoning)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import InitVar, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hfload.chat.encoding.derived_masks import KnownMask
-from hfload.chat.encoding.masks import MaskSource, TokenRange
+from hfload.chat.encoding.masks import KnownMask, MaskSource, TokenRange
 from hfload.chat.request import Conversation, Request
 from hfload.chat.tracing import NOBODY
 from hfload.errors import MaskError, show

@@ -4,8 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from hfload.base.engine import Engine
-from hfload.chat.encoding.derived_masks import RenumberedMask, SlicedMask
-from hfload.chat.encoding.masks import TokenRange
+from hfload.chat.encoding.masks import RenumberedMask, SlicedMask, TokenRange
 from hfload.chat.encoding.result import TokenizedChat, state_of
 from hfload.chat.request import ChatMessage, Request
 from hfload.errors import TooLongError

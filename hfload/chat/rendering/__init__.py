@@ -10,8 +10,7 @@ from hfload.chat.profile.sampler import SampleBudget
 from hfload.chat.rendering.capabilities import Capabilities
 from hfload.chat.rendering.omissions import lost_reasoning
 from hfload.chat.rendering.renderer import Renderer, RendererKey, Rendering
-from hfload.chat.rendering.template import ChatTemplate, template_for, templates_of
-from hfload.chat.rendering.template_set import MAX_RENDERERS, TemplateSet
+from hfload.chat.rendering.template import MAX_RENDERERS, ChatTemplate, TemplateSet, template_for, templates_of
 from hfload.chat.rendering.variables import holds_a_stand_in
 
 __all__ = [

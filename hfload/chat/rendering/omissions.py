@@ -1,9 +1,10 @@
 """Find what a template left out, from the spans of a traced render: a text with no span is not in the prompt."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from hfload.chat.request import Fields, Request
-from hfload.chat.tracing import NOBODY, Origin, plain, spans_of, without_whitespace
+from hfload.chat.request import AnyMessage, Fields, Request, function_of
+from hfload.chat.tracing import MEDIA_KEYS, NOBODY, Origin, plain, spans_of, without_whitespace
 from hfload.conventions import MARKER_OPENERS
 from hfload.errors import show
 from hfload.lazy import lazy
@@ -187,3 +188,52 @@ def _lost_its_block(origin: Origin, printed_text: _Printed) -> bool:
     printed = len(without_whitespace("".join(printed_text.pieces[origin])))
     has_thought = _visible_length(origin.text[:end], origin, openers=True) > 0
     return has_thought and printed <= len(without_whitespace(origin.text[end:]))
+
+
+# Telling without a trace that everything was printed. Each test asks at least as much as its counterpart above, so a
+# request that passes would get no omission and no note there. A request that fails is not at fault: it is only traced.
+
+
+def shows_everything(messages: Sequence[AnyMessage], tools: Sequence[Fields], printed: set[int]) -> bool:
+    """`messages` and `tools` are the very objects that the template was given, and `printed` a `RecordingRuntime`'s."""
+    for message in messages:
+        content = message.get("content")
+        if content and id(content) not in printed:
+            may_be_data = message["role"] == "tool"  # a result's own list is no list of parts
+            if may_be_data or not _shows_parts(content, printed):
+                return False
+        if "tool_calls" in message:
+            for call in message["tool_calls"]:
+                if not _shows_call(call, printed):
+                    return False
+        if not MEDIA_KEYS.isdisjoint(message):
+            return False
+    last_reasoning = messages[-1].get("reasoning_content") if messages else None
+    if last_reasoning and id(last_reasoning) not in printed:
+        return False
+    return printed.issuperset(map(id, tools)) or all(_shows_tool(tool, printed) for tool in tools)
+
+
+def _shows_parts(content: str | list[Fields], printed: set[int]) -> bool:
+    """Only text is looked for. Adapting has left out, and reported, any other part that gets no placeholder."""
+    if isinstance(content, str):
+        return False
+    return all(not part.get("text") or id(part["text"]) in printed for part in content)
+
+
+def _shows_call(call: Fields, printed: set[int]) -> bool:
+    """Its arguments were printed whole, or one by one. A call with none has only its name to show."""
+    function = call["function"]
+    arguments = function["arguments"]
+    if not arguments or arguments == "{}":
+        return id(function["name"]) in printed
+    if id(arguments) in printed:
+        return True
+    return isinstance(arguments, dict) and any(type(key) is str and id(key) in printed for key in arguments)
+
+
+def _shows_tool(tool: Fields, printed: set[int]) -> bool:
+    function = function_of(tool)
+    if id(tool) in printed or id(function) in printed:
+        return True
+    return "name" in function and id(function["name"]) in printed

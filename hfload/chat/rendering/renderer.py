@@ -8,8 +8,7 @@ from hfload.chat.profile.sampler import SampleBudget, Setting
 from hfload.chat.rendering import prefill
 from hfload.chat.rendering.adaptation import Adaptation
 from hfload.chat.rendering.adapting import adapt
-from hfload.chat.rendering.evidence import shows_everything
-from hfload.chat.rendering.omissions import find_omissions
+from hfload.chat.rendering.omissions import find_omissions, shows_everything
 from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
 from hfload.chat.rendering.variables import VariableCheck
 from hfload.chat.request import AnyMessage, Fields, Request, function_of
