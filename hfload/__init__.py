@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from hfload.base.tiktoken import TiktokenTokenizer
     from hfload.base.tokenizers import HuggingFaceTokenizer
     from hfload.chat.encoding.result import TokenizedChat
-    from hfload.chat.rendering.capabilities import Capabilities
+    from hfload.chat.profile.profile import Capabilities
     from hfload.chat.rendering.template import ChatTemplate
     from hfload.chat.request.form import Message
     from hfload.compat.auto import AutoTokenizer
@@ -90,7 +90,7 @@ _MODULES = {
     "base.tokenizers": ("HuggingFaceTokenizer",),
     "chat.request.form": ("Message",),
     "chat.encoding.result": ("TokenizedChat",),
-    "chat.rendering.capabilities": ("Capabilities",),
+    "chat.profile.profile": ("Capabilities",),
     "chat.rendering.template": ("ChatTemplate",),
     "compat.auto": ("AutoTokenizer",),
     "config": ("Config", "config"),

@@ -29,6 +29,15 @@ USUAL_REASONING_TAGS = ("<think>", "</think>")
 
 # --- Markers ---
 
+# A pattern for text that may be a marker, whether or not it is one token: <tool_call>, [/INST], EXAONE's [|user|].
+TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]|\[\|\w+\|\]"
+
+# A pattern for text that is surely meant as one token: <|im_start|>, <start_of_turn>, </s>. Llama 2's [INST] is not.
+MEANT_AS_TOKEN = r"<[|｜][^<>\s]+>|<[^<>\s]+[|｜]>|<(?:start|end|begin)_of_\w+>|</?s>|<[be]os>"
+
+# Zephyr, TinyLlama and Tulu were trained with these as plain text.
+PLAIN_ROLE_MARKERS = ("<|system|>", "<|user|>", "<|assistant|>")
+
 # The characters that open a marker: <think>, [THINK], and Kimi VL's ◁think▷.
 MARKER_OPENERS = "<[◁"
 

@@ -14,7 +14,8 @@ from hfload.base.stream import Stream
 from hfload.chat.batches import tokenize_batch
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import EncodeOptions, TokenizedChat, TokenizeOptions, TrainOn, Truncation
-from hfload.chat.rendering import Capabilities, ChatTemplate, templates_of
+from hfload.chat.profile import Capabilities
+from hfload.chat.rendering import ChatTemplate, templates_of
 from hfload.chat.request import Continuation, OnLoss, RenderOptions, Thinking
 from hfload.collate import collate
 from hfload.config import Config
@@ -438,8 +439,7 @@ class Tokenizer:
             ArgumentError: A field cannot be honoured, such as `previous_response_id`. The message names it.
             HfloadError: As `tokenize_messages` does.
         """
-        checked = self._chats.read_options(options)
-        return self._chats.tokenize(self._chats.templates.read_body(body, options), checked)
+        return self._chats.tokenize_request(body, options)
 
     def tokenize_turns(self, messages: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
         """As few chats as train every reply once, each after the prompt that the model really sees.

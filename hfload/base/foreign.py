@@ -10,10 +10,9 @@ from hfload.base.inputs import require_text
 from hfload.base.protocol import BaseTokenizer
 from hfload.config import AddedToken
 from hfload.config.values import MAX_ID
+from hfload.conventions import TAG
 from hfload.errors import ArgumentError, TokenError
 from hfload.lazy import lazy
-
-_MARKER = re.compile(r"<[^<>\s]{1,60}>|\[[^\[\]\s]{1,60}\]")  # such as <|end|> and [INST]
 
 
 class ForeignEngine(Engine):
@@ -40,7 +39,7 @@ class ForeignEngine(Engine):
         for id in (self.bos_id, self.eos_id, self.pad_id):
             if id is not None and (text := self._decode([id], include_special=True)):
                 special[text] = id
-        for text in _MARKER.findall(sample):
+        for text in re.findall(rf"{TAG}|\[\w+\]", sample):  # a word in brackets is worth trying too: GLM's [gMASK]
             ids = self.encode_text(text)
             if len(ids) == 1 and ids != self._encode_plain(text, first=True):
                 special[text] = ids[0]

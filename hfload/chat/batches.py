@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hfload.chat.chat_tokenizer import ChatTokenizer
-from hfload.chat.encoding import Encoded, EncodeOptions, Encoder, TokenizedChat, TokenizeOptions
+from hfload.chat.encoding import PromptIds, TokenizedChat, TokenizeOptions
 from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request, as_list
 from hfload.errors import HfloadError, MessageError, TokenError, nearest, show
@@ -22,18 +22,16 @@ def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Ma
     rendered = []
     for index, conversation in enumerate(as_list(conversations, "conversations", "a list of conversations")):
         with _naming(index):
-            request = read_conversation_with_options(chats, conversation, given)
-            encoder = chats.encoder_for(request)
-            rendered.append((encoder, encoder.render(request, options)))
+            rendered.append(chats.render(read_conversation_with_options(chats, conversation, given)))
 
-    encoded_together = _encode_together(chats, rendered, options)
+    encoded_together = _encode_together(chats, rendered)
     tokenized = []
-    for index, (encoder, rendering) in enumerate(rendered):
+    for index, rendering in enumerate(rendered):
         with _naming(index):
             if index in encoded_together:
-                tokenized.append(encoder.finish(rendering, encoded_together[index], options))
+                tokenized.append(chats.encoder.finish(rendering, encoded_together[index], options))
             else:
-                tokenized.append(encoder.tokenize_rendered(rendering, options))
+                tokenized.append(chats.encoder.tokenize(rendering, options))
     return tokenized
 
 
@@ -42,20 +40,18 @@ def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()}
 
 
-def _encode_together(
-    chats: ChatTokenizer, rendered: list[tuple[Encoder, Rendering]], options: EncodeOptions
-) -> dict[int, Encoded]:
+def _encode_together(chats: ChatTokenizer, rendered: list[Rendering]) -> dict[int, PromptIds]:
     """Encode the texts that need no further care in one call, which uses every core. They go by their index."""
     texts = {
         index: rendering.text
-        for index, (encoder, rendering) in enumerate(rendered)
-        if encoder.can_encode_as_it_is(rendering, options)
+        for index, rendering in enumerate(rendered)
+        if chats.encoder.can_encode_as_it_is(rendering)
     }
     try:
         rows = chats.engine.encode_texts(list(texts.values()))
     except TokenError:  # encoding them one by one names the culprit
         return {}
-    return {index: Encoded(ids) for index, ids in zip(texts, rows, strict=True)}
+    return {index: PromptIds(ids) for index, ids in zip(texts, rows, strict=True)}
 
 
 def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, given: Mapping[str, Any]) -> Request:

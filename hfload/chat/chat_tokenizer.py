@@ -1,4 +1,4 @@
-"""A model's templates on its vocabulary."""
+"""A model's templates on its vocabulary. `ChatTokenizer.tokenize_request` shows a request's whole way."""
 
 import re
 from collections.abc import Mapping
@@ -8,30 +8,55 @@ from typing import Any
 from hfload.base.engine import Engine
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, TokenizeOptions
+from hfload.chat.profile import Profile, TurnFormat
 from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
-from hfload.chat.rendering import MAX_RENDERERS, Renderer, RendererKey, TemplateSet
+from hfload.chat.rendering import Rendering, TemplateSet, adapt, check, render, run
 from hfload.chat.request import Request, require_options
 from hfload.chat.turn_samples import tokenize_turns
-from hfload.chat.turns import TurnFormat, TurnSampler
 from hfload.config import Config
+from hfload.conventions import MEANT_AS_TOKEN, PLAIN_ROLE_MARKERS
 from hfload.errors import TemplateError, TokenError
 from hfload.lazy import lazy
-from hfload.memo import Memo
 from hfload.notes import Note
 
-_MARKER = re.compile(r"<[|｜][^<>\s]+[|｜]>")  # text that is surely meant as one token, such as <|im_start|>
 _ENCODE_OPTIONS = ("train_on", "add_eos", "max_length", "truncation")
 
 
 class ChatTokenizer:
-    """Owns an `Encoder` for each of the templates' renderers, and the segment cache that they share."""
+    """Owns the templates' profiles on this vocabulary, the `encoder`, and its segment `cache`."""
 
     def __init__(self, templates: TemplateSet, engine: Engine, config: Config, cache_bytes: int) -> None:
-        self.templates = templates
+        self._templates_alone = templates
         self.engine = engine
         self.config = config
         self.cache = SegmentCache(engine, cache_bytes)
-        self._encoders: Memo[RendererKey, Encoder] = Memo(MAX_RENDERERS)
+        self.encoder = Encoder(engine, config, self.cache)
+
+    @lazy
+    def templates(self) -> TemplateSet:
+        eos = [text for text in self._declared_stops.values() if text]
+        return self._templates_alone.on_vocabulary(self.engine.added, eos)
+
+    def tokenize_request(self, body: Any, given: Mapping[str, Any]) -> TokenizedChat:
+        """An API's body as ids. `given` are `TokenizeOptions`."""
+        options = self.read_options(given)
+        request = self.templates.read_body(body, given)  # one checked form, whatever the API
+        profile = self.profile_for(request)  # what is known of its template
+        inputs = adapt(request, profile, traced=not request.is_prompt)  # in the forms that the template takes
+        printout = run(inputs)  # the template's text
+        rendering = check(printout)  # from which nothing is missing
+        return self.encoder.tokenize(rendering, options)  # ids, in which the caller's text is never a control token
+
+    def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
+        """The same way, for a request that has been read."""
+        return self.encoder.tokenize(self.render(request), options)
+
+    def tokenize_turns(self, request: Request, options: EncodeOptions) -> list[TokenizedChat]:
+        return tokenize_turns(self.encoder, request, self.profile_for(request), options)
+
+    def render(self, request: Request) -> Rendering:
+        """A chat that is no prompt is traced at once, since its mask will need the spans."""
+        return render(request, self.profile_for(request), traced=not request.is_prompt)
 
     def read_options(self, given: Mapping[str, Any]) -> EncodeOptions:
         """Check keywords that should be `TokenizeOptions`, and pick out those that do not shape the text."""
@@ -39,38 +64,28 @@ class ChatTokenizer:
         allowed = self.engine.allowed(given.get("allowed_special", ()))
         return EncodeOptions(allowed, **{name: given[name] for name in _ENCODE_OPTIONS if name in given})
 
-    def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
-        return self.encoder_for(request).tokenize(request, options)
+    # Profiles
 
-    def tokenize_turns(self, request: Request, options: EncodeOptions) -> list[TokenizedChat]:
-        return tokenize_turns(self.encoder_for(request), request, options)
+    def profile_for(self, request: Request) -> Profile:
+        """Raises `TokenError` if the template prints a named token that the vocabulary lacks."""
+        return self.templates.profile_for(request).made(self._with_known_tokens)
 
-    def encoder_for(self, request: Request) -> Encoder:
-        return self._encoder_of(self.templates.renderer_for(request))
-
-    def default_encoder(self, *, has_tools: bool = False) -> Encoder:
+    def default_profile(self, *, has_tools: bool = False) -> Profile:
         """That of requests which name no template, and have no variables or documents."""
-        name = self.templates.name_for(has_tools=has_tools)
-        return self._encoder_of(self.templates.renderer(name, has_tools=has_tools))
+        return self.templates.usual_profile(has_tools=has_tools).made(self._with_known_tokens)
 
-    def _encoder_of(self, renderer: Renderer) -> Encoder:
-        return self._encoders.get(renderer.key, lambda: self._new_encoder(renderer))
-
-    def _new_encoder(self, renderer: Renderer) -> Encoder:
-        self._require_printed_tokens(renderer)
-        eos = [text for text in self._declared_stops.values() if text]
-        return Encoder(renderer, self.engine, self.config, eos, self.cache)
-
-    def _require_printed_tokens(self, renderer: Renderer) -> None:
+    def _with_known_tokens(self, profile: Profile) -> Profile:
         """A bos_token that the vocabulary lacks would be spelled out at the start of every prompt."""
-        for name, token in renderer.setting.tokens.items():
-            is_printed = name in renderer.program.names and name not in renderer.setting.variables
-            if is_printed and self.engine.token_to_id(token) is None and len(self.engine.encode_text(token)) > 1:
+        for name, token in profile.printed_tokens.items():
+            if self.engine.token_to_id(token) is None and len(self.engine.encode_text(token)) > 1:
                 raise TokenError(
-                    f"{renderer.program.where} prints {name}, {token!r}, which is not in the vocabulary; "
+                    f"{profile.where} prints {name}, {token!r}, which is not in the vocabulary; "
                     f"load with special_tokens={{{name.removesuffix('_token')!r}: ...}}, or add it to "
                     "added_tokens_decoder"
                 )
+        return profile
+
+    # What the model's templates say of its tokens
 
     @lazy
     def _declared_stops(self) -> dict[int, str | None]:
@@ -96,8 +111,21 @@ class ChatTokenizer:
         formats = []
         for has_tools in (False, True):
             with suppress(TemplateError, TokenError):  # there is no template, or `notes` reports it
-                formats.append(self.default_encoder(has_tools=has_tools).turns.format)
+                formats.append(self.default_profile(has_tools=has_tools).turns)
         return formats
+
+    def markers_not_tokens(self) -> list[str]:
+        """The markers around a turn that are meant as one token each, and that the vocabulary lacks."""
+        sample = self.default_profile().sampler().traced(USER, REPLY, USER_AGAIN, prompt=True)
+        between_turns = "".join(sample.after(index) or "" for index in range(3))
+        markers = dict.fromkeys(re.findall(MEANT_AS_TOKEN, between_turns))
+        strays = [marker for marker in markers if not self._is_one_token(marker)]
+        if any(marker in self.engine.added.ids for marker in PLAIN_ROLE_MARKERS):
+            return strays
+        return [marker for marker in strays if marker not in PLAIN_ROLE_MARKERS]
+
+    def _is_one_token(self, text: str) -> bool:
+        return self.engine.token_to_id(text) in self.engine.encode_text(text)
 
     def notes(self) -> list[Note]:
         """What is odd about the templates on this vocabulary."""
@@ -105,11 +133,9 @@ class ChatTokenizer:
         if not self.templates.sources:
             return notes
         try:
-            sampler = TurnSampler(self.default_encoder().renderer)
-            text = sampler.sample(USER, REPLY, USER_AGAIN, prompt=True).text
+            strays = self.markers_not_tokens()
         except (TemplateError, TokenError) as error:
             return [*notes, Note("template_unusable", str(error))]
-        strays = [marker for marker in dict.fromkeys(_MARKER.findall(text)) if self.engine.token_to_id(marker) is None]
         if strays:
             text = (
                 f"the template's markers {', '.join(strays)} are not tokens of the vocabulary: they are encoded as "

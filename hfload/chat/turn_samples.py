@@ -8,8 +8,10 @@ the chat that ends with this reply. Otherwise that chat is a sample of its own.
 from dataclasses import dataclass, replace
 
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, first_trained
-from hfload.chat.rendering import Rendering
+from hfload.chat.profile import Profile
+from hfload.chat.rendering import Rendering, render
 from hfload.chat.request import Request
+from hfload.chat.turns import find_regions
 from hfload.errors import ArgumentError, HfloadError, TooLongError
 from hfload.notes import Note
 
@@ -21,7 +23,7 @@ class _Sample:
     will_be_cut: bool  # then it would lose an earlier reply, or a part of that reply's prompt
 
 
-def tokenize_turns(encoder: Encoder, request: Request, options: EncodeOptions) -> list[TokenizedChat]:
+def tokenize_turns(encoder: Encoder, request: Request, profile: Profile, options: EncodeOptions) -> list[TokenizedChat]:
     """The samples, shortest first. There are none if no reply is to be trained."""
     if options.train_on == "all" or request.continued_field:
         raise ArgumentError("tokenize_turns trains whole replies; leave out train_on='all' and continue_final_message")
@@ -34,9 +36,9 @@ def tokenize_turns(encoder: Encoder, request: Request, options: EncodeOptions) -
     for reply in reversed(replies):
         if reply < first or reply in request.conversation.masked:
             continue
-        rendering = encoder.renderer.render(_up_to(request, reply), trace=True)
+        rendering = render(_up_to(request, reply), profile, traced=True)
         request = request.without_warnings()  # the longest sample has given them
-        through_reply = _text_through_last_reply(encoder, rendering)
+        through_reply = _text_through_last_reply(rendering)
         whole_samples = (sample for sample in samples if not sample.will_be_cut)
         host = next((sample for sample in whole_samples if sample.rendering.text.startswith(through_reply)), None)
         if host:
@@ -48,8 +50,8 @@ def tokenize_turns(encoder: Encoder, request: Request, options: EncodeOptions) -
     for sample in reversed(samples):
         # The whole chat has the next turn's header to stop a reply, as GLM's do. An earlier sample needs a stop token.
         add_eos = options.add_eos or len(sample.rendering.request.messages) < len(roles)
-        rendering = _training_only(sample, replies, encoder)
-        chats.append(encoder.tokenize_rendered(rendering, replace(options, train_on="assistant", add_eos=add_eos)))
+        rendering = _training_only(sample, replies)
+        chats.append(encoder.tokenize(rendering, replace(options, train_on="assistant", add_eos=add_eos)))
     return chats
 
 
@@ -57,7 +59,7 @@ def _will_be_cut(encoder: Encoder, rendering: Rendering, options: EncodeOptions)
     if options.truncation == "error":
         return False
     try:
-        encoder.tokenize_rendered(rendering, replace(options, truncation="error", add_eos=True))
+        encoder.tokenize(rendering, replace(options, truncation="error", add_eos=True))
     except TooLongError:
         return True
     return False
@@ -67,29 +69,29 @@ def _up_to(request: Request, last: int) -> Request:
     return request._replace(conversation=request.conversation.select(range(last + 1)))
 
 
-def _text_through_last_reply(encoder: Encoder, rendering: Rendering) -> str:
+def _text_through_last_reply(rendering: Rendering) -> str:
     """Without what follows its stop token, such as the EOS that Phi-3 prints after a whole chat."""
-    replies = encoder.finder_for(rendering.request).find(rendering.request, rendering.traced).replies
+    replies = find_regions(rendering.request, rendering.profile, rendering.traced).replies
     return rendering.text[: replies[-1].end] if replies else rendering.text
 
 
-def _training_only(sample: _Sample, replies: list[int], encoder: Encoder) -> Rendering:
+def _training_only(sample: _Sample, replies: list[int]) -> Rendering:
     """The sample's rendering, with the other replies masked."""
     rendering = sample.rendering
     conversation = rendering.request.conversation
     others = frozenset(replies).difference(sample.replies)
     request = rendering.request._replace(conversation=conversation._replace(masked=others))
-    return rendering._replace(request=request, notes=rendering.notes + _note_on_the_prompt(rendering, encoder))
+    return rendering._replace(request=request, notes=rendering.notes + _note_on_the_prompt(rendering))
 
 
-def _note_on_the_prompt(rendering: Rendering, encoder: Encoder) -> tuple[Note, ...]:
+def _note_on_the_prompt(rendering: Rendering) -> tuple[Note, ...]:
     """Some templates never print a reply after its generation prompt: DeepSeek-R1's opens reasoning, and drops it."""
     last = len(rendering.request.messages) - 1
     if last == 0:
         return ()
     before = _up_to(rendering.request, last - 1)._replace(add_generation_prompt=True, on_loss="ignore")
     try:
-        prompt = encoder.renderer.render(before).text
+        prompt = render(before, rendering.profile).text
     except HfloadError:  # those messages are no chat without the reply
         return ()
     if rendering.text.startswith(prompt.rstrip()):

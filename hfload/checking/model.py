@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hfload.chat.encoding import TokenizedChat
-from hfload.chat.turns import TurnFormat
+from hfload.chat.profile import TurnFormat
 from hfload.checking.results import quoted
 from hfload.checking.samples import ANSWERED, NOW, QUESTION, NamedRequest
 from hfload.config import TemplateSource
@@ -72,7 +72,7 @@ class Model:
     @lazy
     def turn_format(self) -> TurnFormat:
         """How the default template opens and closes turns. Only for a model that has a `prompt`."""
-        return self.chats.default_encoder().turns.format
+        return self.chats.default_profile().turns
 
     @lazy
     def listed_stops(self) -> frozenset[int]:

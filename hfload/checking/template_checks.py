@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from hfload.chat.encoding import TokenizedChat
-from hfload.chat.turns import atoms
+from hfload.chat.profile.matching import atoms
 from hfload.checking import samples
 from hfload.checking.model import Model
 from hfload.checking.results import FAULT, WARNING, Finding, clipped, listed, quoted
@@ -15,10 +15,6 @@ from hfload.prefixes import common_prefix_length
 
 # --- How it opens and closes turns ---
 
-# Text that is meant as one token: <|im_start|>, <start_of_turn>, </s>. Llama 2's [INST] is meant as plain text.
-_MARKER = re.compile(r"<[|｜][^<>\s]+>|<[^<>\s]+[|｜]>|<(?:start|end|begin)_of_\w+>|</?s>|<[be]os>")
-# Zephyr, TinyLlama and Tulu were trained with these as plain text.
-_ROLE_MARKERS = ("<|system|>", "<|user|>", "<|assistant|>")
 # A generation prompt may open or skip the reasoning, of which the history keeps nothing: DeepSeek-R1's <think>.
 _REASONING = re.compile(rf"[<\[◁][^<\[]*(?:{'|'.join(REASONING_TAG_WORDS)})", re.IGNORECASE)
 UNFINISHED_TAG = re.compile(r"[<\[◁][^<>\[\]\s]*$")  # where two texts part within a marker: <think> and <tool_call>
@@ -26,23 +22,9 @@ _STOPPED_BY_LLAMA_CPP = "<|end|>"  # by its name, unlisted, as in Phi-3
 _CONTEXT = 24  # how many characters to show before the place at which two texts part
 
 
-def _stray_markers(model: Model) -> list[str]:
-    """The markers around a turn that do not come out as one token."""
-    chat = model.accepted(samples.SECOND_QUESTION)
-    if not chat:
-        return []
-    format = model.turn_format
-    header = format.headers["user"]
-    framing = format.openings["user"] + format.text_ending.closing + (header.prompt if header else "")
-    markers = [marker for marker in dict.fromkeys(_MARKER.findall(framing)) if marker in chat.text]
-    strays = [marker for marker in markers if model.engine.token_to_id(marker) not in chat.ids]
-    has_role_tokens = any(marker in model.engine.added.ids for marker in _ROLE_MARKERS)
-    return [marker for marker in strays if has_role_tokens or marker not in _ROLE_MARKERS]
-
-
 def markers_not_tokens(model: Model) -> Iterator[Finding]:
     """The template is another model's, or its tokens were never added. It is a fault if no token ends a reply."""
-    if model.prompt and (strays := _stray_markers(model)):
+    if model.prompt and (strays := model.chats.markers_not_tokens()):
         yield Finding(
             "markers_not_tokens",
             WARNING if model.turn_format.text_ending.token else FAULT,
@@ -76,7 +58,7 @@ def reply_not_closed(model: Model) -> Iterator[Finding]:
     """No token ends a reply, as in Alpaca's format."""
     if not model.answered or samples.REPLY_TEXT not in model.answered.text:
         return
-    if not model.turn_format.text_ending.token and not _stray_markers(model):
+    if not model.turn_format.text_ending.token and not model.chats.markers_not_tokens():
         yield Finding(
             "reply_not_closed",
             WARNING,

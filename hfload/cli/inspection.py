@@ -39,12 +39,18 @@ def run(options: argparse.Namespace, output: Output) -> None:
 
 def _report(config: hfload.Config, tokenizer: hfload.Tokenizer | None, template: str | None) -> Json:
     notes: list[str] = list(tokenizer.notes if tokenizer else config.notes)
+    template_set = chats_of(tokenizer).templates if tokenizer else templates_of(template_for(config))
     try:
-        accepted = asdict(templates_of(template_for(config)).capabilities(template))
+        accepted = asdict(template_set.capabilities(template))
+        profiles = {
+            "without_tools": template_set.usual_profile(template, has_tools=False).as_json(),
+            "with_tools": template_set.usual_profile(template, has_tools=True).as_json(),
+        }
     except hfload.TemplateError as error:
         if template:
             raise
         accepted = {}
+        profiles = {}
         notes.append(str(error))
     templates = {name: {"file": each.file, "characters": len(each.text)} for name, each in config.templates.items()}
     return {
@@ -54,6 +60,7 @@ def _report(config: hfload.Config, tokenizer: hfload.Tokenizer | None, template:
         "settings": _settings(config, tokenizer),
         "templates": templates,
         "accepts": accepted,
+        "profile": profiles,
         "conflicts": _conflicts(config),
         "notes": list(dict.fromkeys(notes)),
     }

@@ -39,7 +39,7 @@ def show_chat(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, roles: li
 
 def _tokens(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat) -> list[_Token]:
     """Each token's text. A character that takes several tokens shows in the last of them."""
-    control = chats_of(tokenizer).encoder_for(state_of(chat).request).turns.control_tokens
+    control = chats_of(tokenizer).profile_for(state_of(chat).request).control_tokens
     stream = tokenizer.stream(include_special=True)
     tokens = []
     for id, is_trained in zip(chat.ids, chat.loss_mask, strict=True):

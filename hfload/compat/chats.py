@@ -7,7 +7,7 @@ from typing import Any
 
 from hfload.base.offsets import token_positions
 from hfload.chat.chat_tokenizer import ChatTokenizer
-from hfload.chat.rendering import Rendering
+from hfload.chat.rendering import Rendering, render_literally
 from hfload.chat.request import (
     Conversation,
     Fields,
@@ -20,6 +20,7 @@ from hfload.chat.request import (
     read_tools,
 )
 from hfload.chat.tracing import GENERATION, spans_of
+from hfload.chat.turns import find_regions
 from hfload.compat.arguments import CallOptions, Row, refuse, take
 from hfload.compat.texts import EncodedText, TextEncoder
 from hfload.config import TemplateSource
@@ -117,7 +118,6 @@ def read_literal(
         other_strings=strings,
         add_generation_prompt=add_generation_prompt,
         continued_field=continued_field,
-        is_literal=True,
     )
 
 
@@ -164,12 +164,11 @@ def call_options(
 
 def render(chats: ChatTokenizer, request: Request, *, trace: bool = False) -> Rendering:
     """Render a request from `read_literal`. As in transformers, a text to continue must be printed as it is."""
-    renderer = chats.templates.renderer_for(request)
-    rendering = renderer.render(request, trace=trace)
+    rendering = render_literally(request, chats.templates.profile_for(request), traced=trace)
     continued = request.messages[-1].get(request.continued_field or "")
     if isinstance(continued, str) and continued.strip() not in rendering.text:
         raise TemplateError(
-            f"{renderer.program.where} changes the last message, so it cannot be continued; use tokenize_messages"
+            f"{rendering.profile.where} changes the last message, so it cannot be continued; use tokenize_messages"
         )
     return rendering
 
@@ -180,7 +179,7 @@ def row(chats: ChatTokenizer, request: Request, encoder: TextEncoder, *, sanitiz
     if encoder.split_special_tokens:  # the template's own too, as in transformers
         [encoded] = encoder.encode([rendering.text])
     elif sanitize:
-        encoded = EncodedText(rendering.text, chats.encoder_for(request).encode(rendering, allowed=()).ids)
+        encoded = EncodedText(rendering.text, chats.encoder.encode(rendering, allowed=()).ids)
     else:
         encoded = EncodedText(rendering.text, chats.engine.encode_text(rendering.text))
     result = encoder.row(encoded)
@@ -213,7 +212,7 @@ def _trained_spans(chats: ChatTokenizer, rendering: Rendering) -> list[tuple[int
     request = rendering.request
     if chats.templates.program(request.template).has_generation_blocks:
         return [(start, end) for start, end, origin in spans_of(rendering.traced) if origin is GENERATION]
-    regions = chats.encoder_for(request).finder_for(request).find(request, rendering.traced)
+    regions = find_regions(request, rendering.profile, rendering.traced, rendering.retrace)
     if "assistant" in regions.roles and not regions.replies:
         raise MaskError(
             "the template prints none of the replies as they are given; use tokenize_messages, which adapts them"

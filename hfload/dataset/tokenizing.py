@@ -94,10 +94,9 @@ class RowTokenizer:
         yield
         if self._per_turn:
             return chats.tokenize_turns(request, options)
-        encoder = chats.encoder_for(request)
-        rendering = encoder.render(request, options)
+        rendering = chats.render(request)
         yield
-        tokenized = encoder.tokenize_rendered(rendering, options)
+        tokenized = chats.encoder.tokenize(rendering, options)
         yield
         return [tokenized]
 

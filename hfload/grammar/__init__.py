@@ -9,7 +9,6 @@ from the same learned format that reads replies, and xgrammar is not imported. F
     bodies.py       one call's arguments, for each of the four kinds of body
     values.py       one value of a JSON schema, as JSON, as Python or as raw text
     schemas.py      $ref, anyOf and allOf -> plain alternatives
-    style.py        what only writing needs to know of a template, such as how it quotes a string in a list
     controls.py     control tokens: written as tokens in a marker, and kept out of all text
     nodes.py        the parts of a structural tag
 """

@@ -7,8 +7,16 @@ from typing import Any
 
 from hfload import conventions
 from hfload.chat.profile.alphabet import TAG
-from hfload.chat.profile.reply_format import Body, ElementBody, JsonBody, LiteralBody, TaggedBody
-from hfload.chat.profile.style import JSON, Notation, Style
+from hfload.chat.profile.reply_format import (
+    JSON,
+    Body,
+    CallFormat,
+    ElementBody,
+    JsonBody,
+    LiteralBody,
+    Notation,
+    TaggedBody,
+)
 from hfload.chat.request import Fields
 from hfload.errors import ReplyFormatError, show
 from hfload.grammar.controls import Controls, first_tag
@@ -37,7 +45,7 @@ _PYTHON = Notation(quote="'", key_quote="'")
 _CALL_ENDS = (")]", ") ]", ")<", ")`")  # in Python's notation: the list's end, a tag or a code fence follows the call
 
 
-def arguments_grammar(body: Body, schemas: Schemas, style: Style, controls: Controls) -> Node:
+def arguments_grammar(body: Body, schemas: Schemas, style: CallFormat, controls: Controls) -> Node:
     """The arguments of a tool whose parameters are `schemas.root`. For a JsonBody, that is what fills its slot."""
     objects = []
     for plain in schemas.alternatives(schemas.root):
@@ -61,7 +69,7 @@ def arguments_grammar(body: Body, schemas: Schemas, style: Style, controls: Cont
 class _Writer:
     """What the bodies that are not JSON have in common."""
 
-    def __init__(self, schemas: Schemas, style: Style, controls: Controls, ends: Sequence[str] = ()) -> None:
+    def __init__(self, schemas: Schemas, style: CallFormat, controls: Controls, ends: Sequence[str] = ()) -> None:
         self.schemas = schemas
         self.style = style
         self.controls = controls
@@ -113,7 +121,7 @@ def _type_of(value: Any) -> str:
 class _LiteralWriter(_Writer):
     """Writes (city='Oslo', days=3), or Gemma 4's {city:<|"|>Oslo<|"|>,days:3}."""
 
-    def __init__(self, body: LiteralBody, schemas: Schemas, style: Style, controls: Controls) -> None:
+    def __init__(self, body: LiteralBody, schemas: Schemas, style: CallFormat, controls: Controls) -> None:
         super().__init__(schemas, style, controls)
         self._body = body
 
@@ -153,7 +161,7 @@ class _LiteralWriter(_Writer):
 class _TaggedWriter(_Writer):
     """Writes raw values between markers, such as GLM's <arg_key>city</arg_key><arg_value>Oslo</arg_value>."""
 
-    def __init__(self, body: TaggedBody, schemas: Schemas, style: Style, controls: Controls) -> None:
+    def __init__(self, body: TaggedBody, schemas: Schemas, style: CallFormat, controls: Controls) -> None:
         key_opener = TAG.sub("", body.before_next_key, count=1)
         markers = [body.before_next_key, body.after_last_value, key_opener]
         ends = [*map(first_tag, markers), *TAG.findall(body.after_last_value + body.before_string)]
@@ -179,7 +187,7 @@ class _TaggedWriter(_Writer):
             if plain["type"] == "string":
                 options.append(sequence(self.controls.marker(self._body.before_string), self._string(plain)))
             else:
-                before = self.style.before_value.get(plain["type"], self._body.before_number)
+                before = dict(self.style.before_values).get(plain["type"], self._body.before_number)
                 options.append(sequence(self.controls.marker(before), self.data(plain)))
         return choice(options)
 
@@ -199,7 +207,7 @@ class _TaggedWriter(_Writer):
 class _ElementWriter(_Writer):
     """Writes nested elements, such as MiniMax M3's <city>Oslo</city><units><item>c</item></units>."""
 
-    def __init__(self, body: ElementBody, schemas: Schemas, style: Style, controls: Controls) -> None:
+    def __init__(self, body: ElementBody, schemas: Schemas, style: CallFormat, controls: Controls) -> None:
         super().__init__(schemas, style, controls)
         self._body = body
 

@@ -16,7 +16,6 @@ from hfload.chat.profile.reply_format import (
     JsonBody,
     LiteralBody,
 )
-from hfload.chat.profile.style import Style
 from hfload.chat.request import Fields, tool_name
 from hfload.chat.tracing import without_whitespace
 from hfload.conventions import BARE_CALL_TOKEN
@@ -40,7 +39,6 @@ class CallGrammar:
 
     format: CallFormat
     channel: Brackets | None
-    style: Style
     controls: Controls
     where: str
     padding: Node  # the whitespace that may follow the calls
@@ -126,7 +124,7 @@ class CallGrammar:
         name = literal(self._name(tool))
         slots = {
             NAME_SLOT: name,
-            ARGUMENTS_SLOT: arguments_grammar(self.format.body, schemas, self.style, self.controls),
+            ARGUMENTS_SLOT: arguments_grammar(self.format.body, schemas, self.format, self.controls),
         }
         if NAME_SLOT not in pattern:  # Kimi K2 has the name only inside the id
             prefix = literal(conventions.NAMED_CALL_ID_PREFIX)

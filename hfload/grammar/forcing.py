@@ -4,16 +4,12 @@ import json
 from typing import Any
 
 from hfload.chat.encoding import TokenizedChat, state_of
-from hfload.chat.profile.style import learn_style
+from hfload.chat.profile import Profile
 from hfload.chat.request import Fields, ReplySettings, Request, read_tool_choice, tool_name
-from hfload.chat.turns import Turns
 from hfload.errors import ArgumentError, show
 from hfload.grammar.controls import Controls
 from hfload.grammar.reply import ReplyGrammar
-from hfload.memo import Memo
 from hfload.replies.reading import ReplyReading
-
-_MAX_GRAMMARS = 64  # one for each template and set of variables
 
 
 class ReplyForcing:
@@ -21,7 +17,6 @@ class ReplyForcing:
 
     def __init__(self, reading: ReplyReading) -> None:
         self._reading = reading
-        self._grammars: Memo[Turns, ReplyGrammar] = Memo(_MAX_GRAMMARS)
 
     def structural_tag(
         self, chat: TokenizedChat, tool_choice: Any, parallel_calls: bool | None, json_schema: Any
@@ -36,8 +31,8 @@ class ReplyForcing:
             )
         settings = _settings(request, tool_choice, parallel_calls, json_schema)
         prompt = self._reading.chat_prompt(chat, None)
-        prefill = self._reading.patterns(prompt.turns).alphabet.spelled(prompt.prefill)
-        grammar = self._grammar(prompt.turns)
+        prefill = self._reading.patterns(prompt.profile).alphabet.spelled(prompt.prefill)
+        grammar = prompt.profile.made(self._new_grammar)
         try:
             reply = grammar.reply(prompt.text, prefill, _callable_tools(request, settings), settings)
         except RecursionError:
@@ -45,15 +40,12 @@ class ReplyForcing:
         # Parts are shared within the grammar and between grammars, so the caller gets a copy.
         return {"type": "structural_tag", "format": json.loads(json.dumps(reply))}
 
-    def _grammar(self, turns: Turns) -> ReplyGrammar:
-        return self._grammars.get(turns, lambda: self._new_grammar(turns))
-
-    def _new_grammar(self, turns: Turns) -> ReplyGrammar:
+    def _new_grammar(self, profile: Profile) -> ReplyGrammar:
         chats = self._reading.chats
-        format = self._reading.patterns(turns).format
-        printed = {turns.added.ids[token] for token in format.control_tokens if token in turns.added.ids}
-        controls = Controls(turns.added, chats.control_ids | printed, chats.stop_ids)
-        return ReplyGrammar(format, learn_style(turns, format), controls, turns.renderer.program.where)
+        format = self._reading.patterns(profile).format
+        printed = {profile.added.ids[token] for token in format.control_tokens if token in profile.added.ids}
+        controls = Controls(profile.added, chats.control_ids | printed, chats.stop_ids)
+        return ReplyGrammar(format, controls, profile.where)
 
 
 def _settings(request: Request, tool_choice: Any, parallel_calls: bool | None, json_schema: Any) -> ReplySettings:

@@ -9,7 +9,6 @@ from enum import Enum, auto
 
 from hfload.chat.profile.alphabet import TAG
 from hfload.chat.profile.reply_format import ReplyFormat
-from hfload.chat.profile.style import Style
 from hfload.chat.request import Fields, ReplySettings
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.calls import CallGrammar
@@ -36,7 +35,6 @@ class ReplyGrammar:
     """Writes the replies of one template. `where` names it."""
 
     format: ReplyFormat
-    style: Style
     controls: Controls
     where: str
 
@@ -53,7 +51,7 @@ class ReplyGrammar:
             options.append(self._answer(stage, tools, settings.json_schema))
         if tools and (lead := self._before_calls(stage, tools, settings)):
             calls = self._call_grammar().calls(tools, parallel=settings.parallel_calls)
-            has_text = self.style.text_follows_calls and _may_write_text(settings)
+            has_text = bool(self.format.calls and self.format.calls.text_follows_calls) and _may_write_text(settings)
             options.append(sequence(lead, calls, self._text(tools) if has_text else self._padding))
         if not options:
             raise ArgumentError(
@@ -72,7 +70,7 @@ class ReplyGrammar:
                 return Stage.IN_REASONING
             if reasoning.closer in prefill or prompt.rstrip().endswith(reasoning.closer):
                 stage = Stage.AFTER_REASONING
-                text = prefill.split(reasoning.closer, 1)[-1].strip().removeprefix(self.style.after_reasoning)
+                text = prefill.split(reasoning.closer, 1)[-1].strip().removeprefix(self.format.repeated_header)
         for tag in self._call_tags():
             if tag in text:
                 raise ArgumentError(f"a grammar cannot start inside or after a call; leave {tag!r} out of the prefill")
@@ -106,8 +104,8 @@ class ReplyGrammar:
             return self._padding
         marker = self.controls.marker
         header = NOTHING
-        if self.style.after_reasoning:
-            header = sequence(marker(self.style.after_reasoning), self._padding)
+        if self.format.repeated_header:
+            header = sequence(marker(self.format.repeated_header), self._padding)
         if stage is Stage.AFTER_REASONING:
             return sequence(self._padding, optional(header))
         closing = sequence(marker(reasoning.closer), self._padding, header)
@@ -177,7 +175,7 @@ class ReplyGrammar:
                 f"{self.where} does not print tool calls in a form that can be read back, so no grammar can be made "
                 "for them; pass a chat_template that does, or tool_choice='none'"
             )
-        return CallGrammar(self.format.calls, self.format.channel, self.style, self.controls, self.where, self._padding)
+        return CallGrammar(self.format.calls, self.format.channel, self.controls, self.where, self._padding)
 
     def _call_tags(self) -> list[str]:
         """What shows anywhere in text that a call is meant. A word such as gpt-oss's "to=" does only at the start."""

@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hfload.chat.profile.style import JSON, Notation
+from hfload.chat.profile.reply_format import JSON, Notation
 from hfload.chat.request import Fields
 from hfload.errors import ReplyFormatError, show
 from hfload.grammar.controls import Controls

@@ -64,11 +64,6 @@ def one_of(markers: Iterable[str]) -> str:
     return f"(?:{'|'.join(patterns)})" if patterns else NOTHING
 
 
-def without_leading(text: str, markers: Iterable[str]) -> str:
-    """The text from where none of the markers starts it any more."""
-    return re.sub(rf"^(?:\s*{one_of(markers)})*", "", text)
-
-
 def is_punctuation(marker: str) -> bool:
     """Whether a marker has no word and no token, as with the [ before Llama 4's calls."""
     return not re.search(rf"\w|{TOKEN}", marker)

@@ -11,21 +11,19 @@ from hfload.base.offsets import token_positions
 from hfload.base.stream import read_stops
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
-from hfload.chat.profile.replies import learn_reply_format
+from hfload.chat.profile import Profile
 from hfload.chat.profile.reply_format import ReplyFormat
 from hfload.chat.request import Fields, read_tools
 from hfload.chat.request.reply_settings import ReplySettings, ToolChoice
 from hfload.chat.tracing import plain
-from hfload.chat.turns import Turns
+from hfload.chat.turns import find_regions
 from hfload.errors import ArgumentError, ReplyFormatError, TokenError, show
-from hfload.memo import Memo
 from hfload.replies.draft import CallIds
 from hfload.replies.offer import offer_of
 from hfload.replies.parser import ReplyDecoder
 from hfload.replies.patterns import ReplyPatterns, compile_reply
 from hfload.replies.reader import Reader
 
-_MAX_FORMATS = 64  # a template may write replies differently for each set of variables, which callers choose
 _CONTEXT_IDS = 8  # enough of a prompt to decode what follows it
 
 
@@ -33,7 +31,7 @@ _CONTEXT_IDS = 8  # enough of a prompt to decode what follows it
 class Prompt:
     """What reading needs to know of the prompt."""
 
-    turns: Turns
+    profile: Profile
     tools: list[Fields] | None  # None if they are not known
     text: str  # up to the reply
     prefill: str = ""  # the start of the reply, marked
@@ -42,15 +40,14 @@ class Prompt:
 
 
 class ReplyReading:
-    """One tokenizer's reading of replies. It owns the formats, each of which is learned when first needed."""
+    """One tokenizer's reading of replies."""
 
     def __init__(self, chats: ChatTokenizer) -> None:
         self.chats = chats
-        self._formats: Memo[Turns, ReplyPatterns] = Memo(_MAX_FORMATS)
 
-    def patterns(self, turns: Turns) -> ReplyPatterns:
+    def patterns(self, profile: Profile) -> ReplyPatterns:
         """The reply format of this template, compiled. Its plain form is the result's `format`."""
-        return self._formats.get(turns, lambda: compile_reply(learn_reply_format(turns), turns.added))
+        return profile.made(_compile)
 
     def start(
         self,
@@ -76,11 +73,11 @@ class ReplyReading:
         else:
             known = self._ids_prompt(prompt, given_tools)
 
-        patterns = self.patterns(known.turns)
+        patterns = self.patterns(known.profile)
         offer = offer_of(known.tools, _settings(known, given_tools))
         if strict and known.tools and patterns.calls is None and not offer.forbids_calls:
             raise ReplyFormatError(
-                f"{known.turns.renderer.program.where} does not print tool calls in a form that can be read back, so "
+                f"{known.profile.where} does not print tool calls in a form that can be read back, so "
                 "their format cannot be learned; pass a chat_template that does, or tools=[] to read the reply as text"
             )
         stops = read_stops(stop)
@@ -108,11 +105,11 @@ class ReplyReading:
         """With no chat to say which template applies, it is the one for tools if there may have been any."""
         with_tools = bool(tools)
         if tools is None:
-            with_tools = self.chats.default_encoder(has_tools=True).renderer.probe.takes_tools
-        turns = self.chats.default_encoder(has_tools=with_tools).turns
+            with_tools = self.chats.default_profile(has_tools=True).accepts.takes_tools
+        profile = self.chats.default_profile(has_tools=with_tools)
         if text is None:
-            text = self.patterns(turns).format.generation_prompt
-        return Prompt(turns, tools, text)
+            text = self.patterns(profile).format.generation_prompt
+        return Prompt(profile, tools, text)
 
     def _ids_prompt(self, prompt: Iterable[int], tools: list[Fields] | None) -> Prompt:
         try:
@@ -129,8 +126,7 @@ class ReplyReading:
         """What a chat says of its reply. A prefill is split off the chat's text, since the message includes it."""
         state = state_of(chat)
         request = state.request
-        finder = self.chats.encoder_for(request).finder_for(request)
-        turns = finder.turns
+        profile = self.chats.profile_for(request).for_variables(request.variables)
         settings = request.reply
         if tools is None:
             tools = request.tools or []
@@ -138,16 +134,20 @@ class ReplyReading:
             settings = settings._replace(tool_choice=ToolChoice())
         context = context_of(self.chats.engine, chat.ids)
         if request.continued_field is None:
-            return Prompt(turns, tools, chat.text, context=context, settings=settings)
+            return Prompt(profile, tools, chat.text, context=context, settings=settings)
 
-        regions = finder.find(request)
+        regions = find_regions(request, self.chats.profile_for(request))
         text = plain(regions.traced)
         starts = [reply.start for reply in regions.replies if reply.run.message == request.reply_index]
         start = starts[0] if starts else len(text)
         prefill = text[start:]
-        prefill_ids = _last_ids(self.chats.engine, chat, len(prefill)) if state.has_note("escaped") else None
-        marked = self.patterns(turns).alphabet.marked(prefill, prefill_ids)
-        return Prompt(turns, tools, text[:start], marked, context, settings)
+        prefill_ids = _last_ids(self.chats.engine, chat, len(prefill)) if state.was_escaped else None
+        marked = self.patterns(profile).alphabet.marked(prefill, prefill_ids)
+        return Prompt(profile, tools, text[:start], marked, context, settings)
+
+
+def _compile(profile: Profile) -> ReplyPatterns:
+    return compile_reply(profile.replies, profile.added)
 
 
 def context_of(engine: Engine, prompt_ids: list[int]) -> list[int]:

@@ -9,11 +9,13 @@ The history is rendered with the reply and the new messages, and only the text a
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from hfload.chat.encoding import Encoded, Encoder
-from hfload.chat.rendering import Rendering
+from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.encoding import Encoder, PromptIds
+from hfload.chat.profile import Profile
+from hfload.chat.rendering import Rendering, check, render, trace, traced_text
 from hfload.chat.request import AnyMessage, Conversation, Fields, Request, read_conversation
 from hfload.chat.tracing import join, plain, slice_traced
-from hfload.chat.turns import RegionFinder, Regions, Reply, Stretch
+from hfload.chat.turns import Regions, Reply, Stretch, find_regions
 from hfload.errors import HfloadError, LossError, MaskError, MessageError, TemplateError
 from hfload.notes import Note
 
@@ -53,14 +55,13 @@ class _History(NamedTuple):
 
 
 def build_bridge(
-    encoder: Encoder, prompt: Request, sampled: SampledReply, new: Conversation, allowed: Collection[str]
+    chats: ChatTokenizer, prompt: Request, sampled: SampledReply, new: Conversation, allowed: Collection[str]
 ) -> Bridge:
     """The bridge from a reply to `prompt`, over the `new` messages, to the next reply."""
-    finder = encoder.finder_for(prompt)
-    history = _render_history(encoder, prompt, sampled.message, new)
-    start = _bridge_start(finder, history, sampled)
-    encoded = _encode_from(encoder, history, start, sampled, allowed)
-    of_messages = finder.stretches(history.regions)[:-1]
+    history = _render_history(chats, prompt, sampled.message, new)
+    start = _bridge_start(history, sampled)
+    encoded = _encode_from(chats.encoder, history, start, sampled, allowed)
+    of_messages = history.regions.stretches()[:-1]
     return Bridge(
         encoded.ids,
         history.rendering.text[start:],
@@ -69,7 +70,7 @@ def build_bridge(
         [note for note in (*history.rendering.notes, *encoded.notes) if note not in history.adapting_notes],
         closes_the_reply=sampled.stop is None and start < history.reply.end,
         rendered_reply=history.rendered_reply,
-        whole_text=_as_printed_afresh(encoder, history),
+        whole_text=_as_printed_afresh(chats.encoder, history),
     )
 
 
@@ -82,42 +83,50 @@ def _as_printed_afresh(encoder: Encoder, history: _History) -> str:
     if not any(note.kind == "system_moved" for note in history.adapting_notes):
         return history.rendering.text
     request = history.rendering.request._replace(already_encoded=0, on_loss="ignore")
-    return encoder.with_images_expanded(encoder.renderer.render(request)).text
+    return encoder.with_images_expanded(render(request, history.rendering.profile)).text
 
 
-def _render_history(encoder: Encoder, prompt: Request, reply: Fields, new: Conversation) -> _History:
+def _render_history(chats: ChatTokenizer, prompt: Request, reply: Fields, new: Conversation) -> _History:
     """Render with the first form of the reply that the template takes. With none, raise its first complaint."""
     failure: HfloadError | None = None
     for message in _forms_of_the_reply(reply, new):
         try:
-            if history := _render_with(encoder, prompt, read_conversation([message]), new):
+            if history := _render_with(chats, prompt, read_conversation([message]), new):
                 return history
         except (TemplateError, LossError, MaskError, MessageError) as error:
             failure = failure or error
     raise failure or TemplateError(
-        f"{encoder.renderer.program.where} does not print earlier replies, so a rollout cannot go on; "
+        f"{chats.profile_for(prompt).where} does not print earlier replies, so a rollout cannot go on; "
         "use tokenize_messages"
     )
 
 
-def _render_with(encoder: Encoder, prompt: Request, reply: Conversation, new: Conversation) -> _History | None:
+def _render_with(chats: ChatTokenizer, prompt: Request, reply: Conversation, new: Conversation) -> _History | None:
     """None unless the template prints the reply as one turn."""
     index = prompt.reply_index
     request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True, already_encoded=index + 1)
-    trace = encoder.renderer.trace(request, all_inputs=True)
+    profile = chats.profile_for(request)
+    printout = trace(request, profile, all_inputs=True)
     rendering = Rendering(
-        request, plain(trace.text), request.caller_text(), tuple(trace.notes), traced=trace.text, all_inputs_traced=True
+        request,
+        profile,
+        plain(printout.text),
+        printout.notes,
+        traced_text,
+        traced=printout.text,
+        all_inputs_traced=True,
+        reorders_results=printout.inputs.adaptation.reorders_results,
     )
-    rendering = encoder.with_images_expanded(rendering)
-    regions = encoder.finder_for(request).find(request, rendering.traced)
+    rendering = chats.encoder.with_images_expanded(rendering)
+    regions = find_regions(request, profile, rendering.traced)
     found = [turn for turn in regions.replies if turn.run.message == index]
     if len(found) != 1:
         return None
     # A new message that is printed before the reply is not in the bridge.
     after_reply = slice_traced(regions.traced, found[0].run.end, len(rendering.text))
-    checked = encoder.renderer.checked(request, trace._replace(text=after_reply))
+    checked = check(printout._replace(text=after_reply))
     rendering = rendering._replace(notes=checked.notes, text_was_altered=checked.text_was_altered)
-    return _History(rendering, regions, found[0], reply, trace.notes)
+    return _History(rendering, regions, found[0], reply, list(printout.notes))
 
 
 def _forms_of_the_reply(reply: Fields, new: Conversation) -> Iterator[Fields]:
@@ -155,28 +164,28 @@ def calls_for(reply: Fields, new: Conversation) -> list[Fields]:
     return calls
 
 
-def _bridge_start(finder: RegionFinder, history: _History, sampled: SampledReply) -> int:
+def _bridge_start(history: _History, sampled: SampledReply) -> int:
     """The offset in the history's text from which to go on: past as much of the closing as the model wrote."""
     reply = history.reply
     stop_start = reply.end - len(reply.stop or "")
     closing_start = reply.run.end if reply.run.last_kind == "content" else stop_start
     closing = history.rendering.text[closing_start : reply.end + _LONGEST_OVERRUN]
-    written_end = closing_start + _written_length(closing, sampled.text, finder)
+    written_end = closing_start + _written_length(closing, sampled.text, history.regions.profile)
     if sampled.stop is None or written_end >= reply.end:
         return written_end
 
     # The model stopped with another token than the template has there.
-    format = finder.turns.format
+    format = history.regions.profile.turns
     ending = format.call_ending if reply.run.ends_in_call else format.text_ending
     if ending.left_open and sampled.stop != reply.stop:  # GLM: the template's token is the next message's header too
         return stop_start
     return reply.end
 
 
-def _written_length(closing: str, written: str, finder: RegionFinder) -> int:
+def _written_length(closing: str, written: str, profile: Profile) -> int:
     """The length of the longest start of `closing` that `written` ends with."""
     length = next((length for length in range(len(closing), 0, -1) if written.endswith(closing[:length])), 0)
-    for match in finder.turns.added.find(closing):
+    for match in profile.added.find(closing):
         if match.start < length < match.end:  # a cut-off reply that happens to end in "<" has not begun its stop token
             return match.start
     return length
@@ -184,7 +193,7 @@ def _written_length(closing: str, written: str, finder: RegionFinder) -> int:
 
 def _encode_from(
     encoder: Encoder, history: _History, start: int, sampled: SampledReply, allowed: Collection[str]
-) -> Encoded:
+) -> PromptIds:
     """The ids of the history's text from `start` on.
 
     SentencePiece puts a space before the start of a text, so it is encoded after an anchor, whose ids are then dropped.
@@ -194,7 +203,7 @@ def _encode_from(
     anchor = last_token.content if last_token else "\n"
     anchor_ids = encoder.engine.encode_text(anchor)
 
-    def encode(text: str) -> Encoded:
+    def encode(text: str) -> PromptIds:
         return encoder.encode(history.rendering._replace(text=plain(text), traced=text), allowed)
 
     anchored = encode(join((anchor, traced)))

@@ -11,7 +11,8 @@ from hfload.base.inputs import require_ids
 from hfload.base.offsets import token_positions
 from hfload.base.stream import Stream
 from hfload.chat.chat_tokenizer import ChatTokenizer
-from hfload.chat.encoding import ChatState, Encoder, KnownMask, TokenizedChat, TokenRange, media, state_of
+from hfload.chat.encoding import ChatState, KnownMask, TokenizedChat, TokenRange, media, state_of
+from hfload.chat.profile import Profile
 from hfload.chat.request import Conversation, Fields, as_list, read_conversation
 from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
@@ -47,14 +48,13 @@ def extend(
     new_messages = as_list(new_messages, "new_messages", "a list of messages")
     if not new_messages:
         return _finished(chats, chat, reply)
-    encoder = chats.encoder_for(state.request)
-    new = _read_new_messages(encoder, new_messages, media_tokens)
+    new = _read_new_messages(chats.profile_for(state.request), new_messages, media_tokens)
 
     history_is_checked = state.knows_history and not state.has_note("history_differs")
     notes = []
-    bridge = bridge_from_window(encoder, state.request, reply, new, allowed, history_is_checked)
+    bridge = bridge_from_window(chats, state.request, reply, new, allowed, history_is_checked)
     if bridge is None:
-        bridge = build_bridge(encoder, state.request, reply, new, allowed)
+        bridge = build_bridge(chats, state.request, reply, new, allowed)
         text = chat.text + reply.text + bridge.text
         if history_is_checked and text != bridge.whole_text:
             notes.append(_history_differs(text, bridge.whole_text))
@@ -108,8 +108,8 @@ def _chat_of_ids(chats: ChatTokenizer, prompt: Iterable[int]) -> TokenizedChat:
     return TokenizedChat(ids, chats.engine.decode(ids, include_special=True), state)
 
 
-def _read_new_messages(encoder: Encoder, messages: list[Any], media_tokens: Iterable[int] | None) -> Conversation:
-    new = read_conversation(messages, encoder.renderer.setting.expected)
+def _read_new_messages(profile: Profile, messages: list[Any], media_tokens: Iterable[int] | None) -> Conversation:
+    new = read_conversation(messages, profile.expected)
     if new.messages[0]["role"] == "assistant":
         raise MessageError("new_messages start with an assistant message, but sampled_ids are that reply; leave it out")
     return new if media_tokens is None else new.with_media_tokens(media_tokens)

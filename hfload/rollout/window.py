@@ -8,7 +8,7 @@ never differ.
 
 from collections.abc import Collection
 
-from hfload.chat.encoding import Encoder
+from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.request import ChatMessage, Conversation, Request
 from hfload.chat.turns import Stretch
 from hfload.errors import HfloadError
@@ -18,7 +18,7 @@ _FEWEST_LEFT_OUT = 8  # messages; with fewer, the window's second render costs m
 
 
 def bridge_from_window(
-    encoder: Encoder,
+    chats: ChatTokenizer,
     prompt: Request,
     sampled: SampledReply,
     new: Conversation,
@@ -31,13 +31,13 @@ def bridge_from_window(
     """
     kept = _window(prompt.messages, new.messages)
     left_out = len(prompt.messages) - len(kept)
-    if left_out < _FEWEST_LEFT_OUT or prompt.continued_field or not _is_printed_alike(encoder, prompt, new):
+    if left_out < _FEWEST_LEFT_OUT or prompt.continued_field or not _is_printed_alike(chats, prompt, new):
         return None
     # With "raise", an omission ends this attempt in silence, and the whole path reports it under the right index.
     window = prompt._replace(conversation=prompt.conversation.select(kept), left_out=left_out, on_loss="raise")
     try:
-        bridge = build_bridge(encoder, window, sampled, new, allowed)
-        if history_is_checked and bridge.whole_text != _text_of(encoder, window) + sampled.text + bridge.text:
+        bridge = build_bridge(chats, window, sampled, new, allowed)
+        if history_is_checked and bridge.whole_text != _text_of(chats, window) + sampled.text + bridge.text:
             return None
     except HfloadError:
         return None
@@ -46,14 +46,14 @@ def bridge_from_window(
     return bridge._replace(stretches=[Stretch(end, message + left_out) for end, message in bridge.stretches])
 
 
-def _is_printed_alike(encoder: Encoder, prompt: Request, new: Conversation) -> bool:
+def _is_printed_alike(chats: ChatTokenizer, prompt: Request, new: Conversation) -> bool:
     """Whether the template is known to print this round the same whatever came before.
 
-    `turns/rounds.py` knows that of questions, and of results where there are tools, but not of images.
+    `Profile.prints_rounds_alike` knows that of questions, and of results where there are tools, but not of images.
     """
     known_roles = ("user", "tool") if prompt.tools else ("user",)
     is_known = not new.images and all(message["role"] in known_roles for message in new.messages)
-    return is_known and encoder.turns.prints_rounds_alike
+    return is_known and chats.profile_for(prompt).prints_rounds_alike
 
 
 def _window(history: list[ChatMessage], new: list[ChatMessage]) -> list[int]:
@@ -76,5 +76,5 @@ def _last_index(history: list[ChatMessage], role: str) -> int:
     return next((index for index in reversed(range(len(history))) if history[index]["role"] == role), -1)
 
 
-def _text_of(encoder: Encoder, window: Request) -> str:
-    return encoder.with_images_expanded(encoder.renderer.render(window._replace(on_loss="ignore"))).text
+def _text_of(chats: ChatTokenizer, window: Request) -> str:
+    return chats.encoder.with_images_expanded(chats.render(window._replace(on_loss="ignore"))).text

@@ -7,8 +7,8 @@ import pytest
 from support import CHATML, FIXTURES, PROPERTIES, A, U, copy_of
 
 import hfload
+from hfload.chat.profile import replies
 from hfload.chat.profile.reply_format import Brackets, ElementBody, JsonBody, LiteralBody, TaggedBody
-from hfload.replies import reading
 
 # The same tool with every argument optional, so that a call may be short.
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"properties": PROPERTIES}}}]
@@ -61,7 +61,7 @@ def load(tmp_path_factory):
 
 
 def format_of(tok):
-    return tok._replies.patterns(tok._chats.default_encoder(has_tools=True).turns).format
+    return tok._chats.default_profile(has_tools=True).replies
 
 
 def read(tok, text, tools=TOOLS):
@@ -139,17 +139,15 @@ def test_a_body_of_a_fifth_kind_is_refused(load):
         tok.parse_response("Hi<|end|>", tools=TOOLS)
 
 
-def test_formats_are_kept_but_not_without_bound(load, monkeypatch):
+def test_a_format_is_learned_once_for_each_setup(load, monkeypatch):
     learned = []
-    learn = reading.learn_reply_format
-    monkeypatch.setattr(reading, "learn_reply_format", lambda turns: learned.append(turns) or learn(turns))
-    monkeypatch.setattr(reading, "_MAX_FORMATS", 2)
+    learn = replies.learn_reply_format
+    monkeypatch.setattr(replies, "learn_reply_format", lambda *known: learned.append(known) or learn(*known))
     tok = load("{{ 'Loud.' if volume > 1 }}" + CHATML)
     for volume in (0, 0, 1, 2, 2):
         prompt = tok.tokenize_messages([U("q")], variables={"volume": volume})
         assert tok.parse_response("Hi<|end|>", prompt=prompt).message == A("Hi")
     assert len(learned) == 3
-    assert len(tok._replies._formats) <= 2
 
 
 # --- Rules for text and reasoning ---

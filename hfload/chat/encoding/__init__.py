@@ -1,11 +1,11 @@
 """A rendering in, a `TokenizedChat` out.
 
-An `Encoder` puts one renderer on one vocabulary. It encodes the text so that nothing the caller wrote becomes a control
-token, closes an open reply if asked, and cuts the chat to `max_length`. The mask is worked out only when it is read.
+The `Encoder` encodes the text so that nothing the caller wrote becomes a control token, closes an open reply if asked,
+and cuts the chat to `max_length`. The mask is worked out only when it is read.
 """
 
 from hfload.chat.encoding import media
-from hfload.chat.encoding.encoder import Encoded, Encoder
+from hfload.chat.encoding.encoder import Encoder, PromptIds
 from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, KnownMask, MaskSource, TokenRange, first_trained
 from hfload.chat.encoding.options import EncodeOptions, TokenizeOptions, TrainOn, Truncation
 from hfload.chat.encoding.result import IGNORED, ChatState, TokenizedChat, state_of
@@ -15,10 +15,10 @@ __all__ = [
     "NOTHING_TO_TRAIN",
     "ChatState",
     "EncodeOptions",
-    "Encoded",
     "Encoder",
     "KnownMask",
     "MaskSource",
+    "PromptIds",
     "TokenRange",
     "TokenizeOptions",
     "TokenizedChat",

@@ -1,7 +1,7 @@
-"""From a request to a tokenized chat: render, escape, encode, close and truncate."""
+"""From a rendering to a tokenized chat: expand images, escape, encode, close and truncate."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -15,48 +15,35 @@ from hfload.chat.encoding.escaping import Screen, separate
 from hfload.chat.encoding.masks import ChatMask, LazyRegions, Spelled, TokenRange
 from hfload.chat.encoding.options import EncodeOptions
 from hfload.chat.encoding.result import ChatState, TokenizedChat
+from hfload.chat.profile import Profile, TurnFormat
 from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
-from hfload.chat.rendering import Renderer, Rendering, holds_a_stand_in
+from hfload.chat.rendering import Rendering, render
 from hfload.chat.request import Request
 from hfload.chat.tracing import plain, slice_traced
-from hfload.chat.turns import RegionFinder, Reply, TurnFormat, Turns, TurnSampler
+from hfload.chat.turns import Reply
 from hfload.config import Config
 from hfload.errors import TokenError, TooLongError
-from hfload.lazy import lazy
-from hfload.memo import Memo
 from hfload.notes import Note
 
-_MAX_EXACT_FINDERS = 16
 _HUGE_TEXT = 1_000_000  # characters; encoding takes some 150 bytes for each
 
 
-class Encoded(NamedTuple):
+class PromptIds(NamedTuple):
+    """The ids of a rendering's text."""
+
     ids: list[int]
-    notes: tuple[Note, ...] = ()  # on what was escaped
+    notes: tuple[Note, ...] = ()  # on what was escaped, if anything was
 
 
 class Encoder:
-    """One renderer on one vocabulary. `eos` are the stop tokens that the model's files name, the main one first."""
+    """Encodes renderings on one vocabulary."""
 
-    def __init__(
-        self, renderer: Renderer, engine: Engine, config: Config, eos: Sequence[str], cache: SegmentCache
-    ) -> None:
-        self.renderer = renderer
+    def __init__(self, engine: Engine, config: Config, cache: SegmentCache) -> None:
         self.engine = engine
-        self.config = config
-        self.turns = Turns(renderer, engine.added, eos)
+        self._config = config
         self._cache = cache
-        self._finder = RegionFinder(self.turns)
-        self._exact_finders: Memo[str, RegionFinder] = Memo(_MAX_EXACT_FINDERS)
 
-    def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
-        return self.tokenize_rendered(self.render(request, options), options)
-
-    def render(self, request: Request, options: EncodeOptions) -> Rendering:
-        """Closing a reply takes its regions, so with `add_eos` the one render is a traced one."""
-        return self.renderer.render(request, trace=options.add_eos)
-
-    def tokenize_rendered(self, rendering: Rendering, options: EncodeOptions) -> TokenizedChat:
+    def tokenize(self, rendering: Rendering, options: EncodeOptions) -> TokenizedChat:
         """Expand images, encode, close and truncate."""
         if options.max_length is not None and (kept := self._end_that_fills(rendering, options)):
             if options.truncation not in ("left", "right"):
@@ -70,34 +57,23 @@ class Encoder:
         images = rendering.request.conversation.images
         if not images or all(image.tokens is None for image in images):
             return rendering
-        if any(note.kind == "results_reordered" for note in rendering.notes):
+        if rendering.reorders_results:
             media.require_fixed_order(rendering.request)
-        traced = self.renderer.with_all_inputs_traced(rendering)
-        traced = media.expand(traced, images, self._image_format, self.engine)
+        format = rendering.profile.made(self._image_format)
+        traced = media.expand(rendering.fully_traced(), images, format, self.engine)
         return rendering._replace(text=plain(traced), traced=traced, all_inputs_traced=True)
 
-    @lazy
-    def _image_format(self) -> media.ImageFormat:
-        return media.learn_image_format(self.config, self.engine, self.renderer.program.literal_text)
+    def _image_format(self, profile: Profile) -> media.ImageFormat:
+        return media.learn_image_format(self._config, self.engine, profile.program.literal_text)
 
     # Escaping and encoding
 
-    def can_encode_as_it_is(self, rendering: Rendering, options: EncodeOptions) -> bool:
+    def can_encode_as_it_is(self, rendering: Rendering) -> bool:
         """Whether the engine's ids for the whole text are all that `finish` needs."""
         is_small = len(rendering.text) < _HUGE_TEXT and not rendering.request.conversation.images
-        return is_small and self._needs_no_escaping(rendering)
+        return is_small and not self.engine.may_fold_into_special and not _may_spell_a_control_token(rendering)
 
-    def _needs_no_escaping(self, rendering: Rendering) -> bool:
-        return not self.engine.may_fold_into_special and not self._may_spell_a_control_token(rendering)
-
-    def _may_spell_a_control_token(self, rendering: Rendering) -> bool:
-        return rendering.text_was_altered or self._screen.suspects(rendering.caller_text, rendering.text)
-
-    @lazy
-    def _screen(self) -> Screen:
-        return Screen(self.turns.control_tokens, self.renderer.program)
-
-    def encode(self, rendering: Rendering, allowed: Collection[str]) -> Encoded:
+    def encode(self, rendering: Rendering, allowed: Collection[str]) -> PromptIds:
         """The text's ids. Of the control tokens that the caller's text spells, only the `allowed` stay tokens."""
         try:
             return self._encode(rendering, allowed)
@@ -105,67 +81,49 @@ class Encoder:
             rendering.request.require_unicode()  # names the message
             raise
 
-    def _encode(self, rendering: Rendering, allowed: Collection[str]) -> Encoded:
+    def _encode(self, rendering: Rendering, allowed: Collection[str]) -> PromptIds:
         text = rendering.text
-        if self._may_spell_a_control_token(rendering):
-            refused = self.turns.control_tokens.difference(allowed)
-            traced = self.renderer.with_all_inputs_traced(rendering)
-            separated = separate(traced, self.engine.added, refused, rendering.caller_text)
+        profile = rendering.profile
+        if _may_spell_a_control_token(rendering):
+            refused = profile.control_tokens.difference(allowed)
+            separated = separate(rendering.fully_traced(), self.engine.added, refused, rendering.request.caller_text())
             if separated.escaped:
-                return Encoded(self._encode_only(text, separated.kept, allowed), (separated.note(),))
-        ids = self._encode_whole(text)
-        if self.engine.may_fold_into_special and self._has_unspelled_control_token(text, ids):
-            ids = self._encode_only(text, list(self.engine.added.find(text)), allowed)
-        return Encoded(ids)
+                return PromptIds(self._encode_only(text, separated.kept, refused), (separated.note(),))
+        ids = self._encode_whole(text, profile)
+        if self.engine.may_fold_into_special and self._has_unspelled_control_token(text, ids, profile):
+            refused = profile.control_tokens.difference(allowed)
+            ids = self._encode_only(text, list(self.engine.added.find(text)), refused)
+        return PromptIds(ids)
 
-    def _encode_only(self, text: str, kept: list[Match], allowed: Collection[str]) -> list[int]:
-        """Only `kept` become added tokens, and the text between them never becomes a control token."""
-        forbidden = {self.engine.added.ids[token] for token in self.turns.control_tokens.difference(allowed)}
-        return self.engine.encode_only(require_text(text), kept, forbidden)
+    def _encode_only(self, text: str, kept: list[Match], refused: Collection[str]) -> list[int]:
+        """Only `kept` become added tokens, and the text between them never becomes one of the `refused`."""
+        return self.engine.encode_only(require_text(text), kept, {self.engine.added.ids[token] for token in refused})
 
-    def _encode_whole(self, text: str) -> list[int]:
-        if self._cache.limit and len(text) >= self.engine.worth_caching and self._segment_separator:
-            return self._cache.encode(text, self._segment_separator)
+    def _encode_whole(self, text: str, profile: Profile) -> list[int]:
+        is_worth_caching = self._cache.limit and len(text) >= self.engine.worth_caching
+        if is_worth_caching and (separator := profile.made(self._segment_separator)):
+            return self._cache.encode(text, separator)
         return self.engine.encode_text(text)
 
-    @lazy
-    def _segment_separator(self) -> str | None:
+    def _segment_separator(self, profile: Profile) -> str | None:
         """The token to cut texts at for the cache: the one that the template prints most, of those that allow it."""
-        text = TurnSampler(self.renderer).sample(USER, REPLY, USER_AGAIN, prompt=True).text
+        text = profile.sampler().traced(USER, REPLY, USER_AGAIN, prompt=True).text
         counts = Counter(match.token for match in self.engine.added.find(text))
         return next((token.content for token, _ in counts.most_common() if self.engine.can_cut_before(token)), None)
 
-    def _has_unspelled_control_token(self, text: str, ids: list[int]) -> bool:
+    def _has_unspelled_control_token(self, text: str, ids: list[int], profile: Profile) -> bool:
         """A normalizer can make a control token of text that does not spell it, such as full-width ＜/s＞."""
-        in_ids = sum(map(self._control_ids.__contains__, ids))
-        in_text = sum(text.count(self.engine.added.by_id[id].content) for id in self._control_ids.intersection(ids))
+        control_ids = profile.made(self._control_ids)
+        in_ids = sum(map(control_ids.__contains__, ids))
+        in_text = sum(text.count(self.engine.added.by_id[id].content) for id in control_ids.intersection(ids))
         return in_ids > in_text
 
-    @lazy
-    def _control_ids(self) -> frozenset[int]:
-        return frozenset(self.engine.added.ids[token] for token in self.turns.control_tokens) - {self.engine.unk_id}
+    def _control_ids(self, profile: Profile) -> frozenset[int]:
+        return frozenset(self.engine.added.ids[token] for token in profile.control_tokens) - {self.engine.unk_id}
 
     # Masks, closing and truncating
 
-    def finder_for(self, request: Request) -> RegionFinder:
-        """What divides up this request's turns.
-
-        A variable that is only printed is learned with a stand-in for its value. If that shows up between the turns, as
-        a bot's name may in each header, the format is learned again with the real values.
-        """
-        if not request.variables or not self._format_has_a_stand_in:
-            return self._finder
-        renderer = self.renderer.learning_with(request.variables)
-        turns = Turns(renderer, self.engine.added, self.turns.eos)
-        return self._exact_finders.get(repr(request.variables), lambda: RegionFinder(turns))
-
-    @lazy
-    def _format_has_a_stand_in(self) -> bool:
-        format = self.turns.format
-        # What stands before the system message, such as Llama 3.1's date, decides no region.
-        return holds_a_stand_in(repr(replace(format, openings={**format.openings, "system": ""})))
-
-    def finish(self, rendering: Rendering, encoded: Encoded, options: EncodeOptions) -> TokenizedChat:
+    def finish(self, rendering: Rendering, encoded: PromptIds, options: EncodeOptions) -> TokenizedChat:
         """The chat, closed and truncated as the options say."""
         chat = self._as_chat(rendering, encoded, range(len(rendering.text)), options)
         if options.max_length is None or len(chat.ids) <= options.max_length:
@@ -173,27 +131,28 @@ class Encoder:
         return self._truncated(rendering, chat, options.max_length, options)
 
     def _as_chat(
-        self, rendering: Rendering, encoded: Encoded, characters: range, options: EncodeOptions
+        self, rendering: Rendering, encoded: PromptIds, characters: range, options: EncodeOptions
     ) -> TokenizedChat:
         """`encoded` spells these characters of the rendering's text."""
         request = rendering.request
         notes = rendering.notes + encoded.notes
         spans: tuple[TokenRange, ...] = ()
         if request.conversation.images or request.conversation.has_other_media:
-            spans = media.find_spans(encoded.ids, request.conversation.images, self.config, self.engine)
+            spans = media.find_spans(encoded.ids, request.conversation.images, self._config, self.engine)
             notes += media.notes_on(request.conversation)
 
         ids = encoded.ids
         text = rendering.text
-        regions = LazyRegions(rendering, self.finder_for)
+        regions = LazyRegions(rendering)
         open_reply = regions.open_reply() if options.add_eos and characters.stop == len(text) else None
         if open_reply:
-            token = _closing_token(regions.finder.turns.format, open_reply)
+            token = _closing_token(regions.found.profile.turns, open_reply)
             ids = [*ids, self._stop_id(token)]
             text += token
         spelled = Spelled(encoded.ids, characters, spans)
         mask = ChatMask(self.engine, regions, spelled, options.train_on, closed=open_reply is not None)
-        return TokenizedChat(ids, text, ChatState(request, mask, notes, media_spans=spans))
+        state = ChatState(request, mask, notes, media_spans=spans, was_escaped=bool(encoded.notes))
+        return TokenizedChat(ids, text, state)
 
     def _stop_id(self, token: str) -> int:
         id = self.engine.token_to_id(token)
@@ -215,13 +174,14 @@ class Encoder:
             )
         if whole and options.truncation != "turns":
             return truncation.cut_tokens(whole, max_length, options.truncation, self.engine, is_whole=True)
-        return truncation.drop_turns(rendering.request, whole, max_length, partial(self._tokenize_if_short, options))
+        tokenize = partial(self._tokenize_if_short, rendering.profile, options)
+        return truncation.drop_turns(rendering.request, whole, max_length, tokenize)
 
-    def _tokenize_if_short(self, options: EncodeOptions, request: Request) -> TokenizedChat | None:
-        rendering = self.render(request, options)
+    def _tokenize_if_short(self, profile: Profile, options: EncodeOptions, request: Request) -> TokenizedChat | None:
+        rendering = render(request, profile, traced=not request.is_prompt)
         if self._end_that_fills(rendering, options):
             return None
-        return self.tokenize_rendered(rendering, replace(options, max_length=None, truncation="error"))
+        return self.tokenize(rendering, replace(options, max_length=None, truncation="error"))
 
     def _end_that_fills(self, rendering: Rendering, options: EncodeOptions) -> range | None:
         """If the text is huge and plainly too long, the characters that are enough to fill `max_length`."""
@@ -231,12 +191,17 @@ class Encoder:
 
     def _tokenize_one_end(self, rendering: Rendering, kept: range, options: EncodeOptions) -> TokenizedChat:
         """Just these characters of a huge text."""
-        traced = self.renderer.with_all_inputs_traced(rendering)
+        traced = rendering.fully_traced()
         part = slice_traced(traced, kept.start, kept.stop)
         encoded = self.encode(
             rendering._replace(text=plain(part), traced=part, all_inputs_traced=True), options.allowed
         )
         return self._as_chat(rendering._replace(traced=traced), encoded, kept, options)
+
+
+def _may_spell_a_control_token(rendering: Rendering) -> bool:
+    screen = rendering.profile.made(Screen)
+    return rendering.text_was_altered or screen.suspects(rendering.request.caller_text(), rendering.text)
 
 
 def _closing_token(format: TurnFormat, reply: Reply) -> str:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from hfload.base.added import AddedTokens, Match
-from hfload.chat.sandbox.program import Program
+from hfload.chat.profile import Profile
 from hfload.chat.tracing import BLURRED, NOBODY, Origin, Span, plain, spans_of
 from hfload.errors import TemplateError, first_few
 from hfload.notes import Note
@@ -106,7 +106,9 @@ class Screen:
     Case is ignored, because a template may change it.
     """
 
-    def __init__(self, control_tokens: Collection[str], program: Program) -> None:
+    def __init__(self, profile: Profile) -> None:
+        control_tokens = profile.control_tokens
+        program = profile.program
         self._control_tokens = tuple(control_tokens)
         self._removed_literals = program.removed_literals
         # One pattern for each first character, because `re` finds a literal start fastest.

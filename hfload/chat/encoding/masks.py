@@ -3,7 +3,7 @@
 Where a reply starts and ends has been decided by then, in `chat/turns.py`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple, Protocol
@@ -12,9 +12,9 @@ from hfload.base.engine import Engine
 from hfload.base.offsets import Boundary, positions_near, token_positions
 from hfload.chat.encoding.options import TrainOn
 from hfload.chat.rendering import Rendering, lost_reasoning
-from hfload.chat.request import Passage, Request
+from hfload.chat.request import Passage
 from hfload.chat.tracing import NOBODY, plain, spans_of
-from hfload.chat.turns import RegionFinder, Regions, Reply, Stretch
+from hfload.chat.turns import Regions, Reply, Stretch, find_regions
 from hfload.errors import MaskError, first_few
 from hfload.lazy import lazy
 from hfload.notes import Note
@@ -46,17 +46,13 @@ class MaskSource(Protocol):
 class LazyRegions:
     """A rendering's regions, found when first needed. A prompt that is only sampled from never needs them."""
 
-    def __init__(self, rendering: Rendering, finder_for: Callable[[Request], RegionFinder]) -> None:
+    def __init__(self, rendering: Rendering) -> None:
         self.rendering = rendering
-        self._finder_for = finder_for
-
-    @lazy
-    def finder(self) -> RegionFinder:
-        return self._finder_for(self.rendering.request)
 
     @lazy
     def found(self) -> Regions:
-        return self.finder.find(self.rendering.request, self.rendering.traced)
+        rendering = self.rendering
+        return find_regions(rendering.request, rendering.profile, rendering.traced, rendering.retrace)
 
     def open_reply(self) -> Reply | None:
         """The last message, if it is a reply that no stop token ends."""
@@ -64,7 +60,7 @@ class LazyRegions:
         if request.is_prompt or request.messages[-1]["role"] != "assistant" or not self.found.replies:
             return None
         reply = self.found.replies[-1]
-        format = self.finder.turns.format
+        format = self.found.profile.turns
         if reply.stop in format.stop_tokens or reply.stop in format.eos_tokens:
             return None
         return reply
@@ -109,7 +105,7 @@ class ChatMask:
         ids = self._spelled.ids
         if len(ids) > self._spelled_length:
             ids = ids[: self._spelled_length]
-        stop = self._regions.finder.turns.format.text_ending.token
+        stop = self._regions.found.profile.turns.text_ending.token
         near_stops = positions_near(self._engine, text, ids, offsets, stop) if stop else None
         return near_stops or token_positions(self._engine, text, ids, offsets)
 
@@ -164,7 +160,7 @@ class ChatMask:
 
     def stretches(self) -> list[Stretch]:
         regions = self._regions.found
-        *of_messages, _ = self._regions.finder.stretches(regions)
+        *of_messages, _ = regions.stretches()
         boundaries = self._boundaries([stretch.end for stretch in of_messages])
         stretches = []
         for boundary, (_, message) in zip(boundaries, of_messages, strict=True):

@@ -25,6 +25,7 @@ class ChatState(NamedTuple):
     given: Conversation | None = None  # the caller's messages, where `request` has others
     knows_history: bool = True  # false if it began as bare ids, for which `request` has one stand-in message
     media_spans: tuple[TokenRange, ...] = ()
+    was_escaped: bool = False  # somewhere its text spells a control token that its ids do not have
 
     @property
     def conversation(self) -> Conversation:

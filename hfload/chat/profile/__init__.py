@@ -1,1 +1,15 @@
-"""All that is learned from a template, by rendering sample chats."""
+"""All that is learned from a template. A `Profile` holds it, and `hfload inspect --json` prints it.
+
+A `Sampler` renders the chats of `samples.py`, whose words no template holds. What is printed around those words shows:
+
+    accepts.py    the forms in which the template takes messages and tools, which are in forms.py
+    thinking.py   the variables that switch its reasoning
+    turns.py      the headers, endings, stop tokens and control tokens
+    replies.py    how a reply is written, and with calls.py its calls; the result is in reply_format.py
+"""
+
+from hfload.chat.profile.profile import Capabilities, Profile, capabilities_of
+from hfload.chat.profile.sampler import Sampler, Setup
+from hfload.chat.profile.turns import Ending, Header, TurnFormat
+
+__all__ = ["Capabilities", "Ending", "Header", "Profile", "Sampler", "Setup", "TurnFormat", "capabilities_of"]

@@ -10,13 +10,13 @@ from bisect import bisect_right
 from collections.abc import Collection, Container, Iterable
 from typing import Any
 
+from hfload import conventions
 from hfload.base.added import AddedTokens, split_at_tokens
-from hfload.chat import turns
 from hfload.lazy import lazy
 
 TOKEN_RANGE = "\ud800-\udfff"  # for use inside a character class
 TOKEN = f"[{TOKEN_RANGE}]"  # a pattern for any control token
-TAG = re.compile(f"{TOKEN}|{turns.TAG}")  # a control token, or text such as <tool_call> or [TOOL_CALLS]
+TAG = re.compile(f"{TOKEN}|{conventions.TAG}")  # a control token, or text such as <tool_call> or [TOOL_CALLS]
 
 _FIRST_SURROGATE = 0xD800
 _SURROGATE_COUNT = 2048

@@ -5,153 +5,192 @@ The template is given replies whose calls are made of known words. Ministral pri
     [TOOL_CALLS]NAME[ARGS]{"KEY": "VALUE", ...}
     [TOOL_CALLS]NAME[ARGS]{"KEY": "VALUE", ...}[TOOL_CALLS]OTHER_NAME[ARGS]{"KEY": "VALUE", ...}
 
-1. The text from the name to the arguments is the *head*, and the arguments are one of four kinds of *body*
-   (body_learning.py). Here they are ⟨name⟩[ARGS] and JSON.
-2. A reader for that head and body must read the samples back. If it does not, no format is learned.
-3. Reading also shows where a call ends. What follows the last call is the *closer*, and what stands between two is
-   the *separator*: here nothing, and [TOOL_CALLS].
-4. What precedes the first call, less the markers of text and reasoning, is the *opener*: [TOOL_CALLS].
+1. The text from the name to the arguments is the *head*, and the arguments are the *body*: ⟨name⟩[ARGS], and JSON.
+2. What follows the last body is the *closer*, and what stands between two calls is the *separator*: here nothing, and
+   [TOOL_CALLS].
+3. What precedes the first call, less the markers of text and reasoning, is the *opener*: [TOOL_CALLS].
+
+A body is of the first of these kinds that fits. With none, no format is learned.
+
+    JsonBody       some JSON object holds the arguments          {"KEY": "VALUE", "OTHER_KEY": ...
+    LiteralBody    a bracket follows the name, = or : the key    (KEY="VALUE", OTHER_KEY=...
+    ElementBody    the key is written again after its value      <KEY>VALUE</KEY><OTHER_KEY>...
+    TaggedBody     any other markers stand around each value     <key>KEY</key><value>VALUE</value><key>OTHER_KEY...
 """
 
 import html
 import json
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple
 
-from hfload.chat.profile.alphabet import TAG
-from hfload.chat.profile.bodies import json_objects, learn_head_and_body, with_slots
-from hfload.chat.profile.reply_format import Body, Brackets, CallFormat, JsonBody, ReplyFormat, TaggedBody
+from hfload.chat.profile.alphabet import TAG, TOKEN
+from hfload.chat.profile.matching import starts_visibly, whitespace_tolerant_pattern, without_leading
+from hfload.chat.profile.reply_format import (
+    ARGUMENTS_SLOT,
+    ID_SLOT,
+    JSON,
+    NAME_SLOT,
+    Body,
+    Brackets,
+    CallFormat,
+    ElementBody,
+    JsonBody,
+    KeyPath,
+    LiteralBody,
+    Notation,
+    ReplyFormat,
+    TaggedBody,
+)
 from hfload.chat.profile.reply_samples import (
-    ANSWER,
     ARGUMENTS,
     AWKWARD,
     AWKWARD_CALL,
-    ID,
-    KEY,
-    NAME,
+    EMPTY_CALL,
     NUMBER,
     NUMBER_CALL,
     ONE_CALL,
-    OTHER_ID,
-    OTHER_NAME,
-    OTHER_VALUE,
     REASONED_CALL,
     TEXT_AND_CALL,
-    THOUGHT,
     TWO_CALLS,
-    VALUE,
     Samples,
+    calling,
     first_offset,
 )
-from hfload.replies.argument_types import Schema, typed
-from hfload.replies.call_patterns import compile_call_reader
-from hfload.replies.calls import Call, CallReader
-from hfload.replies.cursor import Cursor, Malformed, result_of
-from hfload.replies.markers import is_punctuation, pattern_for, without_leading
-from hfload.replies.watcher import Watcher
+from hfload.chat.profile.samples import (
+    ANSWER,
+    ID,
+    KEY,
+    NAME,
+    OTHER_ID,
+    OTHER_KEY,
+    OTHER_NAME,
+    OTHER_VALUE,
+    THOUGHT,
+    VALUE,
+    call,
+)
+from hfload.chat.request import Fields
+from hfload.prefixes import common_prefix_length
 
 _TEXT_OR_THOUGHT = re.compile(f"{ANSWER}|{THOUGHT}")
+_WORD_OR_TOKEN = re.compile(rf"\w|{TOKEN}")
+_JSON = json.JSONDecoder()
 
 
-class _SampleReader:
-    """Finds and reads the calls in samples, knowing only their head and body."""
+class _NoCall(Exception):
+    """A sample does not hold a call where the others suggest."""
 
-    def __init__(self, reader: CallReader, has_head: bool) -> None:
-        self._reader = reader
-        self._has_head = has_head
+
+@dataclass(frozen=True)
+class _CallShape:
+    """One call's head and body, by which the calls in any sample are found."""
+
+    head: str
+    body: Body
+    after_values: str = ""  # from the sample's last value to the end of a body that is not JSON
 
     def start(self, sample: str, at: int = 0) -> int:
         """Where the first call from `at` on begins: at its name or id, or else at the object that holds it.
 
         From 0 that is the sample's first call, and from anywhere else its second, which has the other name and id.
         """
-        if self._has_head:
-            words = [OTHER_NAME, OTHER_ID] if at else [NAME, ID]  # the first name may stand again, in its end tag
-            start = first_offset(sample, words, at)
-        else:
-            holders = (found for found in json_objects(sample, at) if VALUE in json.dumps(found.value))
-            start = next((found.start for found in holders), None)
+        if not self.head:
+            return _object_with_arguments(sample, at).start
+        words = [OTHER_NAME, OTHER_ID] if at else [NAME, ID]  # the first name may stand again, in its end tag
+        start = first_offset(sample, words, at)
         if start is None:
-            raise Malformed("the sample holds no call")
+            raise _NoCall
         return start
 
-    def first_call(self, sample: str) -> Call:
-        return self._read(Cursor(sample, self.start(sample), is_final=True))
-
     def first_call_end(self, sample: str) -> int:
-        cursor = Cursor(sample, self.start(sample), is_final=True)
-        self._read(cursor)
-        return cursor.position
+        if isinstance(self.body, JsonBody):
+            return _object_with_arguments(sample, self.start(sample)).end
+        through_values = re.search(rf"{OTHER_VALUE}\s*{whitespace_tolerant_pattern(self.after_values)}", sample)
+        if through_values is None:
+            raise _NoCall
+        return through_values.end()
 
-    def _read(self, cursor: Cursor) -> Call:
-        return result_of(self._reader.read(cursor, Watcher()))
+
+def _object_with_arguments(sample: str, at: int) -> "_JsonValue":
+    for found in _json_objects(sample, at):
+        if VALUE in json.dumps(found.value):
+            return found
+    raise _NoCall
 
 
 def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None:
-    """How calls are written, in marked text, given the rest of the format. None unless the samples read back."""
-    learned = learn_head_and_body(samples)
-    if learned is None:
+    """How calls are written, in marked text, given the rest of the format. None if that cannot be made out."""
+    shape = _learn_shape(samples)
+    if shape is None or not _names_its_tool(shape):
         return None
-    head, body = learned
-    reader = _SampleReader(compile_call_reader(head, body, reply.channel), has_head=bool(head))
     one_call = samples.written(ONE_CALL)
+    text_and_call = samples.written(TEXT_AND_CALL)
     try:
-        if not _reads_back(samples, reader):
-            return None
-        separator = _learn_separator(samples.written(TWO_CALLS), reader)
-        text_opening = _learn_text_opening(samples.written(TEXT_AND_CALL), reader, reply)
-        openers = _learn_openers(samples, reader, reply, text_opening)
-    except Malformed:
+        opening = one_call[: shape.start(one_call)]
+        call_end = shape.first_call_end(one_call)
+        separator = _learn_separator(samples.written(TWO_CALLS), shape)
+        text_opening = _learn_text_opening(text_and_call, shape, reply)
+        openers = _learn_openers(samples, shape, reply, text_opening)
+    except _NoCall:
         return None
-    opening = one_call[: reader.start(one_call)]
-    call_end = reader.first_call_end(one_call)
+    body = shape.body
     closer = _without_closing(one_call[call_end:], reply.closing)
+    unsorted = _written_call(samples, {OTHER_KEY: VALUE, KEY: VALUE})
     return CallFormat(
         opening=opening,
         openers=openers,
-        head=head,
-        body=_with_value_protection(body, samples.written(AWKWARD_CALL), reader),
+        head=shape.head,
+        body=_with_value_protection(body, samples.written(AWKWARD_CALL)),
         separator=separator,
-        closer=with_slots(closer),
+        closer=_with_slots(closer),
         last_tag=_last_tag(one_call[:call_end] + closer),
         text_opening=text_opening,
         leading_stop=_leading_stop(opening, openers, reply),
         stated_opener=_stated_opener(samples.instructions, openers, body),
+        notation=JSON if isinstance(body, JsonBody) else _learn_notation(samples),
+        sorts_keys=0 <= unsorted.find(KEY) < unsorted.find(OTHER_KEY),
+        text_follows_calls=ANSWER in text_and_call.partition(VALUE)[2],
+        before_values=_learn_before_values(samples, body) if isinstance(body, TaggedBody) else (),
     )
 
 
-def _reads_back(samples: Samples, reader: _SampleReader) -> bool:
-    """Whether the name (or for Kimi K2, the id), the strings and a number come back as they were given."""
-    call = reader.first_call(samples.written(ONE_CALL))
-    if (call.name != NAME and call.id != ID) or call.arguments != ARGUMENTS:
-        return False
-    with_number = samples.written(NUMBER_CALL)
-    if not with_number:  # a template that can only join strings fails on a number
-        return True
-    written = reader.first_call(with_number).arguments.get(KEY)
-    return bool(typed(written, Schema({"type": "integer"})).value == NUMBER)
+def _names_its_tool(shape: _CallShape) -> bool:
+    """Whether a call has its tool's name, or at least its id, in which Kimi K2 has the name."""
+    body = shape.body
+    if shape.head or not isinstance(body, JsonBody):
+        return bool(shape.head)
+    return body.name_is_key or body.name_path is not None or body.id_path is not None
 
 
-def _learn_separator(two_calls: str, reader: _SampleReader) -> str | None:
+def _written_call(samples: Samples, arguments: Fields) -> str:
+    """Empty if the template fails on these arguments."""
+    return samples.written(calling(call(arguments)))
+
+
+def _learn_separator(two_calls: str, shape: _CallShape) -> str | None:
     """What stands between two calls. None if the second is not printed: Llama 3.1 takes only one."""
     if OTHER_NAME not in two_calls and OTHER_ID not in two_calls:
         return None
-    first_end = reader.first_call_end(two_calls)
-    return with_slots(two_calls[first_end : reader.start(two_calls, first_end)])
+    first_end = shape.first_call_end(two_calls)
+    return _with_slots(two_calls[first_end : shape.start(two_calls, first_end)])
 
 
-def _learn_text_opening(text_and_call: str, reader: _SampleReader, reply: ReplyFormat) -> str | None:
+def _learn_text_opening(text_and_call: str, shape: _CallShape, reply: ReplyFormat) -> str | None:
     """What opens text that stands before calls. gpt-oss puts it in another channel than an answer."""
     if VALUE not in text_and_call:
         return None
-    opening, answer, _ = text_and_call[: reader.start(text_and_call)].partition(ANSWER)
+    opening, answer, _ = text_and_call[: shape.start(text_and_call)].partition(ANSWER)
     if not answer:
         return None
     return without_leading(opening, _reasoning_markers(reply))
 
 
 def _learn_openers(
-    samples: Samples, reader: _SampleReader, reply: ReplyFormat, text_opening: str | None
+    samples: Samples, shape: _CallShape, reply: ReplyFormat, text_opening: str | None
 ) -> tuple[str, ...]:
     """What announces calls after text, after reasoning, and alone.
 
@@ -162,7 +201,7 @@ def _learn_openers(
     for message in (TEXT_AND_CALL, REASONED_CALL, ONE_CALL):
         sample = samples.written(message)
         if VALUE in sample:
-            before_call = _TEXT_OR_THOUGHT.split(sample[: reader.start(sample)])[-1]
+            before_call = _TEXT_OR_THOUGHT.split(sample[: shape.start(sample)])[-1]
             opener = without_leading(before_call, known).lstrip()
             openers.setdefault(opener.rstrip(), opener)
     return tuple(openers.values())
@@ -173,7 +212,8 @@ def _stated_opener(instructions: str, openers: tuple[str, ...], body: Body) -> s
 
     A template for Phi-4-mini prints {"name": ...} alone, and tells the model to write functools[{"name": ...}].
     """
-    if not (isinstance(body, JsonBody) and body.name_path and all(map(is_punctuation, openers))):
+    is_announced = any(map(_WORD_OR_TOKEN.search, openers))
+    if is_announced or not (isinstance(body, JsonBody) and body.name_path):
         return None
     example = re.search(rf'(\w+\[|(?:{TAG.pattern})\[?)\{{\s*"{re.escape(body.name_path[0])}"', instructions)
     return example[1] if example else None
@@ -187,13 +227,13 @@ def _without_closing(after_call: str, closing: str) -> str:
     """The text after the last call, less what closes every reply."""
     if not closing.strip():
         return after_call
-    return re.sub(rf"(?:{pattern_for(closing)})\s*$", "", after_call)
+    return re.sub(rf"(?:{whitespace_tolerant_pattern(closing)})\s*$", "", after_call)
 
 
 def _last_tag(one_call: str) -> str | None:
     """The last tag after the call's last value, such as Qwen2.5's </tool_call>."""
     tags = TAG.findall(one_call.rpartition(OTHER_VALUE)[2])
-    return with_slots(tags[-1]) if tags else None
+    return _with_slots(tags[-1]) if tags else None
 
 
 def _leading_stop(opening: str, openers: tuple[str, ...], reply: ReplyFormat) -> str | None:
@@ -204,17 +244,221 @@ def _leading_stop(opening: str, openers: tuple[str, ...], reply: ReplyFormat) ->
     return None
 
 
-def _with_value_protection(body: Body, awkward_call: str, reader: _SampleReader) -> Body:
+def _with_value_protection(body: Body, awkward_call: str) -> Body:
     """The body, with how it keeps markup in a value from ending it: as entities, or in MiniCPM 5's <![CDATA[...]]>."""
     if not isinstance(body, TaggedBody) or VALUE not in awkward_call:
         return body
-    try:
-        written = reader.first_call(awkward_call).arguments.get(KEY, AWKWARD)
-    except Malformed:
-        return body
+    written = awkward_call.partition(KEY + body.before_string)[2].partition(body.before_next_key + OTHER_KEY)[0]
     before, unchanged_value, after = written.partition(AWKWARD)
     if not unchanged_value and html.unescape(written) == AWKWARD:
         return replace(body, escapes_entities=True)
     if before and unchanged_value and after:
         return replace(body, value_wrapper=Brackets(before, after))
     return body
+
+
+# One call's head and body
+
+
+_GAPS = re.compile(
+    f"(?P<through_name>.*(?:{NAME}|{ID}))(?P<before_key>.*?){KEY}(?P<before_value>.*?){VALUE}"
+    f"(?P<between>.*?){OTHER_KEY}.*?{OTHER_VALUE}(?P<after_values>.*)",
+    re.DOTALL,
+)
+_ARGUMENTS_IN_JSON = (ARGUMENTS, json.dumps(ARGUMENTS))  # as an object, or as a string that holds one
+_CLOSING_BRACKETS = {"(": ")", "{": "}"}
+
+
+class _Gaps(NamedTuple):
+    """The sample call, cut at its known words."""
+
+    through_name: str  # up to the end of the last name or id
+    before_key: str
+    before_value: str
+    between: str  # from the first value to the second key
+    after_values: str  # to the end of the reply
+
+
+class _JsonValue(NamedTuple):
+    """A JSON value, and where it stands in a text."""
+
+    value: Any
+    start: int
+    end: int
+
+
+def _learn_shape(samples: Samples) -> _CallShape | None:
+    """The head and the body of a call, in marked text. None if the body is of no known kind."""
+    one_call = samples.written(ONE_CALL)
+    for found in _json_objects(one_call):
+        if body := _json_body(found.value, one_call[found.start : found.end]):
+            return _CallShape(_head_in(one_call[: found.start]), body)
+
+    match = _GAPS.search(one_call)
+    if match is None:
+        return None
+    gaps = _Gaps(**match.groupdict())
+    if gaps.before_key.strip() in _CLOSING_BRACKETS and gaps.before_value.lstrip().startswith(("=", ":")):
+        literals = _literal_body(gaps)
+        before_bracket, bracket, _ = gaps.after_values.partition(literals.brackets.closer)
+        if not bracket or not starts_visibly(before_bracket, literals.quote):
+            return None
+        return _CallShape(_head_in(gaps.through_name), literals, before_bracket + bracket)
+    if not gaps.before_value.strip() or not gaps.between.strip():
+        return None  # nothing would tell where a key or a value ends
+    body_end = _body_end(gaps.after_values, samples.written(TWO_CALLS))
+    if KEY in gaps.between:
+        elements = _element_body(gaps, body_end)
+        head = _head_in(gaps.through_name + gaps.before_key.removesuffix(elements.before_key))
+        return _CallShape(head, elements, body_end)
+    if not body_end.strip():
+        return None  # nor where the last value ends
+    return _CallShape(_head_in(gaps.through_name), _tagged_body(gaps, body_end, samples), body_end)
+
+
+def _with_slots(text: str) -> str:
+    """The text with slots in place of the sample's name and id."""
+    return text.replace(NAME, NAME_SLOT).replace(ID, ID_SLOT)
+
+
+def _head_in(before_body: str) -> str:
+    """The text from the first name or id on. What precedes that is the opener."""
+    start = first_offset(before_body, [NAME, ID])
+    return "" if start is None else _with_slots(before_body[start:])
+
+
+def _json_objects(text: str, at: int = 0) -> Iterator[_JsonValue]:
+    """Every JSON object from `at` on, an outer one before those inside it."""
+    return _json_values(text, at, first_characters="{")
+
+
+def _json_values(text: str, at: int, first_characters: str) -> Iterator[_JsonValue]:
+    for start in range(at, len(text)):
+        if text[start] not in first_characters:
+            continue
+        try:
+            value, end = _JSON.raw_decode(text, start)
+        except ValueError:
+            continue
+        yield _JsonValue(value, start, end)
+
+
+def _json_body(value: Any, written: str) -> JsonBody | None:
+    """The body that this object is, if it holds the sample's arguments."""
+    paths = _paths_to_parts(value, ())
+    if "arguments" not in paths:
+        return None
+    arguments = reduce(getitem, paths["arguments"], value)
+    place = next(found for found in _json_values(written, 0, first_characters='{"') if found.value == arguments)
+    return JsonBody(
+        layout=_with_slots(written[: place.start] + ARGUMENTS_SLOT + written[place.end :]),
+        arguments_path=tuple(map(_with_slots, paths["arguments"])),
+        name_path=paths.get("name"),
+        id_path=paths.get("id"),
+        arguments_as_text=isinstance(arguments, str),
+    )
+
+
+def _paths_to_parts(value: Any, path: KeyPath) -> dict[str, KeyPath]:
+    """Where the sample's "name", "id" and "arguments" are in a JSON value, for those that it holds."""
+    if value in _ARGUMENTS_IN_JSON:
+        return {"arguments": path}
+    if value == NAME:
+        return {"name": path}
+    if value == ID:
+        return {"id": path}
+    paths: dict[str, KeyPath] = {}
+    if isinstance(value, dict):
+        for key, item in value.items():
+            paths |= _paths_to_parts(item, (*path, key))
+    return paths
+
+
+def _literal_body(gaps: _Gaps) -> LiteralBody:
+    """Whatever follows the = or : is the quote. In Gemma 4's KEY:<|"|>VALUE it is a token."""
+    quote = gaps.before_value.strip()[1:].strip()
+    return LiteralBody(
+        brackets=Brackets(gaps.before_key, _CLOSING_BRACKETS[gaps.before_key.strip()]),
+        assignment=gaps.before_value.removesuffix(quote),
+        quote=quote,
+        separator=gaps.between.removeprefix(quote),
+    )
+
+
+def _body_end(after_only_call: str, two_calls: str) -> str:
+    """What follows a call's last value whether or not another call comes next, up to its last whole tag.
+
+    After </parameter></invoke>, MiniMax M2 goes on with either <invoke or </minimax:tool_call>. Their < is left out.
+    """
+    after_first_call = two_calls.partition(OTHER_VALUE)[2]
+    shared = after_only_call
+    if after_first_call:
+        shared = after_only_call[: common_prefix_length(after_only_call, after_first_call)]
+    tag_ends = [tag.end() for tag in TAG.finditer(shared)]
+    return shared[: tag_ends[-1]] if tag_ends else shared.rstrip()
+
+
+def _element_body(gaps: _Gaps, body_end: str) -> ElementBody:
+    """In MiniMax M3's <KEY>VALUE</KEY><OTHER_KEY>, a start tag opens with what stands before both keys."""
+    before_closing_key, _, after_closing_key = gaps.between.partition(KEY)
+    before_second_key = after_closing_key.removeprefix(gaps.before_value)
+    return ElementBody(
+        before_key=_common_suffix(gaps.before_key, before_second_key),
+        after_key=gaps.before_value,
+        before_closing_key=before_closing_key,
+        after_last_element=body_end.partition(OTHER_KEY + gaps.before_value)[2],
+    )
+
+
+def _common_suffix(one: str, other: str) -> str:
+    return one[len(one) - common_prefix_length(one[::-1], other[::-1]) :]
+
+
+def _tagged_body(gaps: _Gaps, body_end: str, samples: Samples) -> TaggedBody:
+    """Two more samples show what precedes a number, and how a call with no arguments ends."""
+    number_call = samples.written(NUMBER_CALL)
+    before_number = gaps.before_value
+    if str(NUMBER) in number_call:
+        before_number = number_call.partition(KEY)[2].partition(str(NUMBER))[0]
+
+    without_arguments = re.split(f"{NAME}|{ID}", samples.written(EMPTY_CALL))[-1]
+    after_all_calls = gaps.after_values.removeprefix(body_end).rstrip()  # MiniMax M2's </minimax:tool_call>
+    if after_all_calls:
+        without_arguments = without_arguments.rstrip().removesuffix(after_all_calls)
+
+    return TaggedBody(
+        before_first_key=gaps.before_key,
+        before_string=gaps.before_value,
+        before_number=before_number,
+        before_next_key=gaps.between,
+        after_last_value=body_end,
+        without_arguments=without_arguments,
+    )
+
+
+# How values are written. A reader takes every spelling, but a grammar must know the template's own.
+
+_SAMPLE_VALUES: dict[str, Any] = {"number": 0.5, "boolean": True, "null": None, "array": [1], "object": {OTHER_KEY: 1}}
+_NESTED_PAIR = re.compile(rf"\{{\s*(?P<key_quote>\S*?){OTHER_KEY}(?P=key_quote)\s*:\s*(?P<quote>\S+?){VALUE}")
+
+
+def _learn_notation(samples: Samples) -> Notation:
+    """The one that is not JSON, if any. LFM2.5 prints an object as JSON, but a list as Python: [{'city': 'Oslo'}]."""
+    for value in ({OTHER_KEY: VALUE}, [{OTHER_KEY: VALUE}]):
+        if pair := _NESTED_PAIR.search(_written_call(samples, {KEY: value})):
+            notation = Notation(pair["quote"], pair["key_quote"])
+            if notation != JSON:
+                return notation
+    return JSON
+
+
+def _learn_before_values(samples: Samples, body: TaggedBody) -> tuple[tuple[str, str], ...]:
+    """Kimi K3 writes type="string" or type="number" after a key, and has other words for the other types."""
+    if body.before_number == body.before_string:
+        return ()
+    any_word = r"\w+".join(map(re.escape, re.split(r"\w+", body.before_number)))
+    markers = {}
+    for name, value in _SAMPLE_VALUES.items():
+        if found := re.search(f"{KEY}({any_word})", _written_call(samples, {KEY: value})):
+            markers[name] = found[1]
+    return tuple(markers.items())

@@ -1,4 +1,4 @@
-"""What a template accepts, as plain data. `probing.py` learns these values, and `adapting.py` acts on them."""
+"""What a template accepts, as plain data. `accepts.py` learns these values, and `adapting.py` acts on them."""
 
 import json
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ class ToolForm:
 
 @dataclass(frozen=True)
 class CallForm:
-    """How a call must be passed to it. How it then writes the call is for `replies.format.CallFormat` to say.
+    """How a call must be passed to it. How it then writes the call is for `reply_format.CallFormat` to say.
 
     The defaults are those of a template that prints no calls.
     """

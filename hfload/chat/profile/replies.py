@@ -8,31 +8,26 @@ import re
 from dataclasses import replace
 
 from hfload import conventions
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.alphabet import TAG, TOKEN
 from hfload.chat.profile.calls import learn_call_format
+from hfload.chat.profile.matching import without_leading
 from hfload.chat.profile.reply_format import Brackets, CallFormat, ReplyFormat, with_each_text
-from hfload.chat.profile.reply_samples import (
-    ANSWER,
-    REASONED,
-    REASONED_CALL,
-    REPLY,
-    SAMPLE_WORD,
-    THOUGHT,
-    Samples,
-    Turns,
-)
-from hfload.replies.markers import without_leading
+from hfload.chat.profile.reply_samples import REASONED_CALL, SAMPLE_WORD, Samples
+from hfload.chat.profile.sampler import Sampler
+from hfload.chat.profile.samples import ANSWER, REASONED, REPLY, THOUGHT
+from hfload.chat.profile.turns import TurnFormat
 
 _CHANNEL_HEADER = re.compile(rf"(?P<opener>{TOKEN})\w+(?P<closer>{TOKEN})")
 
 
-def learn_reply_format(turns: Turns) -> ReplyFormat:
+def learn_reply_format(sampler: Sampler, accepts: Accepts, turns: TurnFormat) -> ReplyFormat:
     """How this template writes a reply's text, reasoning and calls.
 
     Raises:
         ReplyFormatError: The template prints no replies.
     """
-    samples = Samples(turns)
+    samples = Samples(sampler, accepts, turns)
     format = _learn_text_reply(samples)
     if samples.prints_calls and (calls := learn_call_format(samples, format)):
         format = _with_calls(format, calls)
@@ -74,6 +69,7 @@ def _learn_text_reply(samples: Samples) -> ReplyFormat:
         control_tokens=tuple(samples.control_tokens),
         framing_tokens=tuple(framing_tokens),
         own_reasoning_closer=own_reasoning_closer,
+        repeated_header=repeated_header.strip(),
     )
 
 

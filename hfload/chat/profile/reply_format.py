@@ -93,6 +93,17 @@ Body = JsonBody | LiteralBody | TaggedBody | ElementBody
 
 
 @dataclass(frozen=True)
+class Notation:
+    """How lists and objects are written. They have JSON's brackets, commas and colons."""
+
+    quote: str  # on each side of a string
+    key_quote: str  # on each side of a key; empty in Gemma 4's {city:<|"|>Oslo<|"|>}
+
+
+JSON = Notation(quote='"', key_quote='"')
+
+
+@dataclass(frozen=True)
 class CallFormat:
     """A reply of calls alone is: opening head body, then (separator head body) for each further call, then closer."""
 
@@ -107,6 +118,10 @@ class CallFormat:
     text_opening: str | None  # before text that calls follow, less any reasoning; None if it prints no such text
     leading_stop: str | None  # a stop token that calls come after: GigaChat 3 ends an empty reply, then calls
     stated_opener: str | None = None  # where calls are printed bare, what the instructions ask for: Phi-4's functools[
+    notation: Notation = JSON  # of an argument that is a list or an object
+    sorts_keys: bool = False  # Gemma 4 does, and so its model has seen no other order
+    text_follows_calls: bool = False  # Gemma 4 prints a reply's text after its calls
+    before_values: tuple[tuple[str, str], ...] = ()  # in a TaggedBody that names types: each JSON type, with its marker
 
     @property
     def marker_text(self) -> str:
@@ -138,6 +153,7 @@ class ReplyFormat:
     control_tokens: tuple[str, ...]  # count only as tokens, never as text that spells them; so do all special tokens
     framing_tokens: tuple[str, ...]  # those that the template prints; one in a reply's content is a problem
     own_reasoning_closer: str | None = None  # the closer, unless it also ends other parts, as gpt-oss's <|end|> does
+    repeated_header: str = ""  # between reasoning and the text's own opening: gpt-oss repeats <|start|>assistant
 
 
 def with_each_text(value: T, change: Callable[[str], str]) -> T:

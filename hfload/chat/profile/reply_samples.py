@@ -1,4 +1,4 @@
-"""Sample replies, as the template writes them. All that learning asks of the chat layer, it asks here.
+"""Sample replies, as the template writes them.
 
 Each part of a sample is a word that no template holds, so whatever else is printed is the template's own.
 """
@@ -6,12 +6,13 @@ Each part of a sample is a word that no template holds, so whatever else is prin
 import re
 
 from hfload import conventions
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.alphabet import TAG, Alphabet
+from hfload.chat.profile.matching import atoms, offset_after_visible
+from hfload.chat.profile.sampler import Sampler
 from hfload.chat.profile.samples import (
     ANSWER,
-    ID,
     KEY,
-    NAME,
     OTHER_ID,
     OTHER_KEY,
     OTHER_NAME,
@@ -23,13 +24,10 @@ from hfload.chat.profile.samples import (
     VALUE,
     call,
 )
+from hfload.chat.profile.turns import TurnFormat
 from hfload.chat.request import Fields
 from hfload.chat.tracing import without_whitespace
-from hfload.chat.turns import Turns, TurnSampler, atoms, offset_after_visible
 from hfload.errors import ReplyFormatError
-
-__all__ = ["ANSWER", "ID", "KEY", "NAME", "OTHER_ID", "OTHER_KEY", "OTHER_NAME", "OTHER_VALUE", "THOUGHT", "VALUE"]
-__all__ += ["REASONED", "REPLY", "Turns"]
 
 SAMPLE_WORD = re.compile(r"[Zz]q\w*")  # any of the words above
 NUMBER = 7351
@@ -40,43 +38,43 @@ _REPLY_INDEX = 1  # a sample chat is a question and its reply
 _SHORTEST_TAG = len("<a>")
 
 
-def _calling(*calls: Fields) -> Fields:
+def calling(*calls: Fields) -> Fields:
     return {"role": "assistant", "content": "", "tool_calls": list(calls)}
 
 
-ONE_CALL = _calling(call(ARGUMENTS))
-TWO_CALLS = _calling(call(ARGUMENTS), call(ARGUMENTS, OTHER_NAME, OTHER_ID))
-NUMBER_CALL = _calling(call({KEY: NUMBER, OTHER_KEY: VALUE}))
-AWKWARD_CALL = _calling(call({KEY: AWKWARD, OTHER_KEY: VALUE}))
-EMPTY_CALL = _calling(call({}))
+ONE_CALL = calling(call(ARGUMENTS))
+TWO_CALLS = calling(call(ARGUMENTS), call(ARGUMENTS, OTHER_NAME, OTHER_ID))
+NUMBER_CALL = calling(call({KEY: NUMBER, OTHER_KEY: VALUE}))
+AWKWARD_CALL = calling(call({KEY: AWKWARD, OTHER_KEY: VALUE}))
+EMPTY_CALL = calling(call({}))
 TEXT_AND_CALL = ONE_CALL | {"content": ANSWER}
 REASONED_CALL = ONE_CALL | {"reasoning_content": THOUGHT}
 
 
 class Samples:
-    """One template's sample replies, and what the chat layer has already learned of its turns."""
+    """One template's sample replies, and what is already known of its turns."""
 
-    def __init__(self, turns: Turns) -> None:
-        self._turns = turns
-        self._sampler = TurnSampler(turns.renderer)
-        format = turns.format
+    def __init__(self, sampler: Sampler, accepts: Accepts, format: TurnFormat) -> None:
+        self._sampler = sampler
+        self._setup = sampler.setup
+        self._reasoning_tags = accepts.reasoning.tags
+        added = sampler.setup.added
         header = format.headers["user"]
-        if header is None or self._sampler.sample(USER, REPLY).before(_REPLY_INDEX) is None:
+        if header is None or self._sampler.traced(USER, REPLY).before(_REPLY_INDEX) is None:
             raise ReplyFormatError(
-                f"{turns.renderer.program.where} does not print replies, so their format cannot be learned; "
-                "use decode instead"
+                f"{accepts.where} does not print replies, so their format cannot be learned; use decode instead"
             )
         self.generation_prompt = header.prompt
-        self.prints_calls = turns.renderer.probe.calls.is_printed
-        self.stop_tokens = sorted({*format.stop_tokens, *turns.eos})
-        self.printed_tokens = _printed_control_tokens(turns, self._sampler)
+        self.prints_calls = accepts.calls.is_printed
+        self.stop_tokens = sorted({*format.stop_tokens, *format.eos_tokens})
+        self.printed_tokens = _printed_control_tokens(sampler, format)
         # Qwen3's </think> is no special token, but it is one token, and the model writes it as that.
         tags = self.known_reasoning_tags()
-        closers = [tags[1]] if tags and tags[1] in turns.added.ids else []
+        closers = [tags[1]] if tags and tags[1] in added.ids else []
         self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens, *closers]))
-        self.alphabet = Alphabet(turns.added, self.control_tokens)
-        self.end_tag = _end_tag(turns)
-        self._header_length = len(without_whitespace(_header_before_markers(turns, self._sampler, header.core)))
+        self.alphabet = Alphabet(added, self.control_tokens)
+        self.end_tag = _end_tag(format)
+        self._header_length = len(without_whitespace(_header_before_markers(sampler, accepts, header.core)))
         ending_tokens = {*self.stop_tokens, format.text_ending.token, format.call_ending.token}
         self._ends = list(self.alphabet.characters_for(ending_tokens))
         if self.end_tag:
@@ -84,7 +82,7 @@ class Samples:
 
     def written(self, reply: Fields) -> str:
         """A reply as marked text, from the end of its header to just before its stop. Empty if it is not printed."""
-        sample = self._sampler.sample(USER, reply)
+        sample = self._sampler.traced(USER, reply)
         if sample.before(_REPLY_INDEX) is None:
             return ""
         after_question = sample.text[sample.runs[0].end :]
@@ -96,18 +94,18 @@ class Samples:
 
     def after_replies(self) -> str:
         """All that is printed after a reply's text, and after a call's last value."""
-        return "".join(self._sampler.sample(USER, reply).after(_REPLY_INDEX) or "" for reply in (REPLY, ONE_CALL))
+        return "".join(self._sampler.traced(USER, reply).after(_REPLY_INDEX) or "" for reply in (REPLY, ONE_CALL))
 
     @property
     def instructions(self) -> str:
         """The template's own text, marked. It may tell the model how to write calls."""
-        return self.alphabet.marked(self._turns.renderer.program.literal_text)
+        return self.alphabet.marked(self._setup.program.literal_text)
 
     def known_reasoning_tags(self) -> tuple[str, str] | None:
         """The tags that the template's source mentions, or else the usual ones if the vocabulary has them."""
-        if tags := self._turns.renderer.probe.reasoning.tags:
+        if tags := self._reasoning_tags:
             return tags
-        if all(tag in self._turns.added.by_text for tag in conventions.USUAL_REASONING_TAGS):
+        if all(tag in self._setup.added.by_text for tag in conventions.USUAL_REASONING_TAGS):
             return conventions.USUAL_REASONING_TAGS
         return None
 
@@ -118,38 +116,38 @@ def first_offset(text: str, words: list[str], start: int = 0) -> int | None:
     return min((offset for offset in offsets if offset >= 0), default=None)
 
 
-def _printed_control_tokens(turns: Turns, sampler: TurnSampler) -> list[str]:
+def _printed_control_tokens(sampler: Sampler, format: TurnFormat) -> list[str]:
     """The control tokens in the template's source or in its samples."""
     texts = [
-        turns.renderer.program.literal_text,
-        sampler.sample(USER, REASONED).text,
-        sampler.sample(USER, ONE_CALL).text,
+        sampler.setup.program.literal_text,
+        sampler.traced(USER, REASONED).text,
+        sampler.traced(USER, ONE_CALL).text,
     ]
-    tokens = [match.token.content for match in turns.added.find("\0".join(texts))]
-    return [token for token in dict.fromkeys(tokens) if token in turns.control_tokens]
+    tokens = [match.token.content for match in sampler.setup.added.find("\0".join(texts))]
+    return [token for token in dict.fromkeys(tokens) if token in format.control_tokens]
 
 
-def _end_tag(turns: Turns) -> str | None:
+def _end_tag(format: TurnFormat) -> str | None:
     """The tag that ends a turn where no token does, such as Laguna's </assistant> as plain text."""
-    closing = turns.format.text_ending.closing.strip()
-    if turns.format.text_ending.token is None and TAG.fullmatch(closing):
+    closing = format.text_ending.closing.strip()
+    if format.text_ending.token is None and TAG.fullmatch(closing):
         return closing
     return None
 
 
-def _header_before_markers(turns: Turns, sampler: TurnSampler, header: str) -> str:
+def _header_before_markers(sampler: Sampler, accepts: Accepts, header: str) -> str:
     """The assistant's header, up to where a reply's own markers may begin.
 
     Every reply of Qwen3.5 starts with <think>, so that tag looks like a part of the header. It is the reply's.
     """
-    for tag in turns.renderer.probe.reasoning.tags or ():
+    for tag in accepts.reasoning.tags or ():
         header = header.partition(tag)[0]
-    reasoned = sampler.sample(USER, REASONED)
+    reasoned = sampler.traced(USER, REASONED)
     before_reasoning = reasoned.before(_REPLY_INDEX) or ""
     if THOUGHT not in reasoned.text or without_whitespace(before_reasoning) != without_whitespace(header):
         return header
     # The reasoning follows the header at once, so the header's last tag opens it, whatever that tag is called.
-    for start, end in reversed(atoms(header, turns.added)):
+    for start, end in reversed(atoms(header, sampler.setup.added)):
         if end - start >= _SHORTEST_TAG and not header[start].isalnum():
             return header[:start]
     return header

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from hfload import conventions
-from hfload.chat.profile.sampler import Sampler, Setting
+from hfload.chat.profile.sampler import Sampler
 from hfload.chat.request import Effort, Fields, Thinking
 from hfload.notes import Note
 
@@ -70,14 +70,14 @@ def _not_followed(text: str) -> Note:
     return Note("thinking_not_followed", text)
 
 
-def learn_thinking_switch(setting: Setting, sampler: Sampler, question: Fields) -> ThinkingSwitch:
-    return _Learner(setting, sampler, question).learn()
+def learn_thinking_switch(sampler: Sampler, question: Fields) -> ThinkingSwitch:
+    return _Learner(sampler, question).learn()
 
 
 class _Learner:
-    def __init__(self, setting: Setting, sampler: Sampler, question: Fields) -> None:
-        self.names = sorted(setting.program.inputs)
-        self.literals = setting.program.literals
+    def __init__(self, sampler: Sampler, question: Fields) -> None:
+        self.names = sorted(sampler.setup.program.inputs)
+        self.literals = sampler.setup.program.literals
         self.sampler = sampler
         self.question = question
 
@@ -94,7 +94,7 @@ class _Learner:
         return [name for name in self.names if any(word in name.lower() for word in words)]
 
     def _prompt(self, variables: Fields) -> str:
-        return self.sampler.render(self.question, variables=variables)
+        return self.sampler.plain(self.question, variables=variables)
 
     def _differ(self, first: Fields, second: Fields) -> bool:
         """Whether the template takes both, and gives two prompts for them."""

@@ -21,6 +21,7 @@ class Adaptation:
         self.messages: list[AnyMessage] = []
         self.omitted_parts: list[str] = []  # those that the template has no placeholder for
         self.keeps_all_text = True  # if not, the omission check must trace the request to say what is missing
+        self.reorders_results = False
         self._texts: dict[str, dict[str, None]] = {}  # of the notes, by kind, in order
 
     @property

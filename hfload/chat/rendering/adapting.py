@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import CallForm, with_arguments
 from hfload.chat.rendering.adaptation import Adaptation, Entry
 from hfload.chat.rendering.linking import link_calls
@@ -20,35 +20,37 @@ from hfload.errors import show
 _ERROR_LABEL = "Error: "
 
 
-def adapt(messages: Sequence[AnyMessage], result_data: Mapping[int, Any], request: Request, probe: Probe) -> Adaptation:
-    """The messages as the probed template needs them. They and `result_data` are the request's, perhaps traced."""
+def adapt_messages(
+    messages: Sequence[AnyMessage], result_data: Mapping[int, Any], request: Request, accepts: Accepts
+) -> Adaptation:
+    """The messages as the template needs them. They and `result_data` are the request's, perhaps traced."""
     first_number = request.left_out  # notes count the messages of the whole history
     adaptation = Adaptation(request.already_encoded + first_number)
     entries = [
-        Entry(number, _adapt_role_and_parts(message, number, probe, adaptation))
+        Entry(number, _adapt_role_and_parts(message, number, accepts, adaptation))
         for number, message in enumerate(messages, first_number)
     ]
     roles = [message["role"] for _, message in entries]
-    if not is_usual_order(roles, probe):
-        entries = put_in_order(entries, probe, adaptation)
+    if not is_usual_order(roles, accepts):
+        entries = put_in_order(entries, accepts, adaptation)
     if any("tool_calls" in message for _, message in entries):
-        entries = link_calls(entries, probe, adaptation)
+        entries = link_calls(entries, accepts, adaptation)
     for number, message in entries:
         if message["role"] == "tool":
-            message = _adapt_result(message, number, result_data.get(number - first_number), probe, adaptation)
-        adaptation.messages.append(_adapt_content(message, number, probe, adaptation))
+            message = _adapt_result(message, number, result_data.get(number - first_number), accepts, adaptation)
+        adaptation.messages.append(_adapt_content(message, number, accepts, adaptation))
     return adaptation
 
 
-def _adapt_role_and_parts(message: AnyMessage, index: int, probe: Probe, adaptation: Adaptation) -> AnyMessage:
-    if message["role"] == "developer" and not probe.knows_developer:
+def _adapt_role_and_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
+    if message["role"] == "developer" and not accepts.knows_developer:
         message = {**message, "role": "system"}
     if type(message["content"]) is list:
-        message = {**message, "content": _adapt_parts(message, index, probe, adaptation)}
+        message = {**message, "content": _adapt_parts(message, index, accepts, adaptation)}
     return message
 
 
-def _adapt_parts(message: AnyMessage, index: int, probe: Probe, adaptation: Adaptation) -> str | list[Fields]:
+def _adapt_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> str | list[Fields]:
     """The message's parts under the types that the template knows. One with no placeholder is left out."""
     kept: list[Fields] = []
     for number, part in enumerate(message["content"]):
@@ -56,7 +58,7 @@ def _adapt_parts(message: AnyMessage, index: int, probe: Probe, adaptation: Adap
             kept.append(part)
             continue
         given_type = plain(part["type"])
-        known_type = _type_with_room(given_type, message["role"], kept, probe)
+        known_type = _type_with_room(given_type, message["role"], kept, accepts)
         if known_type is None:
             if index >= adaptation.already_encoded:
                 adaptation.omitted_parts.append(f"part {number} ({show(given_type, 42)}) of message {index}")
@@ -69,14 +71,14 @@ def _adapt_parts(message: AnyMessage, index: int, probe: Probe, adaptation: Adap
     return kept
 
 
-def _type_with_room(given_type: str, role: str, earlier: list[Fields], probe: Probe) -> str | None:
+def _type_with_room(given_type: str, role: str, earlier: list[Fields], accepts: Accepts) -> str | None:
     """The template's name for a type of part: "input_image" may be "image" or "image_url".
 
     None if it has no placeholder for that type, or only one for each message and `earlier` has used it up.
     """
     stem = given_type.removeprefix("input_").removesuffix("_url")
     for name in (given_type, stem, f"{stem}_url"):
-        count = probe.placeholders(role, name)
+        count = accepts.placeholders(role, name)
         if count == 1 and any(part["type"] == name for part in earlier):
             return None
         if count:
@@ -84,10 +86,10 @@ def _type_with_room(given_type: str, role: str, earlier: list[Fields], probe: Pr
     return None
 
 
-def _adapt_result(message: AnyMessage, index: int, data: Any, probe: Probe, adaptation: Adaptation) -> AnyMessage:
+def _adapt_result(message: AnyMessage, index: int, data: Any, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
     """`data` is the dict or list that the result was given as, if it was."""
     content = message["content"]
-    form = probe.results
+    form = accepts.results
     if message.get("is_error") is True and not form.prints_errors and not _says_error(content):
         text = f"the template cannot mark a result as an error, so {_ERROR_LABEL!r} was put before message {index}"
         adaptation.note("error_labelled", text, index)
@@ -113,17 +115,17 @@ def _is_json_object_or_list(text: str) -> bool:
         return False
 
 
-def _adapt_content(message: AnyMessage, index: int, probe: Probe, adaptation: Adaptation) -> AnyMessage:
+def _adapt_content(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
     """Put the reasoning, the text and the calls where the template reads them."""
-    has_calls = "tool_calls" in message and probe.calls.is_printed
-    if has_calls and message["content"] and message.get("reasoning_content") and not probe.calls.takes_both_texts:
+    has_calls = "tool_calls" in message and accepts.calls.is_printed
+    if has_calls and message["content"] and message.get("reasoning_content") and not accepts.calls.takes_both_texts:
         message = _text_as_reasoning(message, index, adaptation)
-    if probe.content_form(message["role"]) == "parts" and isinstance(message["content"], str):
+    if accepts.content_form(message["role"]) == "parts" and isinstance(message["content"], str):
         message = {**message, "content": as_parts(message["content"])}
     if has_calls:
-        message = _adapt_calls(message, probe.calls, adaptation)
+        message = _adapt_calls(message, accepts.calls, adaptation)
     if "reasoning_content" in message:
-        message = _adapt_reasoning(message, probe)
+        message = _adapt_reasoning(message, accepts)
     return message
 
 
@@ -138,8 +140,8 @@ def _text_as_reasoning(message: AnyMessage, index: int, adaptation: Adaptation) 
     return with_reasoning({**message, "content": ""}, reasoning)
 
 
-def _adapt_reasoning(message: AnyMessage, probe: Probe) -> AnyMessage:
-    form = probe.reasoning
+def _adapt_reasoning(message: AnyMessage, accepts: Accepts) -> AnyMessage:
+    form = accepts.reasoning
     reasoning = message["reasoning_content"]
     if form.key not in (None, "reasoning_content"):
         return {str(form.key): reasoning, **message}

@@ -3,7 +3,7 @@
 from operator import itemgetter
 from typing import NamedTuple
 
-from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import CallForm
 from hfload.chat.rendering.adaptation import Adaptation, Entry
 from hfload.chat.request import AnyMessage, Fields
@@ -20,9 +20,9 @@ class _Round(NamedTuple):
     answered: list[int | None]  # for each result, the place of its call in `calls`; None if it fits none
 
 
-def link_calls(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
-    form = probe.calls
-    changes_single_calls = form.minds_ids or probe.results.needs_name
+def link_calls(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
+    form = accepts.calls
+    changes_single_calls = form.minds_ids or accepts.results.needs_name
     linked: list[Entry] = []
     calls_so_far = 0
     place = 0
@@ -36,10 +36,10 @@ def link_calls(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> li
             place += 1 + len(round.results)
             if form.minds_ids and not _may_go_without_ids(round, place == len(entries), form):
                 round = _with_fitting_ids(round, calls_so_far, form, adaptation)
-            if probe.results.needs_name:
+            if accepts.results.needs_name:
                 round = _with_named_results(round)
             linked += _arranged(
-                round, probe, adaptation, ids_are_numbered=form.prints_id_for_name and round.calls != calls
+                round, accepts, adaptation, ids_are_numbered=form.prints_id_for_name and round.calls != calls
             )
         calls_so_far += len(calls)
     return linked
@@ -112,7 +112,7 @@ def _with_named_results(round: _Round) -> _Round:
     return round._replace(results=results)
 
 
-def _arranged(round: _Round, probe: Probe, adaptation: Adaptation, ids_are_numbered: bool) -> list[Entry]:
+def _arranged(round: _Round, accepts: Accepts, adaptation: Adaptation, ids_are_numbered: bool) -> list[Entry]:
     """The round's messages, in an order in which the prompt shows which result answers which call.
 
     `ids_are_numbered`: the caller's ids are gone, and those that replace them only count the calls.
@@ -123,12 +123,13 @@ def _arranged(round: _Round, probe: Probe, adaptation: Adaptation, ids_are_numbe
         return [round.reply, *round.results]
     in_order = [entry for _, entry in sorted(zip(places, round.results, strict=True), key=itemgetter(0))]
 
-    must_split = not probe.results.takes_several and len(places) == len(round.calls)
-    if probe.results.linked_by_id and not must_split and not ids_are_numbered:
+    must_split = not accepts.results.takes_several and len(places) == len(round.calls)
+    if accepts.results.linked_by_id and not must_split and not ids_are_numbered:
         return [round.reply, *round.results]
 
     if places != sorted(places):
         text = f"the template links results by their place, so those for message {number} were put in its calls' order"
+        adaptation.reorders_results = True
         adaptation.note("results_reordered", text, round.results[-1].number)
     if must_split:
         text = f"the template takes one call a turn, so each call of message {number} got a turn, with its result"

@@ -1,11 +1,11 @@
 """Put messages in an order of roles that the template takes. OpenAI's API takes any, and most templates do not.
 
-Each step asks the probe whether a sample with those roles comes out whole, and changes nothing if it does.
+Each step asks whether a sample with those roles comes out whole, and changes nothing if it does.
 """
 
 from collections.abc import Sequence
 
-from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.rendering.adaptation import Adaptation, Entry
 from hfload.chat.request import AnyMessage, Fields, alias_reasoning, as_parts
 from hfload.chat.tracing import NOBODY, join_with
@@ -15,9 +15,9 @@ _PARAGRAPH = "\n\n"
 _LONGEST_SAMPLE_HEAD = 3  # system messages; a template that takes three takes any number
 
 
-def is_usual_order(roles: list[str], probe: Probe) -> bool:
+def is_usual_order(roles: list[str], accepts: Accepts) -> bool:
     """Whether user and assistant take turns, after any system message that it keeps. Other orders may do too."""
-    if roles[0] == "system" and not _keeps_leading_system(roles[-1], probe):
+    if roles[0] == "system" and not _keeps_leading_system(roles[-1], accepts):
         return False
     before = "start"
     for role in roles:
@@ -33,19 +33,23 @@ def is_usual_order(roles: list[str], probe: Probe) -> bool:
     return True
 
 
-def _keeps_leading_system(last_role: str, probe: Probe) -> bool:
+def _keeps_leading_system(last_role: str, accepts: Accepts) -> bool:
     """Mistral 7B v0.3 prints system text in the last message, and only if that is the user's."""
-    if probe.content_form("system") is None:
+    if accepts.content_form("system") is None:
         return False
-    return last_role == "user" or probe.keeps(("system", "user", "assistant")) or not probe.keeps(("user", "assistant"))
+    return (
+        last_role == "user"
+        or accepts.keeps(("system", "user", "assistant"))
+        or not accepts.keeps(("user", "assistant"))
+    )
 
 
-def put_in_order(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
-    entries = _move_system_text(entries, probe, adaptation)
-    entries = _join_repeats(entries, probe, adaptation)
-    entries = _open_with_a_user(entries, probe, adaptation)
-    entries = _answer_results(entries, probe, adaptation)
-    return _move_leading_system_text(entries, probe, adaptation)
+def put_in_order(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
+    entries = _move_system_text(entries, accepts, adaptation)
+    entries = _join_repeats(entries, accepts, adaptation)
+    entries = _open_with_a_user(entries, accepts, adaptation)
+    entries = _answer_results(entries, accepts, adaptation)
+    return _move_leading_system_text(entries, accepts, adaptation)
 
 
 def _head_length(entries: list[Entry]) -> int:
@@ -59,10 +63,10 @@ def _roles(entries: list[Entry]) -> tuple[str, ...]:
     return tuple(message["role"] for _, message in entries)
 
 
-def _move_system_text(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
+def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """A system message that has no place joins the next user message, or with none to join, becomes one."""
     head = _head_length(entries)
-    has_role = probe.content_form("system") is not None
+    has_role = accepts.content_form("system") is not None
     moved: list[Entry] = []
     waiting: list[Entry] = []
     for place, entry in enumerate(entries):
@@ -70,7 +74,7 @@ def _move_system_text(entries: list[Entry], probe: Probe, adaptation: Adaptation
         if role in _SYSTEM_ROLES:
             is_in_place = has_role or role == "developer"
             if place >= head:
-                is_in_place = is_in_place and _takes_later(role, entries[:head], probe, adaptation)
+                is_in_place = is_in_place and _takes_later(role, entries[:head], accepts, adaptation)
             if not is_in_place:
                 waiting.append(entry)
                 continue
@@ -87,10 +91,10 @@ def _move_system_text(entries: list[Entry], probe: Probe, adaptation: Adaptation
     return moved
 
 
-def _takes_later(role: str, head: list[Entry], probe: Probe, adaptation: Adaptation) -> bool:
+def _takes_later(role: str, head: list[Entry], accepts: Accepts, adaptation: Adaptation) -> bool:
     """DeepSeek moves system text to the top. That loses nothing, unless the top has been encoded already."""
     roles = (*_roles(head[:1]), "user", "assistant", role, "user")
-    return probe.keeps(roles, in_place=adaptation.is_rollout)
+    return accepts.keeps(roles, in_place=adaptation.is_rollout)
 
 
 def _as_user(waiting: list[Entry], has_role: bool, adaptation: Adaptation) -> Entry:
@@ -114,13 +118,13 @@ def _with_text_before(system: list[Entry], user: AnyMessage) -> Fields:
     return {**user, "content": [*(as_parts(before) if isinstance(before, str) else before), *user["content"]]}
 
 
-def _join_repeats(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
+def _join_repeats(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """Consecutive messages of one role become one. System and developer messages at the start count as one role."""
     head = _head_length(entries)
-    joins_head = head > 1 and not probe.keeps((*_roles(entries[: min(head, _LONGEST_SAMPLE_HEAD)]), "user"))
+    joins_head = head > 1 and not accepts.keeps((*_roles(entries[: min(head, _LONGEST_SAMPLE_HEAD)]), "user"))
     joined: list[Entry] = []
     for place, entry in enumerate(entries):
-        if not joined or not (joins_head if place < head else _must_join(joined[-1].message, entry.message, probe)):
+        if not joined or not (joins_head if place < head else _must_join(joined[-1].message, entry.message, accepts)):
             joined.append(entry)
             continue
         first = joined[-1]
@@ -130,15 +134,15 @@ def _join_repeats(entries: list[Entry], probe: Probe, adaptation: Adaptation) ->
     return joined
 
 
-def _must_join(first: AnyMessage, second: AnyMessage, probe: Probe) -> bool:
+def _must_join(first: AnyMessage, second: AnyMessage, accepts: Accepts) -> bool:
     role = second["role"]
     if first["role"] != role:
         return False
     if role == "user":
-        return not (probe.keeps(("user", "user")) and probe.keeps(("user", "assistant", "user", "user")))
+        return not (accepts.keeps(("user", "user")) and accepts.keeps(("user", "assistant", "user", "user")))
     if role == "assistant":
-        return not probe.keeps(("user", "assistant", "assistant", "user"))
-    return role in _SYSTEM_ROLES and not probe.keeps(("user", "assistant", role, role, "user"))
+        return not accepts.keeps(("user", "assistant", "assistant", "user"))
+    return role in _SYSTEM_ROLES and not accepts.keeps(("user", "assistant", role, role, "user"))
 
 
 def _as_one(first: AnyMessage, second: AnyMessage) -> Fields:
@@ -173,12 +177,12 @@ def _joined(contents: Sequence[str | list[Fields]], keep_last: bool = False) -> 
     return parts
 
 
-def _open_with_a_user(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
+def _open_with_a_user(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """An opening greeting gets an empty user turn before it."""
     head = _head_length(entries)
     if head == len(entries) or entries[head].message["role"] != "assistant":
         return entries
-    if probe.keeps((*_roles(entries[:head][:1]), "assistant", "user")):
+    if accepts.keeps((*_roles(entries[:head][:1]), "assistant", "user")):
         return entries
     index = entries[head].number
     text = f"the template needs the user to speak first, so an empty user message was put before message {index}"
@@ -186,12 +190,12 @@ def _open_with_a_user(entries: list[Entry], probe: Probe, adaptation: Adaptation
     return [*entries[:head], Entry(NOBODY, {"role": "user", "content": ""}), *entries[head:]]
 
 
-def _answer_results(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
+def _answer_results(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """A user who speaks right after a tool's result gets an empty reply before that, if the template counts turns."""
     answered: list[Entry] = []
     for entry in entries:
         follows_a_result = bool(answered) and answered[-1].message["role"] == "tool"
-        if follows_a_result and entry.message["role"] == "user" and probe.results.needs_a_reply:
+        if follows_a_result and entry.message["role"] == "user" and accepts.results.needs_a_reply:
             text = f"the template needs a reply after a result, so an empty one was put before message {entry.number}"
             adaptation.note("empty_turn_added", text, entry.number)
             answered.append(Entry(NOBODY, {"role": "assistant", "content": ""}))
@@ -199,10 +203,10 @@ def _answer_results(entries: list[Entry], probe: Probe, adaptation: Adaptation) 
     return answered
 
 
-def _move_leading_system_text(entries: list[Entry], probe: Probe, adaptation: Adaptation) -> list[Entry]:
+def _move_leading_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """Where it would be lost, it joins the last user message, as it does in the prompt for that message's reply."""
     roles = _roles(entries)
-    if roles[0] != "system" or "user" not in roles or _keeps_leading_system(roles[-1], probe):
+    if roles[0] != "system" or "user" not in roles or _keeps_leading_system(roles[-1], accepts):
         return entries
     system, *rest = entries
     place = max(place for place, (_, message) in enumerate(rest) if message["role"] == "user")

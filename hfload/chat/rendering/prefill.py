@@ -7,8 +7,8 @@ Reasoning that the template would move or drop is instead put after the generati
 from collections.abc import Sequence
 from typing import Any
 
+from hfload.chat.profile import Profile
 from hfload.chat.profile.forms import ReasoningForm
-from hfload.chat.profile.sampler import Setting
 from hfload.chat.request import REASONING_FIELDS, AnyMessage
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.errors import TemplateError
@@ -45,16 +45,16 @@ def _marked(content: Any, index: int) -> Any:
     raise TemplateError(f"message {index} has no text to continue; give it some, or leave continue_final_message out")
 
 
-def cut_at_mark(text: str, setting: Setting) -> str:
+def cut_at_mark(text: str, profile: Profile) -> str:
     """The rendered chat up to the mark."""
     end = text.rfind(_MARK.rstrip())
     if end < 0:
         raise TemplateError(
-            f"{setting.program.where} leaves out the end of the last message, so it cannot be continued; "
+            f"{profile.where} leaves out the end of the last message, so it cannot be continued; "
             "change its role or text"
         )
     if not text.startswith(_MARK, end):
-        trimmed = " " if setting.expected.declared.trims_only_spaces else None
+        trimmed = " " if profile.expected.declared.trims_only_spaces else None
         end = len(plain(text)[:end].rstrip(trimmed))
     return slice_traced(text, 0, end)
 

@@ -1,198 +1,194 @@
-"""Render requests on one template: adapt, run, and check that nothing was left out."""
+"""Turn a request into text in three steps: `adapt` it to the template, `run` that, and `check` that nothing is missing.
 
-from collections.abc import Sequence
+A request may take them plain or traced. Plain is quicker, and `check` starts again with a trace if it cannot tell.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from hfload.chat.profile.accepts import Probe
-from hfload.chat.profile.sampler import SampleBudget, Setting
+from hfload.chat.profile import Profile, Sampler
 from hfload.chat.rendering import prefill
 from hfload.chat.rendering.adaptation import Adaptation
-from hfload.chat.rendering.adapting import adapt
+from hfload.chat.rendering.adapting import adapt_messages
 from hfload.chat.rendering.omissions import find_omissions, shows_everything
 from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
 from hfload.chat.rendering.variables import VariableCheck
 from hfload.chat.request import AnyMessage, Fields, Request, function_of
 from hfload.chat.sandbox.objects import Clock
-from hfload.chat.tracing import Origin, RecordingRuntime, Tracer, TracingRuntime, plain
+from hfload.chat.tracing import RecordingRuntime, Tracer, TracingRuntime, plain
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.errors import LossError, TemplateError, first_few, warn
 from hfload.notes import Note
 
-# Requests with equal keys share a renderer, and all that is learned with it. A key is the template's name, the repr of
-# the variables that it is learned with, and whether there are tools and documents.
-RendererKey = tuple[str, str, bool, bool]
+Retrace = Callable[[Request, Profile], str]  # gives a request's text with a span for every string of the caller's
+
+_NO_TOOLS = AdaptedTools([], [])
+
+
+class Inputs(NamedTuple):
+    """A request as its template is to be given it."""
+
+    request: Request
+    profile: Profile
+    context: Fields  # all that the template can read
+    adaptation: Adaptation
+    tools: AdaptedTools
+    notes: tuple[Note, ...] = ()  # on the request as it was read, and on its variables
+    tracer: Tracer | None = None  # if they are traced
+    all_traced: bool = False  # the variables and the tools' schemas too, as escaping needs
+    finish: Callable[[str], str] | None = None  # makes the template's text end where a continued message does
+
+
+class Printout(NamedTuple):
+    """What a template printed. Nothing has been checked."""
+
+    inputs: Inputs
+    text: str  # with its spans, if the inputs are traced
+    printed_ids: set[int] | None = None  # if they are not, the `id` of each object that is in the text whole
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """On how the tools and the messages were adapted."""
+        return (*self.inputs.tools.notes, *self.inputs.adaptation.notes)
 
 
 class Rendering(NamedTuple):
     """A request as text."""
 
     request: Request
+    profile: Profile
     text: str
-    caller_text: str  # `Request.caller_text`
-    notes: tuple[Note, ...] = ()
+    notes: tuple[Note, ...]
+    retrace: Retrace
     traced: str | None = None  # the same text with its spans, if they were needed
-    all_inputs_traced: bool = False  # the spans cover variables and tools' schemas too, as escaping needs
+    all_inputs_traced: bool = False  # the spans cover variables and tools' schemas too
     text_was_altered: bool = False  # the template cut up a message's text, so searching that text proves nothing
+    reorders_results: bool = False  # they are not printed in the request's order
+
+    def fully_traced(self) -> str:
+        """The text with a span for every string of the caller's."""
+        if self.traced is not None and self.all_inputs_traced:
+            return self.traced
+        return self.retrace(self.request, self.profile)
 
 
-class Trace(NamedTuple):
-    """A traced render."""
+def render(request: Request, profile: Profile, *, traced: bool = False) -> Rendering:
+    """The request's text. With `traced` it comes with its spans, which is quicker than asking for them later.
 
-    text: str  # with its spans
-    origins: list[Origin]  # of all the strings that could be in it
-    adaptation: Adaptation
-    notes: list[Note]  # on how the tools and the messages were adapted
+    Raises:
+        TemplateError: The template fails on the request.
+        LossError: It would leave out part of the request, and `on_loss` is "raise".
+    """
+    return check(run(adapt(request, profile, traced=traced)))
 
 
-class Renderer:
-    """Renders the requests that share one `Setting`."""
+def trace(request: Request, profile: Profile, *, all_inputs: bool = False) -> Printout:
+    """Render with the messages, the documents and the tools' names traced, or with `all_inputs`. Nothing is checked."""
+    return run(_adapt_traced(request, profile, all_inputs))
 
-    def __init__(self, key: RendererKey, setting: Setting) -> None:
-        self.key = key
-        self.setting = setting
-        self.program = setting.program
-        self.probe = Probe(setting)
-        self._variable_check = VariableCheck(setting.program, setting.tokens)
 
-    def learning_with(self, variables: Fields) -> "Renderer":
-        """A new renderer that learns the template with exactly these variables."""
-        name, _, has_tools, has_documents = self.key
-        key = (name, repr(variables), has_tools, has_documents)
-        return Renderer(key, self.setting._replace(variables=variables))
+def traced_text(request: Request, profile: Profile) -> str:
+    """The `Retrace` of requests that are adapted."""
+    return trace(request, profile, all_inputs=True).text
 
-    def render(self, request: Request, *, trace: bool = False) -> Rendering:
-        """The request's text. With `trace` it comes with its spans, which is quicker than asking for them later.
 
-        Raises:
-            TemplateError: The template fails on the request.
-            LossError: It would leave out part of the request, and `on_loss` is "raise".
-        """
-        if request.is_literal:
-            return self._render_literally(request, trace)
-        if self.program.uses_random:
-            raise TemplateError(f"{self.program.where}: gives another text each time it runs; remove its use of random")
-        notes = [*request.notes, *request.conversation.notes]
-        if request.variables or request.now_was_given:
-            notes += self._variable_check.notes(request)
-        caller_text = request.caller_text()
+def trace_sample(profile: Profile, request: Request, sampler: Sampler) -> str:
+    """How a profile renders the samples from which it learns turns and replies."""
+    inputs = _adapt_traced(request, profile, all_inputs=False)
+    return sampler.run(inputs.context, _tracing_runtime(inputs))
 
-        # Documents have no fixed keys to look for, and a prefill is cut out of a longer text.
-        if not trace and not request.documents and not request.continued_field:
-            adaptation = adapt(request.messages, request.conversation.result_data, request, self.probe)
-            tools = self._adapted_tools(request)
-            text, is_whole = self._run_recorded(request, adaptation.messages, tools.tools, len(caller_text))
-            if is_whole and adaptation.keeps_all_text and not adaptation.omitted_parts:
-                return Rendering(request, text, caller_text, (*notes, *tools.notes, *adaptation.notes))
-        rendering = self.checked(request, self.trace(request))
-        return rendering._replace(notes=(*notes, *rendering.notes))
 
-    def checked(self, request: Request, trace: Trace) -> Rendering:
-        """A trace as a rendering, after `on_loss` has been applied to whatever is missing from it."""
-        omissions = find_omissions(request, trace.origins, trace.text)
-        notes = [*trace.notes, *omissions.notes]
-        if lost := [*trace.adaptation.omitted_parts, *omissions.lost]:
-            notes.append(self._report(lost, request))
-        return Rendering(
-            request,
-            plain(trace.text),
-            request.caller_text(),
-            tuple(notes),
-            trace.text,
-            all_inputs_traced=not request.tools and not request.variables,
-            text_was_altered=omissions.text_was_altered,
-        )
+# Adapting
 
-    def with_all_inputs_traced(self, rendering: Rendering) -> str:
-        """The rendering's text with a span for every string of the caller's."""
-        if rendering.traced is not None and rendering.all_inputs_traced:
-            return rendering.traced
-        return self.trace(rendering.request, all_inputs=True).text
 
-    def _report(self, lost: list[str], request: Request) -> Note:
-        listed = first_few(list(dict.fromkeys(lost)))
-        problem = f"{self.program.where} would leave out {listed}"
-        if request.on_loss == "raise":
-            raise LossError(f"{problem}; change the request or the template, or pass on_loss='warn' to go on without")
-        if request.on_loss == "warn":
-            warn(problem)
-        return Note("left_out", f"{self.program.where} left out {listed}")
+def adapt(request: Request, profile: Profile, *, traced: bool = False) -> Inputs:
+    """The request's messages and tools in the forms that the template takes."""
+    notes = (*request.notes, *request.conversation.notes)
+    if request.variables or request.now_was_given:
+        notes += tuple(profile.made(VariableCheck).notes(request))
+    # Documents have no fixed keys to look for, and a prefill is cut out of a longer text.
+    if traced or request.documents or request.continued_field:
+        return _adapt_traced(request, profile, all_inputs=False, notes=notes)
+    tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
+    adaptation = adapt_messages(request.messages, request.conversation.result_data, request, profile.accepts)
+    context = context_of(request, profile, adaptation.messages, tools.tools)
+    return Inputs(request, profile, context, adaptation, tools, notes)
 
-    def _render_literally(self, request: Request, trace: bool) -> Rendering:
-        caller_text = request.caller_text()
-        if not trace and not request.continued_field:
-            text, _ = self._run_recorded(request, request.messages, request.tools or [], len(caller_text))
-            return Rendering(request, text, caller_text)
-        traced = self.trace(request, all_inputs=True).text
-        return Rendering(request, plain(traced), caller_text, (), traced, all_inputs_traced=True)
 
-    def _run_recorded(
-        self, request: Request, messages: Sequence[AnyMessage], tools: list[Fields], size: int
-    ) -> tuple[str, bool]:
-        """An untraced render: its text, and whether that is sure to hold all the messages and tools."""
-        given: set[int] = set()
-        if tools and not request.is_literal:
-            given = _ids_of_schemas_and_arguments(tools, messages)
-        runtime = RecordingRuntime(size, len(messages), given)
-        text = self.program.run(self._context(request, messages=messages, tools=tools or request.tools), runtime)
-        return text, not request.is_literal and shows_everything(messages, tools, runtime.printed_ids())
-
-    def trace(self, request: Request, *, all_inputs: bool = False, budget: SampleBudget | None = None) -> Trace:
-        """Render with the messages, the documents and the tools' names traced. Nothing is checked.
-
-        Args:
-            request: What to render.
-            all_inputs: Trace the variables and the tools' schemas too.
-            budget: For a sample. If the template fails on it, the text is empty.
-        """
-        tracer = Tracer()
-        messages = [tracer.message(message, index) for index, message in enumerate(request.messages)]
-        results = {index: tracer.result_data(data, index) for index, data in request.conversation.result_data.items()}
-        inputs: Fields = {}
-        if request.variables and all_inputs:
-            inputs = tracer.variables(request.variables, {*TOKEN_FIELDS, *self.setting.tokens})
-        tools = self._adapted_tools(request)
-        if tools.tools:
-            inputs["tools"] = tracer.tools(tools.tools, names_only=not all_inputs)
-        if request.documents:
-            inputs["documents"] = tracer.documents(request.documents)
-
-        def run(request: Request, messages: Sequence[AnyMessage]) -> Trace:
-            if request.is_literal:
-                adaptation = Adaptation()
-                adaptation.messages += messages
-            else:
-                adaptation = adapt(messages, results, request, self.probe)
-            context = self._context(request, **inputs, messages=adaptation.messages)
-            runtime = TracingRuntime(request.size(), len(adaptation.messages), tracer.wholes)
-            text = budget.run(context, runtime) if budget else self.program.run(context, runtime)
-            return Trace(text, tracer.origins, adaptation, [*tools.notes, *adaptation.notes])
-
-        field = request.continued_field
-        if field is None:
-            return run(request, messages)
+def _adapt_traced(request: Request, profile: Profile, all_inputs: bool, notes: tuple[Note, ...] = ()) -> Inputs:
+    """The messages are traced first, so that each character is known by the caller's own message however it moves."""
+    tracer = Tracer()
+    messages: Sequence[AnyMessage] = [tracer.message(message, index) for index, message in enumerate(request.messages)]
+    results = {index: tracer.result_data(data, index) for index, data in request.conversation.result_data.items()}
+    printed = request  # the part of it that goes through the template
+    finish = None
+    if field := request.continued_field:
         *earlier, last = messages
-        if earlier and not request.is_literal and prefill.opens_reasoning_itself(last, field, self.probe.reasoning):
-            prompt = run(request._replace(add_generation_prompt=True), earlier)
-            return prompt._replace(text=prefill.after_prompt(prompt.text, last, field, self.probe.reasoning))
-        whole = run(request, prefill.with_mark(messages, field))
-        return whole._replace(text=prefill.cut_at_mark(whole.text, self.setting))
+        reasoning = profile.accepts.reasoning
+        if earlier and prefill.opens_reasoning_itself(last, field, reasoning):
+            messages = earlier
+            printed = request._replace(add_generation_prompt=True)
+            finish = partial(prefill.after_prompt, last=last, field=field, form=reasoning)
+        else:
+            messages = prefill.with_mark(messages, field)
+            finish = partial(prefill.cut_at_mark, profile=profile)
 
-    def _adapted_tools(self, request: Request) -> AdaptedTools:
-        if not request.tools or request.is_literal:
-            return AdaptedTools(request.tools or [], [])
-        return adapt_tools(request.tools, self.probe)
+    tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
+    adaptation = adapt_messages(messages, results, printed, profile.accepts)
+    context = context_of(printed, profile, adaptation.messages, tools.tools)
+    trace_other_inputs(context, request, profile, tracer, all_inputs)
+    all_traced = all_inputs or not (request.tools or request.variables)
+    return Inputs(request, profile, context, adaptation, tools, notes, tracer, all_traced, finish)
 
-    def _context(self, request: Request, /, **inputs: object) -> Fields:
-        """All that the template can read. `inputs` take the place of the request's own values."""
-        return {
-            "strftime_now": Clock(request.now),
-            **self.setting.tokens,
-            **(request.variables or {}),
-            "add_generation_prompt": request.add_generation_prompt,
-            "tools": request.tools,
-            "documents": request.documents,
-            **inputs,
-        }
+
+def context_of(
+    request: Request, profile: Profile, messages: Sequence[AnyMessage], tools: list[Fields] | None
+) -> Fields:
+    """All that the template can read."""
+    return {
+        "strftime_now": Clock(request.now),
+        **profile.tokens,
+        **(request.variables or {}),
+        "add_generation_prompt": request.add_generation_prompt,
+        "messages": messages,
+        "tools": tools or request.tools,
+        "documents": request.documents,
+    }
+
+
+def trace_other_inputs(context: Fields, request: Request, profile: Profile, tracer: Tracer, all_inputs: bool) -> None:
+    """Put traced copies of the tools and the documents in the context, and with `all_inputs` of the variables."""
+    if request.variables and all_inputs:
+        context |= tracer.variables(request.variables, {*TOKEN_FIELDS, *profile.tokens})
+    if context["tools"]:
+        context["tools"] = tracer.tools(context["tools"], names_only=not all_inputs)
+    if context["documents"]:
+        context["documents"] = tracer.documents(context["documents"])
+
+
+# Running
+
+
+def run(inputs: Inputs) -> Printout:
+    """Run the template. Raises `TemplateError` if it fails on these inputs."""
+    program = inputs.profile.program
+    if program.uses_random:
+        raise TemplateError(f"{program.where}: gives another text each time it runs; remove its use of random")
+    if inputs.tracer:
+        text = program.run(inputs.context, _tracing_runtime(inputs))
+        return Printout(inputs, inputs.finish(text) if inputs.finish else text)
+    messages = inputs.adaptation.messages
+    tools = inputs.tools.tools
+    given = _ids_of_schemas_and_arguments(tools, messages) if tools else ()
+    runtime = RecordingRuntime(inputs.request.size(), len(messages), given)
+    text = program.run(inputs.context, runtime)
+    return Printout(inputs, text, runtime.printed_ids())
+
+
+def _tracing_runtime(inputs: Inputs) -> TracingRuntime:
+    assert inputs.tracer
+    return TracingRuntime(inputs.request.size(), len(inputs.adaptation.messages), inputs.tracer.wholes)
 
 
 def _ids_of_schemas_and_arguments(tools: list[Fields], messages: Sequence[AnyMessage]) -> set[int]:
@@ -206,3 +202,53 @@ def _ids_of_schemas_and_arguments(tools: list[Fields], messages: Sequence[AnyMes
             for call in message["tool_calls"]:
                 ids.add(id(call["function"]["arguments"]))
     return ids
+
+
+# Checking
+
+
+def check(printout: Printout) -> Rendering:
+    """Make sure that the whole request was printed. Raises `LossError` if it was not, and `on_loss` is "raise"."""
+    inputs = printout.inputs
+    request, profile, adaptation = inputs.request, inputs.profile, inputs.adaptation
+    if inputs.tracer is None and not _is_plainly_whole(printout):
+        return check(run(_adapt_traced(request, profile, all_inputs=False, notes=inputs.notes)))
+
+    notes = [*inputs.notes, *printout.notes]
+    reordered = adaptation.reorders_results
+    if inputs.tracer is None:
+        return Rendering(request, profile, printout.text, tuple(notes), traced_text, reorders_results=reordered)
+
+    omissions = find_omissions(request, inputs.tracer.origins, printout.text)
+    notes += omissions.notes
+    if lost := [*adaptation.omitted_parts, *omissions.lost]:
+        notes.append(_report(lost, request, profile.where))
+    return Rendering(
+        request,
+        profile,
+        plain(printout.text),
+        tuple(notes),
+        traced_text,
+        traced=printout.text,
+        all_inputs_traced=inputs.all_traced,
+        text_was_altered=omissions.text_was_altered,
+        reorders_results=reordered,
+    )
+
+
+def _is_plainly_whole(printout: Printout) -> bool:
+    """Whether an untraced text is sure to hold all the messages and tools."""
+    adaptation = printout.inputs.adaptation
+    if not adaptation.keeps_all_text or adaptation.omitted_parts:
+        return False
+    return shows_everything(adaptation.messages, printout.inputs.tools.tools, printout.printed_ids or set())
+
+
+def _report(lost: list[str], request: Request, where: str) -> Note:
+    listed = first_few(list(dict.fromkeys(lost)))
+    problem = f"{where} would leave out {listed}"
+    if request.on_loss == "raise":
+        raise LossError(f"{problem}; change the request or the template, or pass on_loss='warn' to go on without")
+    if request.on_loss == "warn":
+        warn(problem)
+    return Note("left_out", f"{where} left out {listed}")

@@ -1,13 +1,13 @@
-"""A model's chat templates. `TemplateSet` reads a request and chooses its template; `ChatTemplate` is its public face."""
+"""A model's chat templates: `TemplateSet` chooses one for a request, and `ChatTemplate` is its public face."""
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, Unpack
 
+from hfload.base.added import AddedTokens
 from hfload.base.inputs import require_text
-from hfload.chat.profile.sampler import Setting
-from hfload.chat.rendering.capabilities import Capabilities, learn_capabilities
-from hfload.chat.rendering.renderer import Renderer, RendererKey, Rendering
+from hfload.chat.profile import Capabilities, Profile, Setup, capabilities_of
+from hfload.chat.rendering.renderer import Rendering, render, trace_sample
 from hfload.chat.rendering.variables import for_learning
 from hfload.chat.request import (
     Expected,
@@ -33,6 +33,216 @@ from hfload.families.elsewhere import where_the_format_is
 from hfload.lazy import lazy
 from hfload.memo import Memo
 from hfload.notes import Note
+
+_MAX_PROFILES = 64
+
+# Requests with equal keys share a profile. A key is the template's name, the repr of the variables that it is learned
+# with, and whether there are tools and documents.
+_ProfileKey = tuple[str, str, bool, bool]
+
+
+class _Default(NamedTuple):
+    name: str
+    notes: tuple[Note, ...] = ()
+
+
+class _Compiled(NamedTuple):
+    program: Program
+    expected: Expected
+
+
+class TemplateSet:
+    """The templates in `sources`, by name, with the `special_tokens` that they may print.
+
+    `why_none` tells the user what to do if there are no templates.
+    """
+
+    def __init__(
+        self, sources: Mapping[str, TemplateSource], special_tokens: Mapping[str, str], why_none: str | None = None
+    ) -> None:
+        self._why_none = why_none
+        self.sources = sources
+        self.special_tokens = dict(special_tokens)
+        self._token_names = frozenset({*TOKEN_FIELDS, *special_tokens})
+        self._compiled_by_name: dict[str, _Compiled] = {}
+        self._added = AddedTokens(())
+        self._eos: tuple[str, ...] = ()
+        self._profiles: Memo[_ProfileKey, Profile] = Memo(_MAX_PROFILES)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TemplateSet, (self.sources, self.special_tokens, self._why_none)
+
+    def on_vocabulary(self, added: AddedTokens, eos: Iterable[str]) -> "TemplateSet":
+        """The same compiled templates, with profiles that know these tokens. `eos` are the files' stops."""
+        templates = TemplateSet(self.sources, self.special_tokens, self._why_none)
+        templates._compiled_by_name = self._compiled_by_name
+        templates._added = added
+        templates._eos = tuple(eos)
+        return templates
+
+    def read(self, messages: Iterable[Any], options: Mapping[str, Any]) -> Request:
+        """Check and copy a request, and choose its template. `options` are `RenderOptions`, and `media_tokens`."""
+        strings: list[str] = []
+        tools = []
+        if options.get("tools") is not None:
+            tools = read_tools(options["tools"], strings)
+        name = options.get("template")
+        if name is None:
+            name = self.name_for(has_tools=bool(tools))
+        conversation = read_conversation(messages, self._compiled(name).expected)
+        if options.get("media_tokens") is not None:
+            conversation = conversation.with_media_tokens(options["media_tokens"])
+        request = read_request(conversation, tools, strings, name, options)
+        if options.get("thinking") is None:
+            return request
+        return self._with_thinking(request, read_thinking(options["thinking"]))
+
+    def read_body(self, given: Any, options: Mapping[str, Any]) -> Request:
+        """The same for an API's whole body. `options` win over what it says, and their variables join its own."""
+        body = read_body(given)
+        for name in self._token_names.intersection(as_dict(body.options["variables"]) or ()):
+            # Such a variable is printed as tokens and never escaped, which only the server may ask for.
+            raise ArgumentError(f"the body's chat_template_kwargs cannot set the special token {name!r}; leave it out")
+        merged = {**body.options, **{name: value for name, value in options.items() if value is not None}}
+        if options.get("continue_final_message") and options.get("add_generation_prompt") is None:
+            merged["add_generation_prompt"] = None
+        if options.get("add_generation_prompt") and not options.get("continue_final_message"):
+            merged["continue_final_message"] = False
+        if isinstance(body.options["variables"], Mapping) and isinstance(options.get("variables"), Mapping):
+            merged["variables"] = {**body.options["variables"], **options["variables"]}
+        request = self.read(body.messages, merged)
+        reply = body.reply_for(request.tools or [], default=request.reply.tool_choice)
+        return request._replace(reply=reply, notes=(*body.notes, *request.notes))
+
+    def _with_thinking(self, request: Request, thinking: Thinking) -> Request:
+        profile = self.profile(request.template, has_tools=bool(request.tools))
+        explicit = request.variables or {}
+        variables, note = profile.thinking.variables_for(thinking, explicit, profile.where)
+        return request._replace(variables=(variables | explicit) or None, notes=(note,) if note else ())
+
+    def render(self, request: Request) -> Rendering:
+        """Render a request whose text is not going to be encoded, which would find a lone surrogate."""
+        rendering = render(request, self.profile_for(request))
+        try:
+            require_text(rendering.text, "the prompt")
+        except TokenError:
+            request.require_unicode()  # names the message
+            raise
+        return rendering
+
+    # Choosing
+
+    def name_for(self, *, has_tools: bool) -> str:
+        """The template for a request that names none."""
+        return self._name_for_tools if has_tools else self._default.name
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return self._default.notes
+
+    @lazy
+    def _default(self) -> _Default:
+        """OpenVINO's simplified template stands in only for one that is missing or does not compile."""
+        default = self.sources.get("default")
+        if "simplified" not in self.sources or (default and default.file == CALLER):
+            return _Default("default")
+        if len(self.sources) == 1:
+            text = "the model has only a simplified chat template, which may differ from the original"
+            return _Default("simplified", (Note("simplified_template", text),))
+        try:
+            if default:
+                self.program("default")
+        except TemplateError as error:
+            text = f"using the simplified chat template, which may differ from the original, because {error}"
+            return _Default("simplified", (Note("simplified_template", text),))
+        return _Default("default")
+
+    @lazy
+    def _name_for_tools(self) -> str:
+        """A template that another file overrode serves requests with tools when only it takes them (Qwen2.5-VL)."""
+        if "tool_use" in self.sources:
+            return "tool_use"
+        default = self._default.name
+        overridden = [
+            name
+            for name, source in self.sources.items()
+            if name != source.name and source.name in ("default", "tool_use")
+        ]
+        if not overridden or default not in self.sources or self.sources[default].file == CALLER:
+            return default
+        for name in (default, *overridden):
+            try:
+                if self.profile(name, has_tools=True).accepts.takes_tools:
+                    return name
+            except TemplateError:
+                continue
+        return default
+
+    # Compiling and learning
+
+    def program(self, name: str) -> Program:
+        """The compiled template. Raises `TemplateError` if there is none of this name, or it does not compile."""
+        return self._compiled(name).program
+
+    def _compiled(self, name: str) -> _Compiled:
+        if isinstance(name, str) and name in self._compiled_by_name:
+            return self._compiled_by_name[name]
+        if not self.sources and self._why_none:
+            raise TemplateError(f"this model has no chat template: {self._why_none}")
+        if not self.sources:
+            raise TemplateError(
+                "this model has no chat template, so it may be a base model; pass chat_template= or family="
+            )
+        if not isinstance(name, str) or name not in self.sources:
+            raise TemplateError(f"there is no template named {show(name)}; {choices(name, self.sources)}")
+        source = self.sources[name]
+        program = Program(source.text, _describe(source))
+        expected = Expected(lambda: program.roles, read_declared(source.text, program.where))
+        return self._compiled_by_name.setdefault(name, _Compiled(program, expected))
+
+    def profile_for(self, request: Request) -> Profile:
+        """What is learned of the request's template. Requests share it unless they differ in what it may depend on."""
+        variables = None
+        if request.variables:
+            variables = for_learning(request.variables, self.program(request.template), self._token_names)
+        return self.profile(
+            request.template, variables, has_tools=bool(request.tools), has_documents=bool(request.documents)
+        )
+
+    def profile(
+        self, name: str, variables: Fields | None = None, *, has_tools: bool = False, has_documents: bool = False
+    ) -> Profile:
+        """What is learned of this template with exactly these variables."""
+        key = (name, repr(variables) if variables else "", has_tools, has_documents)
+        return self._profiles.get(key, lambda: self._new_profile(name, variables or {}, has_tools, has_documents))
+
+    def _new_profile(self, name: str, variables: Fields, has_tools: bool, has_documents: bool) -> Profile:
+        program, expected = self._compiled(name)
+        tokens = self.special_tokens
+        setup = Setup(program, expected, tokens, variables, has_tools, has_documents, self._added, self._eos)
+        return Profile(setup, trace_sample)
+
+    def usual_profile(self, name: str | None = None, *, has_tools: bool) -> Profile:
+        """That of requests with no variables or documents, on this template or else the one that they get anyway."""
+        return self.profile(name or self.name_for(has_tools=has_tools), has_tools=has_tools)
+
+    def capabilities(self, name: str | None = None) -> Capabilities:
+        """Those of this template, or else of the ones that serve requests which name none."""
+        return capabilities_of(self.usual_profile(name, has_tools=False), self.usual_profile(name, has_tools=True))
+
+    def reads_any(self, variables: Iterable[str]) -> bool:
+        """Whether a template that requests get by default reads any of these. Only one that mentions it is compiled."""
+        for name in {self._default.name, "tool_use"} & self.sources.keys():
+            mentioned = [variable for variable in variables if variable in self.sources[name].text]
+            if mentioned and not self.program(name).names.isdisjoint(mentioned):
+                return True
+        return False
+
+
+def _describe(source: TemplateSource) -> str:
+    """How errors and notes name a template."""
+    label = "the chat template" if source.name == "default" else f"the template {source.name!r}"
+    return label if source.file == CALLER else f"{label} in {source.file}"
 
 
 class ChatTemplate:
@@ -137,193 +347,3 @@ def template_for(config: Config) -> ChatTemplate:
 def templates_of(template: ChatTemplate) -> TemplateSet:
     """What is behind the public face, for hfload's own layers. As a member it would be a promise to users."""
     return template._templates
-
-
-MAX_RENDERERS = 64
-
-
-class _Default(NamedTuple):
-    name: str
-    notes: tuple[Note, ...] = ()
-
-
-class _Compiled(NamedTuple):
-    program: Program
-    expected: Expected
-
-
-class TemplateSet:
-    """The templates in `sources`, by name, with the `special_tokens` that they may print.
-
-    `why_none` tells the user what to do if there are no templates.
-    """
-
-    def __init__(
-        self, sources: Mapping[str, TemplateSource], special_tokens: Mapping[str, str], why_none: str | None = None
-    ) -> None:
-        self._why_none = why_none
-        self.sources = sources
-        self.special_tokens = dict(special_tokens)
-        self._token_names = frozenset({*TOKEN_FIELDS, *special_tokens})
-        self._compiled_by_name: dict[str, _Compiled] = {}
-        self._renderers: Memo[RendererKey, Renderer] = Memo(MAX_RENDERERS)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TemplateSet, (self.sources, self.special_tokens, self._why_none)
-
-    def read(self, messages: Iterable[Any], options: Mapping[str, Any]) -> Request:
-        """Check and copy a request, and choose its template. `options` are `RenderOptions`, and `media_tokens`."""
-        strings: list[str] = []
-        tools = []
-        if options.get("tools") is not None:
-            tools = read_tools(options["tools"], strings)
-        name = options.get("template")
-        if name is None:
-            name = self.name_for(has_tools=bool(tools))
-        conversation = read_conversation(messages, self._compiled(name).expected)
-        if options.get("media_tokens") is not None:
-            conversation = conversation.with_media_tokens(options["media_tokens"])
-        request = read_request(conversation, tools, strings, name, options)
-        if options.get("thinking") is None:
-            return request
-        return self._with_thinking(request, read_thinking(options["thinking"]))
-
-    def read_body(self, given: Any, options: Mapping[str, Any]) -> Request:
-        """The same for an API's whole body. `options` win over what it says, and their variables join its own."""
-        body = read_body(given)
-        for name in self._token_names.intersection(as_dict(body.options["variables"]) or ()):
-            # Such a variable is printed as tokens and never escaped, which only the server may ask for.
-            raise ArgumentError(f"the body's chat_template_kwargs cannot set the special token {name!r}; leave it out")
-        merged = {**body.options, **{name: value for name, value in options.items() if value is not None}}
-        if options.get("continue_final_message") and options.get("add_generation_prompt") is None:
-            merged["add_generation_prompt"] = None
-        if options.get("add_generation_prompt") and not options.get("continue_final_message"):
-            merged["continue_final_message"] = False
-        if isinstance(body.options["variables"], Mapping) and isinstance(options.get("variables"), Mapping):
-            merged["variables"] = {**body.options["variables"], **options["variables"]}
-        request = self.read(body.messages, merged)
-        reply = body.reply_for(request.tools or [], default=request.reply.tool_choice)
-        return request._replace(reply=reply, notes=(*body.notes, *request.notes))
-
-    def _with_thinking(self, request: Request, thinking: Thinking) -> Request:
-        renderer = self.renderer(request.template, has_tools=bool(request.tools))
-        explicit = request.variables or {}
-        variables, note = renderer.probe.thinking.variables_for(thinking, explicit, renderer.program.where)
-        return request._replace(variables=(variables | explicit) or None, notes=(note,) if note else ())
-
-    def render(self, request: Request) -> Rendering:
-        """Render a request whose text is not going to be encoded, which would find a lone surrogate."""
-        rendering = self.renderer_for(request).render(request)
-        try:
-            require_text(rendering.text, "the prompt")
-        except TokenError:
-            request.require_unicode()  # names the message
-            raise
-        return rendering
-
-    # Choosing
-
-    def name_for(self, *, has_tools: bool) -> str:
-        """The template for a request that names none."""
-        return self._name_for_tools if has_tools else self._default.name
-
-    @property
-    def notes(self) -> tuple[Note, ...]:
-        return self._default.notes
-
-    @lazy
-    def _default(self) -> _Default:
-        """OpenVINO's simplified template stands in only for one that is missing or does not compile."""
-        default = self.sources.get("default")
-        if "simplified" not in self.sources or (default and default.file == CALLER):
-            return _Default("default")
-        if len(self.sources) == 1:
-            text = "the model has only a simplified chat template, which may differ from the original"
-            return _Default("simplified", (Note("simplified_template", text),))
-        try:
-            if default:
-                self.program("default")
-        except TemplateError as error:
-            text = f"using the simplified chat template, which may differ from the original, because {error}"
-            return _Default("simplified", (Note("simplified_template", text),))
-        return _Default("default")
-
-    @lazy
-    def _name_for_tools(self) -> str:
-        """A template that another file overrode serves requests with tools when only it takes them (Qwen2.5-VL)."""
-        if "tool_use" in self.sources:
-            return "tool_use"
-        default = self._default.name
-        overridden = [
-            name
-            for name, source in self.sources.items()
-            if name != source.name and source.name in ("default", "tool_use")
-        ]
-        if not overridden or default not in self.sources or self.sources[default].file == CALLER:
-            return default
-        for name in (default, *overridden):
-            try:
-                if self.renderer(name, has_tools=True).probe.takes_tools:
-                    return name
-            except TemplateError:
-                continue
-        return default
-
-    # Compiling and learning
-
-    def program(self, name: str) -> Program:
-        """The compiled template. Raises `TemplateError` if there is none of this name, or it does not compile."""
-        return self._compiled(name).program
-
-    def _compiled(self, name: str) -> _Compiled:
-        if isinstance(name, str) and name in self._compiled_by_name:
-            return self._compiled_by_name[name]
-        if not self.sources and self._why_none:
-            raise TemplateError(f"this model has no chat template: {self._why_none}")
-        if not self.sources:
-            raise TemplateError(
-                "this model has no chat template, so it may be a base model; pass chat_template= or family="
-            )
-        if not isinstance(name, str) or name not in self.sources:
-            raise TemplateError(f"there is no template named {show(name)}; {choices(name, self.sources)}")
-        source = self.sources[name]
-        program = Program(source.text, _describe(source))
-        expected = Expected(lambda: program.roles, read_declared(source.text, program.where))
-        return self._compiled_by_name.setdefault(name, _Compiled(program, expected))
-
-    def renderer_for(self, request: Request) -> Renderer:
-        variables = None
-        if request.variables:
-            variables = for_learning(request.variables, self.program(request.template), self._token_names)
-        return self.renderer(
-            request.template, variables, has_tools=bool(request.tools), has_documents=bool(request.documents)
-        )
-
-    def renderer(
-        self, name: str, variables: Fields | None = None, *, has_tools: bool = False, has_documents: bool = False
-    ) -> Renderer:
-        """The renderer that learns this template with exactly these variables."""
-        key = (name, repr(variables) if variables else "", has_tools, has_documents)
-        program, expected = self._compiled(name)
-        setting = Setting(program, expected, self.special_tokens, variables or {}, has_tools, has_documents)
-        return self._renderers.get(key, lambda: Renderer(key, setting))
-
-    def capabilities(self, name: str | None = None) -> Capabilities:
-        """Those of this template, or else of the ones that serve requests which name none."""
-        without_tools = self.renderer(name or self.name_for(has_tools=False))
-        with_tools = self.renderer(name or self.name_for(has_tools=True), has_tools=True)
-        return learn_capabilities(without_tools.probe, with_tools.probe)
-
-    def reads_any(self, variables: Iterable[str]) -> bool:
-        """Whether a template that requests get by default reads any of these. Only one that mentions it is compiled."""
-        for name in {self._default.name, "tool_use"} & self.sources.keys():
-            mentioned = [variable for variable in variables if variable in self.sources[name].text]
-            if mentioned and not self.program(name).names.isdisjoint(mentioned):
-                return True
-        return False
-
-
-def _describe(source: TemplateSource) -> str:
-    """How errors and notes name a template."""
-    label = "the chat template" if source.name == "default" else f"the template {source.name!r}"
-    return label if source.file == CALLER else f"{label} in {source.file}"

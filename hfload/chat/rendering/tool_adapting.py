@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hfload.chat.profile.accepts import Probe
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import SchemaPath, SchemaStep, ToolForm
 from hfload.chat.request import Fields, function_of, tool_name
 from hfload.errors import first_few, show
@@ -20,12 +20,12 @@ class AdaptedTools(NamedTuple):
     notes: list[Note]
 
 
-def adapt_tools(tools: list[Fields], probe: Probe) -> AdaptedTools:
-    form = probe.tools
+def adapt_tools(tools: list[Fields], accepts: Accepts) -> AdaptedTools:
+    form = accepts.tools
     notes: list[Note] = []
-    if not form.prints_whole and probe.takes_tools:
+    if not form.prints_whole and accepts.takes_tools:
         tools = [_adapt_tool(tool, form, notes) for tool in tools]
-        notes += _note_hidden_parameters(tools, probe)
+        notes += _note_hidden_parameters(tools, accepts)
     return AdaptedTools([form.shaped(tool) for tool in tools], list(dict.fromkeys(notes)))
 
 
@@ -114,14 +114,14 @@ class _Inliner:
         return target if type(target) is dict else None
 
 
-def _note_hidden_parameters(tools: list[Fields], probe: Probe) -> list[Note]:
+def _note_hidden_parameters(tools: list[Fields], accepts: Accepts) -> list[Note]:
     """Many templates print a parameter's type, and not the fields of an object or of a list's items."""
     is_shown: dict[SchemaPath, bool] = {}
     hidden = []
     for tool in tools:
         for name, path in _parameters(function_of(tool).get("parameters"), ()):
             if path not in is_shown and len(is_shown) < _MAX_PATHS:
-                is_shown[path] = probe.shows_parameter(path)
+                is_shown[path] = accepts.shows_parameter(path)
             if not is_shown.get(path, True):
                 hidden.append(f"{show(name)} of {show(tool_name(tool))}")
     if not hidden:

@@ -1,8 +1,9 @@
 """A request's template variables: which of them can change what is learned, and which look like mistakes."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from typing import Any
 
+from hfload.chat.profile import Profile
 from hfload.chat.profile.samples import VARIABLE_NUMBER, VARIABLE_TEXT
 from hfload.chat.request import RESERVED_VARIABLES, Fields, Request
 from hfload.chat.sandbox.program import Program
@@ -37,18 +38,13 @@ def for_learning(variables: Fields, program: Program, tokens: Container[str]) ->
     return kept
 
 
-def holds_a_stand_in(text: str) -> bool:
-    """Whether text that was learned from samples would differ with the real values of their variables."""
-    return VARIABLE_TEXT in text or str(VARIABLE_NUMBER) in text
-
-
 class VariableCheck:
     """Looks for mistakes in the variables that requests give one template."""
 
-    def __init__(self, program: Program, tokens: Mapping[str, str]) -> None:
-        self._program = program
-        self._known = program.inputs - {*RESERVED_VARIABLES, "strftime_now"}
-        self._tokens = tokens
+    def __init__(self, profile: Profile) -> None:
+        self._program = profile.program
+        self._known = profile.program.inputs - {*RESERVED_VARIABLES, "strftime_now"}
+        self._tokens = profile.tokens
         self._guesses: Memo[tuple[str, frozenset[str]], str | None] = Memo(_MAX_UNREAD_NAMES)
 
     def notes(self, request: Request) -> list[Note]:

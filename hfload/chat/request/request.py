@@ -34,7 +34,6 @@ class Request(NamedTuple):
     now_was_given: bool = False
     already_encoded: int = 0  # in a rollout, how many messages have their ids already, and so cannot be left out
     left_out: int = 0  # in a rollout, how many earlier messages are not in `conversation`
-    is_literal: bool = False  # render exactly as transformers does: adapt nothing and check nothing
     notes: tuple[Note, ...] = ()  # on options that could not be followed
     reply: ReplySettings = _ANY_REPLY
 

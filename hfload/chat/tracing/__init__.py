@@ -10,6 +10,7 @@ of the caller's objects were printed whole.
 
 from hfload.chat.tracing.carrying import carry
 from hfload.chat.tracing.recording import RecordingRuntime
+from hfload.chat.tracing.runs import TEXT_KINDS, Run, runs_of
 from hfload.chat.tracing.runtime import TracingRuntime
 from hfload.chat.tracing.spans import (
     BLURRED,
@@ -32,8 +33,10 @@ __all__ = [
     "GENERATION",
     "MEDIA_KEYS",
     "NOBODY",
+    "TEXT_KINDS",
     "Origin",
     "RecordingRuntime",
+    "Run",
     "Span",
     "Tracer",
     "TracingRuntime",
@@ -41,6 +44,7 @@ __all__ = [
     "join",
     "join_with",
     "plain",
+    "runs_of",
     "slice_traced",
     "spans_of",
     "traced_whole",

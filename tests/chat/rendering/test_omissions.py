@@ -120,7 +120,7 @@ def test_a_whole_request_needs_no_tracing(body, monkeypatch):
     template = each(body)
     messages = [U(" user "), A("?!"), U("same"), A("same")]
     expected = template.render(messages)
-    monkeypatch.delattr("hfload.chat.rendering.renderer.Renderer.trace")
+    monkeypatch.delattr("hfload.chat.rendering.renderer.Tracer")
     assert template.render(messages) == expected
 
 

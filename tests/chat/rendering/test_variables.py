@@ -2,7 +2,7 @@ import pytest
 from support import CHATML, A, U, fixture, trained, with_template
 
 import hfload
-from hfload.chat.rendering import probing
+from hfload.chat.profile import accepts
 
 
 def test_an_unread_variable_warns():
@@ -33,7 +33,7 @@ def test_a_variable_is_text_unless_it_is_a_named_token():
 def test_a_value_that_is_only_printed_is_learned_once(monkeypatch):
     tok = hfload.Tokenizer(fixture().base, "{% if name %}Hi {{ name }}{% endif %}" + CHATML)
     tok.tokenize_messages([U("q")], variables={"name": "Ann"})
-    monkeypatch.delattr(probing.Probe, "sampler")
+    monkeypatch.delattr(accepts.Accepts, "sampler")
     assert tok.tokenize_messages([U("q")], variables={"name": "Bo"}).text.startswith("Hi Bo<|turn|>")
 
 

@@ -4,13 +4,13 @@ Comparisons overlook whitespace, which many templates print differently in a pro
 """
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 
 from hfload.base.added import AddedTokens, Match
 from hfload.chat.tracing import without_whitespace
+from hfload.conventions import TAG
 from hfload.prefixes import common_prefix_length
-
-TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]|\[\|\w+\|\]"  # <|im_end|>, [/INST], and EXAONE's [|user|]
 
 _VISIBLE = re.compile(r"\S")
 _ATOM = re.compile(rf"{TAG}|\w+|\S")
@@ -78,3 +78,20 @@ def shared_start(texts: list[str], added: AddedTokens) -> str:
 def whitespace_tolerant_pattern(text: str) -> str:
     """A pattern for this text with any whitespace, or none, where it has some."""
     return r"\s*".join(map(re.escape, text.split()))
+
+
+def without_leading(text: str, markers: Iterable[str]) -> str:
+    r"""The text from where none of the markers starts it any more.
+
+    >>> without_leading("<think>\n</think>\n<call>", ["<think>", "</think>"])
+    '\n<call>'
+    """
+    longest_first = sorted(map(without_whitespace, markers), key=len, reverse=True)
+    while found := next((marker for marker in longest_first if marker and starts_visibly(text, marker)), None):
+        text = text[offset_after_visible(text, len(found)) :]
+    return text
+
+
+def starts_visibly(text: str, start: str) -> bool:
+    """Whether the text starts so, whitespace aside."""
+    return without_whitespace(text).startswith(without_whitespace(start))

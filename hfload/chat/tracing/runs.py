@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from operator import itemgetter
 
-from hfload.chat.tracing import NOBODY, Origin, spans_of
+from hfload.chat.tracing.spans import NOBODY, Origin, spans_of
 
 TEXT_KINDS = ("content", "reasoning", "placeholder")  # a reply that ends with any other ends with a call
 

@@ -4,7 +4,7 @@ import pytest
 from support import FIXTURES, A, T, U, calling, trained
 
 import hfload
-from hfload.chat.turns import Ending
+from hfload.chat.profile import Ending
 from hfload.tokenizer import chats_of
 
 HEADER = "<|turn|>{{ m.role }}\n"
@@ -47,7 +47,7 @@ def with_turn(turn, after=PROMPT):
     ],
 )
 def test_text_ending(tok, ending):
-    assert chats_of(tok).default_encoder().turns.format.text_ending == ending
+    assert chats_of(tok).default_profile().turns.text_ending == ending
 
 
 @pytest.mark.parametrize(
