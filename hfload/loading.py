@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -12,8 +14,9 @@ from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.config import Config, PartialConfig, resolve
 from hfload.config.readers import read, read_caller, with_base_model
-from hfload.errors import FileError, SourceError, require_choice
+from hfload.errors import FileError, SourceError, TemplateError, require_choice
 from hfload.families import Family
+from hfload.families.vendors import vendor_format
 from hfload.sources import HubOptions, ModelFiles, Source, locate
 
 if TYPE_CHECKING:  # these bring Jinja, which `read_config` does without
@@ -57,7 +60,7 @@ def load(
         refresh: Ask the hub for a newer commit than the cached one.
         gguf_file: Which GGUF file of a folder or repository to read, where they disagree. It is loaded alone.
         backend: The engine, where a model has several vocabularies.
-        family: Special tokens and a chat format for a bare vocabulary: a name such as "llama3", or a `Family`.
+        family: Special tokens or a chat format that the model's files lack: a name such as "llama3", or a `Family`.
         pattern: The split pattern of a rank file, vocab.json or GGUF: a regular expression, or a name such as "qwen2".
         chat_template: Jinja text, or a `pathlib.Path` to it, in place of the model's own.
         special_tokens: Named tokens in place of the model's own, such as {"eos": "<|im_end|>"}. None removes one.
@@ -79,7 +82,7 @@ def load(
 
     # Locate and read.
     files = locate(source, hub, backend=backend)
-    files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), backend=backend)
+    files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), family, backend=backend)
     # Resolve, twice: the settings say how to open the vocabulary, which then names the remaining ids.
     vocabulary = open_vocabulary(
         files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
@@ -122,7 +125,7 @@ def read_config(
     """
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
     files = locate(source, hub, vocabulary=False)
-    files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), vocabulary=False)
+    files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), None, vocabulary=False)
     return _with_source(resolve(partials), files)
 
 
@@ -174,7 +177,7 @@ def load_template(
     caller = read_caller(chat_template, special_tokens)
 
     files = locate(source, hub, vocabulary=False)
-    files, partials = _read_all(files, hub, caller, vocabulary=False)
+    files, partials = _read_all(files, hub, caller, family, vocabulary=False)
     config = resolve(partials)
     template = template_for(config)
     is_bare = family is not None or (not files.settings and files.gguf is None)
@@ -184,7 +187,7 @@ def load_template(
 
     try:
         files = locate(source, hub, backend=backend)
-        files, partials = _read_all(files, hub, caller, backend=backend)
+        files, partials = _read_all(files, hub, caller, family, backend=backend)
         vocabulary = open_vocabulary(
             files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
         )
@@ -198,10 +201,31 @@ def load_template(
 
 
 def _read_all(
-    files: ModelFiles, hub: HubOptions, caller: PartialConfig, *, vocabulary: bool = True, backend: str | None = None
+    files: ModelFiles,
+    hub: HubOptions,
+    caller: PartialConfig,
+    family: str | Family | None,
+    *,
+    vocabulary: bool = True,
+    backend: str | None = None,
 ) -> tuple[ModelFiles, list[PartialConfig]]:
-    """What the caller and each file say. A LoRA folder adds its base model's files."""
-    return with_base_model(files, [caller, *read(files)], hub, vocabulary=vocabulary, backend=backend)
+    """What the caller and each file say, with a LoRA folder's base model, and any format of the vendor's."""
+    files, partials = with_base_model(files, [caller, *read(files)], hub, vocabulary=vocabulary, backend=backend)
+    config = resolve(partials)
+    if vendors := vendor_format(config, family, partial(_plain_prompt, config)):
+        partials.append(vendors)
+    return files, partials
+
+
+def _plain_prompt(config: Config, source: str) -> str | None:
+    """What a template makes of a plain question, on a fixed day. None if it fails."""
+    from hfload.chat.rendering import ChatTemplate
+
+    template = ChatTemplate(source, special_tokens=config.named_tokens)
+    try:
+        return template.render([{"role": "user", "content": "Hi"}], now=datetime(2026, 1, 1), on_loss="ignore")
+    except TemplateError:
+        return None
 
 
 def _with_source(config: Config, files: ModelFiles) -> Config:

@@ -10,6 +10,7 @@ from hfload.checking.samples import ANSWERED, NOW, QUESTION, NamedRequest
 from hfload.config import TemplateSource
 from hfload.config.precedence import FAMILY
 from hfload.errors import HfloadError
+from hfload.families.vendors import VENDOR_FORMATS
 from hfload.lazy import lazy
 from hfload.tokenizer import Tokenizer, chats_of
 
@@ -34,7 +35,8 @@ class Model:
     @property
     def has_family_format(self) -> bool:
         """Whether the chat format is hfload's own for a bare vocabulary, so that there is no file to mend."""
-        return (self.template_file() or "").startswith(FAMILY)
+        kind, _, name = (self.template_file() or "").partition(" ")
+        return kind == FAMILY and name not in VENDOR_FORMATS
 
     def template(self, *, has_tools: bool = False) -> TemplateSource | None:
         """The template that serves a request."""

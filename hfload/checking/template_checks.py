@@ -300,7 +300,7 @@ def _start_of_reply(chat: TokenizedChat) -> int | None:
 def templates_disagree(model: Model) -> Iterator[Finding]:
     """Two files each hold a default template, and they give a plain chat different prompts."""
     winner = model.template_file()
-    if not model.prompt or winner == CALLER:
+    if not model.prompt or winner == CALLER or (winner or "").startswith(FAMILY):
         return
     for name, source in model.config.templates.items():
         if source.name != "default" or source.file == winner or source.file.startswith(FAMILY):

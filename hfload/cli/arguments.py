@@ -62,7 +62,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, models: Iterable[str]) 
     add("--offline", "--local-files-only", dest="local_files_only", action="store_true", help="never ask the hub")
     add("--refresh", action="store_true", help="ask the hub for a newer commit")
     add("--backend", choices=BACKENDS, help="which vocabulary to use, where there are several")
-    add("--family", metavar="NAME", help="for a bare vocabulary: llama2, llama3, llama4, mistral, gemma, phi3, ...")
+    add("--family", metavar="NAME", help="special tokens or a chat format: llama3, mistral, gpt-oss, kimi-k3, ...")
     add("--pattern", metavar="REGEX", help="a split pattern or its name, where no file states one")
     add("--chat-template", metavar="FILE", type=Path, help="a Jinja file to use instead of the model's")
     add(

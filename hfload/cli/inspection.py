@@ -10,6 +10,7 @@ from hfload.base.formats.detect import NoVocabulary
 from hfload.chat.rendering import template_for, templates_of
 from hfload.cli import arguments
 from hfload.cli.output import Output
+from hfload.config.precedence import FAMILY
 from hfload.errors import show
 from hfload.tokenizer import chats_of
 
@@ -92,6 +93,8 @@ def _settings(config: hfload.Config, tokenizer: hfload.Tokenizer | None) -> Json
 def _conflicts(config: hfload.Config) -> list[str]:
     conflicts = []
     for name, setting in config.settings.items():
+        if setting.file.startswith(FAMILY):  # it displaces a model's template on purpose
+            continue
         for file, value in setting.conflicts:
             winner = _shown(name, setting.value)
             conflicts.append(f"{name}: {winner} in {setting.file}, but {_shown(name, value)} in {file}")

@@ -24,7 +24,7 @@ from hfload.chat.turns import find_regions
 from hfload.compat.arguments import CallOptions, Row, refuse, take
 from hfload.compat.texts import EncodedText, TextEncoder
 from hfload.config import TemplateSource
-from hfload.config.precedence import CALLER
+from hfload.config.precedence import CALLER, FAMILY
 from hfload.errors import ArgumentError, MaskError, MessageError, TemplateError, choices, show, warn
 
 # --- Choosing the template ---
@@ -46,12 +46,12 @@ def ranked_templates(sources: Mapping[str, TemplateSource]) -> str | dict[str, s
 
 
 def _best_file(files: list[str]) -> str:
-    """The one that transformers would read, or else the first."""
+    """The one that transformers would read, or else the first. A family serves only a model that has no template."""
     for name in _RANKED_FILES:
         for file in files:
             if file.endswith(name):
                 return file
-    return files[0]
+    return next((file for file in files if not file.startswith(FAMILY)), files[0])
 
 
 def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:

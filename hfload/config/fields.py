@@ -89,7 +89,7 @@ class PartialConfig:
         templates: Jinja text by name. The one without a name is "default".
         simplified_template: OpenVINO's stand-in for a template that its own engine could not run.
         tokenizer_class, model_type, architectures, class_options: As in `Config`.
-        base_model, vocab_size, context_length, model_max_length: As in `Config`.
+        gguf_architecture, base_model, vocab_size, context_length, model_max_length: As in `Config`.
         add_bos_token, add_eos_token, add_prefix_space, legacy: As in `Config`.
         do_lower_case, strip_accents, tokenize_chinese_chars: As in `Config`.
         clean_up_tokenization_spaces, split_special_tokens, sanitize_control_tokens: As in `Config`.
@@ -121,6 +121,7 @@ class PartialConfig:
     tokenizer_class: Maybe[str] = ABSENT
     model_type: Maybe[str] = ABSENT
     architectures: Maybe[tuple[str, ...]] = ABSENT
+    gguf_architecture: Maybe[str] = ABSENT
     base_model: Maybe[str] = ABSENT
     vocab_size: Maybe[int] = ABSENT
     context_length: Maybe[int] = ABSENT
@@ -239,6 +240,7 @@ class Config:
         special_tokens: Tokens that they declare special without ids.
         templates: The chat templates, best first, by the name that `template=` selects each with.
         tokenizer_class, model_type, architectures: transformers' names, which imply defaults.
+        gguf_architecture: llama.cpp's name for the model's type.
         class_options: tokenizer_config.json's other values, which only some classes take, such as `extra_ids`.
         base_model: The model that an adapter was trained on.
         vocab_size: The model's number of embeddings, which may exceed the vocabulary's size.
@@ -273,6 +275,7 @@ class Config:
     tokenizer_class: str | None = None
     model_type: str | None = None
     architectures: tuple[str, ...] | None = None
+    gguf_architecture: str | None = None
     class_options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     base_model: str | None = None
     vocab_size: int | None = None

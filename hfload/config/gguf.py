@@ -3,7 +3,7 @@
 from typing import Any
 
 from hfload.config.context import scaled_length
-from hfload.config.fields import PartialConfig
+from hfload.config.fields import ABSENT, PartialConfig
 from hfload.config.precedence import GGUF
 from hfload.config.values import MAX_ID
 from hfload.notes import Note
@@ -64,6 +64,7 @@ def read_gguf(header: GgufHeader) -> PartialConfig:
         file=header.name,
         rank_as=GGUF,
         templates=_templates(header),
+        gguf_architecture=architecture or ABSENT,
         vocab_size=max(len(tokens), embeddings if embeddings <= MAX_ID else 0),
         context_length=_context_length(header, architecture),
         notes=tuple(notes),

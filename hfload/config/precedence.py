@@ -15,12 +15,14 @@ from hfload.notes import Note
 CALLER = "caller"
 GGUF = "GGUF header"
 FAMILY = "family"
+VENDOR_FORMAT = "vendor's format"
 VOCABULARY = "vocabulary"
 CLASS_DEFAULT = "class default"
 
 # Highest first. A file is passed over for the fields that it is silent about.
 PRECEDENCE = (
     CALLER,
+    VENDOR_FORMAT,  # a family's template, which is offered only where it should displace the model's own
     "chat_template.jinja",
     "chat_template.json",
     "processor_config.json",

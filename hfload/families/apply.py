@@ -12,6 +12,7 @@ from hfload.config.precedence import FAMILY, family_origin
 from hfload.errors import ArgumentError, choices, show
 from hfload.families import mistral
 from hfload.families.family import BY_SIZE, FAMILIES, TEKKEN, UNVERSIONED_MISTRAL, Family
+from hfload.families.vendors import VENDOR_FORMATS
 from hfload.sources.reading import read_text
 
 
@@ -21,10 +22,10 @@ def choose_family(family: str | Family | None, engine: Engine | None = None) -> 
         return family
     if family in mistral.MISTRAL_NAMES:
         return mistral.named_family(family, mistral.describe_conversion(engine) if engine else mistral.UNOPENED)
-    if not isinstance(family, str) or family not in FAMILIES:
-        known = sorted([*FAMILIES, *mistral.MISTRAL_NAMES])
+    known = sorted([*FAMILIES, *mistral.MISTRAL_NAMES, *VENDOR_FORMATS])
+    if family not in known:
         raise ArgumentError(f"family={show(family)} is not known; {choices(family, known)}")
-    return FAMILIES[family]
+    return FAMILIES.get(family)  # a vendor's format says nothing of the vocabulary
 
 
 def family_of_ranks(family: str | Family | None, ranks: Ranks, config: Config) -> Family | None:

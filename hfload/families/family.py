@@ -1,7 +1,9 @@
 """`Family`, the data that completes a bare vocabulary, and the families that hfload has. Mistral's are apart."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from hfload.config import AddedToken
@@ -92,6 +94,25 @@ def _has_distinct_offsets(appended_tokens: object) -> bool:
     if not all(type(offset) is int and offset >= 0 for offset in offsets):
         return False
     return len(set(offsets)) == len(offsets)
+
+
+def assemble_template(declared: Mapping[str, object], variables: Mapping[str, object], files: Iterable[str]) -> str:
+    """One template from several files of templates/, so that it stands alone once it is saved.
+
+    A comment comes first, with what is `declared` to hfload: what must be done before or after the render, since Jinja
+    cannot do it. A line then sets each of the `variables` that the files read. None of those may be null.
+    """
+    lines = [f"{{#- hfload {json.dumps(declared)} -#}}"]
+    for name, value in variables.items():
+        lines.append(f"{{%- set {name} = {json.dumps(value)} -%}}")
+    for name in files:
+        lines += ["", _template_file(name)]
+    return "\n".join(lines)
+
+
+@cache
+def _template_file(name: str) -> str:
+    return (TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8").rstrip()
 
 
 def _numbered(*tokens: str | AddedToken) -> dict[str | AddedToken, int]:
@@ -233,7 +254,7 @@ _CL100K = Family(name="cl100k", pattern="llama3")
 _O200K = Family(name="o200k", pattern="o200k")
 
 # Mistral's files that get no chat format: a tekken.json of a version that is not known here, and a SentencePiece model
-# whose name gives no known version. `elsewhere.py` recognises them by these families.
+# whose name gives no known version. `vendors.py` recognises them by these families.
 TEKKEN = Family(name="tekken", prefix_tokens=("<s>",))
 UNVERSIONED_MISTRAL = Family(name="mistral", bos_token="<s>", eos_token="</s>")
 

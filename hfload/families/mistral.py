@@ -1,15 +1,13 @@
 """Mistral's chat formats, which its own files name by a version and leave to its library, mistral-common.
 
 In comes a vocabulary, with the `family=` that the caller gave, if any. Out goes the `Family` whose template gives
-mistral-common's ids. That template is a few lines that set variables, followed by some of the Jinja files in
-templates/mistral/. So it holds only its own version's tokens, and stands alone once it is saved.
+mistral-common's ids. It is assembled from some of the files in templates/mistral/, so that it holds only its own
+version's tokens.
 """
 
-import json
 import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from hfload.base.engine import Engine
@@ -17,7 +15,7 @@ from hfload.base.formats.contents import Ranks
 from hfload.base.spelling import SPACE_MARK
 from hfload.config import Config
 from hfload.errors import ArgumentError, FileError, show
-from hfload.families.family import TEMPLATES, Family
+from hfload.families.family import Family, assemble_template
 
 # The versions
 
@@ -131,22 +129,17 @@ def family_for(version: Version, traits: Traits) -> Family:
 
 
 def _template(version: Version, traits: Traits) -> str:
-    # A comment for hfload, on what has to be done before or after the render. Jinja cannot parse JSON, for one.
     declared = {
         "text_part_separator": version.part_separator,
         "tool_results_are_json": version.results_are_json,
         "trims_only_spaces": True,
     }
-    lines = [f"{{#- hfload {json.dumps(declared)} -#}}"]
-    for name, value in _variables(version, traits).items():
-        lines.append(f"{{%- set {name} = {json.dumps(value)} -%}}")
-    for name in version.files:
-        lines += ["", _jinja_file(name)]
-    return "\n".join(lines)
+    files = [f"mistral/{name}" for name in version.files]
+    return assemble_template(declared, _variables(version, traits), files)
 
 
 def _variables(version: Version, traits: Traits) -> dict[str, object]:
-    """The values that the version's Jinja files read. None of them is null, which Jinja spells otherwise."""
+    """The values that the version's Jinja files read."""
     variables: dict[str, object] = {"gap": traits.gap}
     if "turns" in version.files:
         variables |= {
@@ -170,11 +163,6 @@ def _variables(version: Version, traits: Traits) -> dict[str, object]:
             "takes_json_schema": traits.settings.takes_json_schema,
         }
     return variables
-
-
-@cache
-def _jinja_file(name: str) -> str:
-    return (TEMPLATES / "mistral" / f"{name}.jinja").read_text(encoding="utf-8").rstrip()
 
 
 # Which version a vocabulary needs

@@ -29,7 +29,7 @@ from hfload.config import Config, TemplateSource
 from hfload.config.fields import TOKEN_FIELDS, token_field
 from hfload.config.precedence import CALLER
 from hfload.errors import ArgumentError, TemplateError, TokenError, choices, show
-from hfload.families.elsewhere import where_the_format_is
+from hfload.families.vendors import where_the_format_is
 from hfload.lazy import lazy
 from hfload.memo import Memo
 from hfload.notes import Note

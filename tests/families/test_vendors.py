@@ -15,8 +15,8 @@ def refusal(source):
 @pytest.mark.parametrize(
     ("model_type", "place"),
     [
-        ("deepseek_v4", "encoding/encoding_dsv4.py"),
-        ("deepseek_v32", "encoding/encoding_dsv32.py"),
+        ("qwen4_moe", "Qwen4 MoE keeps its chat format in its vendor's code"),
+        ("kimi_k31", "Kimi K3.1 keeps"),
         ("mistral3", "tekken.json or tokenizer.model.vN"),
         ("gpt2", "may be a base model"),
     ],
