@@ -57,6 +57,12 @@ class Profile:
         read = self.program.names - self._setup.variables.keys()
         return {name: token for name, token in self.tokens.items() if name in read}
 
+    @property
+    def takes_tool_loops(self) -> bool:
+        """Whether it prints all three of tools, calls and results."""
+        accepts = self.accepts
+        return accepts.takes_tools and accepts.calls.is_printed and accepts.content_form("tool") is not None
+
     def sampler(self) -> Sampler:
         """A sampler for one question."""
         return Sampler(self._setup, self.accepts.sample_tools, partial(self._trace, self))
