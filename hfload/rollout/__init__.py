@@ -2,5 +2,4 @@
 
 extend.py   appends the reply and the next messages to the prompt's ids
 bridge.py   finds what the template prints between that reply and the next
-window.py   the same from the end of the history alone, which is faster
 """

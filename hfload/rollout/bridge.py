@@ -4,6 +4,11 @@
                   |-- sampled --||--------------------- bridge ---------------------------|
 
 The history is rendered with the reply and the new messages, and only the text after the reply is used.
+
+Rendering the whole history makes each round cost more than the last. Where the template prints a round the same
+whatever came before, a window is enough: the leading system messages, the last user message and the last round. At
+round 300 that is some 30 times as fast. Anything unusual in the window sends the round down the whole path, so results
+never differ.
 """
 
 from collections.abc import Collection, Iterator
@@ -12,13 +17,17 @@ from typing import NamedTuple
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import Encoder, PromptIds
 from hfload.chat.profile import Profile
-from hfload.chat.rendering import Rendering, check, render, trace, traced_text
-from hfload.chat.request import AnyMessage, Conversation, Fields, Request, read_conversation
+from hfload.chat.rendering import Rendering, Window, check, trace, traced_text
+from hfload.chat.request import AnyMessage, ChatMessage, Conversation, Fields, Request, read_conversation
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.chat.turns import Regions, Reply, Stretch, find_regions
 from hfload.errors import HfloadError, LossError, MaskError, MessageError, TemplateError
 from hfload.notes import Note
+from hfload.prefixes import common_prefix_length
 
+_FEWEST_LEFT_OUT = 8  # messages; with fewer, the window's second render costs more than it saves
+_SHOWN_CHARACTERS = 20
+_SYSTEM_ROLES = ("system", "developer")
 _LONGEST_OVERRUN = 64  # characters past its stop token that a model may have written of the template's own text
 
 
@@ -54,14 +63,120 @@ class _History(NamedTuple):
     adapting_notes: list[Note]
 
 
-def build_bridge(
-    chats: ChatTokenizer, prompt: Request, sampled: SampledReply, new: Conversation, allowed: Collection[str]
+def find_bridge(
+    chats: ChatTokenizer,
+    prompt: Request,
+    sampled: SampledReply,
+    new: Conversation,
+    allowed: Collection[str],
+    prompt_text: str | None,
+) -> tuple[Bridge, Note | None]:
+    """The bridge from a reply to `prompt`, over the `new` messages, to the next reply.
+
+    Given `prompt_text`, a note comes with it if the template would print the history otherwise than it was sampled.
+    """
+    if bridge := _bridge_in_window(chats, prompt, sampled, new, allowed, is_compared=prompt_text is not None):
+        return bridge, None
+    bridge = _build_bridge(chats, prompt, sampled, new, allowed, left_out=0)
+    if prompt_text is None:
+        return bridge, None
+    return bridge, _difference(prompt_text + sampled.text + bridge.text, bridge.whole_text)
+
+
+def _difference(text: str, templates_text: str) -> Note | None:
+    if text == templates_text:
+        return None
+    at = common_prefix_length(text, templates_text)
+    shown = slice(at, at + _SHOWN_CHARACTERS)
+    return Note(
+        "history_differs",
+        f"the template would print this history differently from character {at}: {templates_text[shown]!r} for "
+        f"{text[shown]!r}; the sampled ids were kept",
+    )
+
+
+# The window
+
+
+def _bridge_in_window(
+    chats: ChatTokenizer,
+    prompt: Request,
+    sampled: SampledReply,
+    new: Conversation,
+    allowed: Collection[str],
+    is_compared: bool,
+) -> Bridge | None:
+    """The bridge, or None if the whole history must be rendered."""
+    kept = _kept_in_window(prompt.messages, new.messages)
+    left_out = len(prompt.messages) - len(kept)
+    if left_out < _FEWEST_LEFT_OUT or prompt.continued_field or not _is_printed_alike(chats, prompt, new):
+        return None
+    # With "raise", an omission ends this attempt in silence, and the whole path reports it under the right index.
+    shortened = prompt._replace(conversation=prompt.conversation.select(kept), on_loss="raise")
+    try:
+        bridge = _build_bridge(chats, shortened, sampled, new, allowed, left_out)
+        if is_compared and bridge.whole_text != _text_of(chats, shortened) + sampled.text + bridge.text:
+            return None
+    except HfloadError:
+        return None
+    if bridge.other_notes:  # they name messages by their index in the window
+        return None
+    return bridge._replace(stretches=[Stretch(end, message + left_out) for end, message in bridge.stretches])
+
+
+def _is_printed_alike(chats: ChatTokenizer, prompt: Request, new: Conversation) -> bool:
+    """Whether the template is known to print this round the same whatever came before.
+
+    `Profile.prints_rounds_alike` knows that of questions, and of results where there are tools, but not of images.
+    """
+    known_roles = ("user", "tool") if prompt.tools else ("user",)
+    is_known = not new.images and all(message["role"] in known_roles for message in new.messages)
+    return is_known and chats.profile_for(prompt).prints_rounds_alike
+
+
+def _kept_in_window(history: list[ChatMessage], new: list[ChatMessage]) -> list[int]:
+    """The indices of the messages that are kept.
+
+    Results can change only how the round before is printed. A new user message can change all since the last one, as
+    when Qwen3 drops their reasoning, so then those are all kept.
+    """
+    head = next((index for index, message in enumerate(history) if message["role"] not in _SYSTEM_ROLES), 0)
+    last_user = _last_index(history, "user")
+    if last_user < head:
+        return list(range(len(history)))
+    start = last_user
+    if all(message["role"] == "tool" for message in new):
+        start = max(last_user, _last_index(history, "assistant"))
+    return sorted({*range(head), last_user, *range(start, len(history))})
+
+
+def _last_index(history: list[ChatMessage], role: str) -> int:
+    return next((index for index in reversed(range(len(history))) if history[index]["role"] == role), -1)
+
+
+def _text_of(chats: ChatTokenizer, request: Request) -> str:
+    """The request as `tokenize_messages` gives it."""
+    return chats.encoder.with_images_expanded(chats.render(request._replace(on_loss="ignore"))).text
+
+
+# Rendering the history, and cutting the bridge from it
+
+
+def _build_bridge(
+    chats: ChatTokenizer,
+    prompt: Request,
+    sampled: SampledReply,
+    new: Conversation,
+    allowed: Collection[str],
+    left_out: int,
 ) -> Bridge:
-    """The bridge from a reply to `prompt`, over the `new` messages, to the next reply."""
-    history = _render_history(chats, prompt, sampled.message, new)
+    window = Window(left_out, already_encoded=prompt.reply_index + 1)
+    history = _render_history(chats, prompt, sampled.message, new, window)
     start = _bridge_start(history, sampled)
     encoded = _encode_from(chats.encoder, history, start, sampled, allowed)
     of_messages = history.regions.stretches()[:-1]
+    # DeepSeek moves a later system message to the top. Here the top has its ids already, so it joins a user message.
+    has_system_text = any(message["role"] in _SYSTEM_ROLES for message in new.messages)
     return Bridge(
         encoded.ids,
         history.rendering.text[start:],
@@ -70,28 +185,18 @@ def build_bridge(
         [note for note in (*history.rendering.notes, *encoded.notes) if note not in history.adapting_notes],
         closes_the_reply=sampled.stop is None and start < history.reply.end,
         rendered_reply=history.rendered_reply,
-        whole_text=_as_printed_afresh(chats.encoder, history),
+        whole_text=_text_of(chats, history.rendering.request) if has_system_text else history.rendering.text,
     )
 
 
-def _as_printed_afresh(encoder: Encoder, history: _History) -> str:
-    """The history as `tokenize_messages` gives it.
-
-    DeepSeek moves a later system message to the top. In a rollout the top has its ids already, so there the text joins
-    a user message instead.
-    """
-    if not any(note.kind == "system_moved" for note in history.adapting_notes):
-        return history.rendering.text
-    request = history.rendering.request._replace(already_encoded=0, on_loss="ignore")
-    return encoder.with_images_expanded(render(request, history.rendering.profile)).text
-
-
-def _render_history(chats: ChatTokenizer, prompt: Request, reply: Fields, new: Conversation) -> _History:
+def _render_history(
+    chats: ChatTokenizer, prompt: Request, reply: Fields, new: Conversation, window: Window
+) -> _History:
     """Render with the first form of the reply that the template takes. With none, raise its first complaint."""
     failure: HfloadError | None = None
     for message in _forms_of_the_reply(reply, new):
         try:
-            if history := _render_with(chats, prompt, read_conversation([message]), new):
+            if history := _render_with(chats, prompt, read_conversation([message]), new, window):
                 return history
         except (TemplateError, LossError, MaskError, MessageError) as error:
             failure = failure or error
@@ -101,12 +206,14 @@ def _render_history(chats: ChatTokenizer, prompt: Request, reply: Fields, new: C
     )
 
 
-def _render_with(chats: ChatTokenizer, prompt: Request, reply: Conversation, new: Conversation) -> _History | None:
+def _render_with(
+    chats: ChatTokenizer, prompt: Request, reply: Conversation, new: Conversation, window: Window
+) -> _History | None:
     """None unless the template prints the reply as one turn."""
     index = prompt.reply_index
-    request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True, already_encoded=index + 1)
+    request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True)
     profile = chats.profile_for(request)
-    printout = trace(request, profile, all_inputs=True)
+    printout = trace(request, profile, all_inputs=True, window=window)
     rendering = Rendering(
         request,
         profile,

@@ -18,14 +18,11 @@ from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
 from hfload.notes import Note
-from hfload.prefixes import common_prefix_length
 from hfload.replies.reading import ReplyReading, context_of
-from hfload.rollout.bridge import Bridge, SampledReply, build_bridge, calls_for
-from hfload.rollout.window import bridge_from_window
+from hfload.rollout.bridge import Bridge, SampledReply, calls_for, find_bridge
 
 _CHECKED_IDS = 4  # how many of a prompt's last ids are compared with its text
 _PADDING_ALLOWANCE = 200  # characters of whitespace that decoding those ids may have lost
-_SHOWN_CHARACTERS = 20
 _LAST_REPLY_CUT_OFF = Note("reply_cut_off", "the last reply was cut off, and has no stop token")
 
 
@@ -50,15 +47,9 @@ def extend(
         return _finished(chats, chat, reply)
     new = _read_new_messages(chats.profile_for(state.request), new_messages, media_tokens)
 
-    history_is_checked = state.knows_history and not state.has_note("history_differs")
-    notes = []
-    bridge = bridge_from_window(chats, state.request, reply, new, allowed, history_is_checked)
-    if bridge is None:
-        bridge = build_bridge(chats, state.request, reply, new, allowed)
-        text = chat.text + reply.text + bridge.text
-        if history_is_checked and text != bridge.whole_text:
-            notes.append(_history_differs(text, bridge.whole_text))
-    return _next_prompt(chats, chat, reply, new, bridge, notes)
+    is_compared = state.knows_history and not state.history_differs  # one note is enough
+    bridge, difference = find_bridge(chats, state.request, reply, new, allowed, chat.text if is_compared else None)
+    return _next_prompt(chats, chat, reply, new, bridge, difference)
 
 
 def _next_prompt(
@@ -67,13 +58,15 @@ def _next_prompt(
     reply: SampledReply,
     new: Conversation,
     bridge: Bridge,
-    last_notes: list[Note],
+    difference: Note | None,
 ) -> TokenizedChat:
     state = state_of(chat)
     notes = [*state.notes, *new.notes, *bridge.adapting_notes, *bridge.other_notes, *media.notes_on(new)]
     if bridge.closes_the_reply:
         index = state.callers_index(state.request.reply_index)
         notes.append(Note("reply_cut_off", f"reply {index} was cut off, and has been closed with untrained tokens"))
+    if difference:
+        notes.append(difference)
 
     bridge_start = len(chat.ids) + len(reply.ids)
     media_spans = state.media_spans
@@ -89,8 +82,9 @@ def _next_prompt(
         request=state.request.followed_by(bridge.rendered_reply, new)._replace(add_generation_prompt=True),
         given=_given_with(state, message).followed_by(new),
         mask=KnownMask(_trained_through_reply(chat, reply), stretches, []),
-        notes=tuple(dict.fromkeys([*notes, *last_notes])),
+        notes=tuple(dict.fromkeys(notes)),
         media_spans=media_spans,
+        history_differs=state.history_differs or difference is not None,
         is_rollout=True,
     )
     return TokenizedChat([*chat.ids, *reply.ids, *bridge.ids], "".join((chat.text, reply.text, bridge.text)), state)
@@ -220,13 +214,3 @@ def _finished(chats: ChatTokenizer, chat: TokenizedChat, reply: SampledReply) ->
         is_rollout=True,
     )
     return TokenizedChat(chat.ids + reply.ids, chat.text + reply.text, state)
-
-
-def _history_differs(text: str, templates_text: str) -> Note:
-    at = common_prefix_length(text, templates_text)
-    shown = slice(at, at + _SHOWN_CHARACTERS)
-    return Note(
-        "history_differs",
-        f"the template would print this history differently from character {at}: {templates_text[shown]!r} for "
-        f"{text[shown]!r}; the sampled ids were kept",
-    )

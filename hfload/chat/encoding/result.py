@@ -26,6 +26,7 @@ class ChatState(NamedTuple):
     knows_history: bool = True  # false if it began as bare ids, for which `request` has one stand-in message
     media_spans: tuple[TokenRange, ...] = ()
     was_escaped: bool = False  # somewhere its text spells a control token that its ids do not have
+    history_differs: bool = False  # a rollout's text is no longer what the template would print for its messages
 
     @property
     def conversation(self) -> Conversation:
@@ -36,9 +37,6 @@ class ChatState(NamedTuple):
         if not self.knows_history:
             return max(index - 1, NOBODY)
         return index + len(self.dropped) if index >= self.dropped.start else index
-
-    def has_note(self, kind: str) -> bool:
-        return any(note.kind == kind for note in self.notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,6 +5,7 @@ request where the profile says that the template needs it, runs the template, an
 `ChatTemplate` is the public face of all this.
 """
 
+from hfload.chat.rendering.adaptation import Window
 from hfload.chat.rendering.literal import render_literally
 from hfload.chat.rendering.omissions import lost_reasoning
 from hfload.chat.rendering.renderer import Printout, Rendering, Retrace, adapt, check, render, run, trace, traced_text
@@ -16,6 +17,7 @@ __all__ = [
     "Rendering",
     "Retrace",
     "TemplateSet",
+    "Window",
     "adapt",
     "check",
     "lost_reasoning",

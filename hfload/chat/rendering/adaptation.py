@@ -13,11 +13,21 @@ class Entry(NamedTuple):
     message: AnyMessage
 
 
+class Window(NamedTuple):
+    """How a request's messages lie in a rollout's history."""
+
+    left_out: int = 0  # how many earlier messages the request lacks
+    already_encoded: int = 0  # how many of its own have their ids already, and so can neither change nor be lost
+
+
+WHOLE_CHAT = Window()
+
+
 class Adaptation:
     """A request's messages as one template needs them. `already_encoded` counts the whole history."""
 
-    def __init__(self, already_encoded: int = 0) -> None:
-        self.already_encoded = already_encoded
+    def __init__(self, window: Window) -> None:
+        self.already_encoded = window.left_out + window.already_encoded
         self.messages: list[AnyMessage] = []
         self.omitted_parts: list[str] = []  # those that the template has no placeholder for
         self.keeps_all_text = True  # if not, the omission check must trace the request to say what is missing

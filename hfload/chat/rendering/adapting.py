@@ -10,10 +10,10 @@ from typing import Any
 
 from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import CallForm, with_arguments
-from hfload.chat.rendering.adaptation import Adaptation, Entry
+from hfload.chat.rendering.adaptation import Adaptation, Entry, Window
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import is_usual_order, put_in_order, with_reasoning
-from hfload.chat.request import AnyMessage, Fields, Request, as_parts
+from hfload.chat.request import AnyMessage, Fields, as_parts
 from hfload.chat.tracing import carry, join, join_with, plain
 from hfload.errors import show
 
@@ -21,11 +21,11 @@ _ERROR_LABEL = "Error: "
 
 
 def adapt_messages(
-    messages: Sequence[AnyMessage], result_data: Mapping[int, Any], request: Request, accepts: Accepts
+    messages: Sequence[AnyMessage], result_data: Mapping[int, Any], window: Window, accepts: Accepts
 ) -> Adaptation:
     """The messages as the template needs them. They and `result_data` are the request's, perhaps traced."""
-    first_number = request.left_out  # notes count the messages of the whole history
-    adaptation = Adaptation(request.already_encoded + first_number)
+    first_number = window.left_out  # notes count the messages of the whole history
+    adaptation = Adaptation(window)
     entries = [
         Entry(number, _adapt_role_and_parts(message, number, accepts, adaptation))
         for number, message in enumerate(messages, first_number)

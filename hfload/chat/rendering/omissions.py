@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hfload.chat.rendering.adaptation import Window
 from hfload.chat.request import AnyMessage, Fields, Request, function_of
 from hfload.chat.tracing import MEDIA_KEYS, NOBODY, Origin, plain, spans_of, without_whitespace
 from hfload.conventions import MARKER_OPENERS
@@ -40,24 +41,24 @@ class _Printed:
         return (message, kind, item) in self._items
 
 
-def find_omissions(request: Request, origins: list[Origin], traced: str) -> Omissions:
+def find_omissions(request: Request, origins: list[Origin], traced: str, window: Window) -> Omissions:
     """`origins` are those of all the strings that the template was given."""
     printed = _Printed(traced)
     found = Omissions()
     for origin in origins:
-        if origin.message < request.already_encoded:
+        if origin.message < window.already_encoded:
             continue
         if origin.kind == "content" and (origin.split_at or origin not in printed.unbroken):
             _check_text(origin, request, printed, found)
         elif origin.kind == "media" and not printed.has(origin.message, "media"):
             found.lost.append(f"the images or audio of message {origin.message}")
-    found.lost += _missing_calls(request, printed)
+    found.lost += _missing_calls(request, printed, window)
 
     last = len(request.messages) - 1
     if request.messages[last].get("reasoning_content") and not printed.has(last, "reasoning"):
         text = f"the template does not print the reasoning of the last message, {last}"
         found.notes.append(Note("reasoning_dropped", text))
-    if not request.already_encoded:
+    if not window.already_encoded:
         found.lost += _missing_items("tool", request.tools or [], printed)
         found.lost += _missing_items("document", request.documents or [], printed)
     return found
@@ -146,10 +147,10 @@ def _unopened_closer(origin: Origin) -> str | None:
     return None
 
 
-def _missing_calls(request: Request, printed: _Printed) -> list[str]:
+def _missing_calls(request: Request, printed: _Printed, window: Window) -> list[str]:
     """A call counts as printed if any of its arguments is. One with none has only its name or its id to show."""
     missing = []
-    for index in range(request.already_encoded, len(request.messages)):
+    for index in range(window.already_encoded, len(request.messages)):
         for number, call in enumerate(request.messages[index].get("tool_calls", ())):
             function = call["function"]
             kinds = ("arguments",) if function["arguments"] else ("name", "id")

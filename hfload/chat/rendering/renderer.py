@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hfload.chat.profile import Profile, Sampler
 from hfload.chat.rendering import prefill
-from hfload.chat.rendering.adaptation import Adaptation
+from hfload.chat.rendering.adaptation import WHOLE_CHAT, Adaptation, Window
 from hfload.chat.rendering.adapting import adapt_messages
 from hfload.chat.rendering.omissions import find_omissions, shows_everything
 from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
@@ -38,6 +38,7 @@ class Inputs(NamedTuple):
     tracer: Tracer | None = None  # if they are traced
     all_traced: bool = False  # the variables and the tools' schemas too, as escaping needs
     finish: Callable[[str], str] | None = None  # makes the template's text end where a continued message does
+    window: Window = WHOLE_CHAT
 
 
 class Printout(NamedTuple):
@@ -83,9 +84,9 @@ def render(request: Request, profile: Profile, *, traced: bool = False) -> Rende
     return check(run(adapt(request, profile, traced=traced)))
 
 
-def trace(request: Request, profile: Profile, *, all_inputs: bool = False) -> Printout:
+def trace(request: Request, profile: Profile, *, all_inputs: bool = False, window: Window = WHOLE_CHAT) -> Printout:
     """Render with the messages, the documents and the tools' names traced, or with `all_inputs`. Nothing is checked."""
-    return run(_adapt_traced(request, profile, all_inputs))
+    return run(_adapt_traced(request, profile, all_inputs, window=window))
 
 
 def traced_text(request: Request, profile: Profile) -> str:
@@ -111,12 +112,14 @@ def adapt(request: Request, profile: Profile, *, traced: bool = False) -> Inputs
     if traced or request.documents or request.continued_field:
         return _adapt_traced(request, profile, all_inputs=False, notes=notes)
     tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
-    adaptation = adapt_messages(request.messages, request.conversation.result_data, request, profile.accepts)
+    adaptation = adapt_messages(request.messages, request.conversation.result_data, WHOLE_CHAT, profile.accepts)
     context = context_of(request, profile, adaptation.messages, tools.tools)
     return Inputs(request, profile, context, adaptation, tools, notes)
 
 
-def _adapt_traced(request: Request, profile: Profile, all_inputs: bool, notes: tuple[Note, ...] = ()) -> Inputs:
+def _adapt_traced(
+    request: Request, profile: Profile, all_inputs: bool, notes: tuple[Note, ...] = (), window: Window = WHOLE_CHAT
+) -> Inputs:
     """The messages are traced first, so that each character is known by the caller's own message however it moves."""
     tracer = Tracer()
     messages: Sequence[AnyMessage] = [tracer.message(message, index) for index, message in enumerate(request.messages)]
@@ -135,11 +138,11 @@ def _adapt_traced(request: Request, profile: Profile, all_inputs: bool, notes: t
             finish = partial(prefill.cut_at_mark, profile=profile)
 
     tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
-    adaptation = adapt_messages(messages, results, printed, profile.accepts)
+    adaptation = adapt_messages(messages, results, window, profile.accepts)
     context = context_of(printed, profile, adaptation.messages, tools.tools)
     trace_other_inputs(context, request, profile, tracer, all_inputs)
     all_traced = all_inputs or not (request.tools or request.variables)
-    return Inputs(request, profile, context, adaptation, tools, notes, tracer, all_traced, finish)
+    return Inputs(request, profile, context, adaptation, tools, notes, tracer, all_traced, finish, window)
 
 
 def context_of(
@@ -219,7 +222,7 @@ def check(printout: Printout) -> Rendering:
     if inputs.tracer is None:
         return Rendering(request, profile, printout.text, tuple(notes), traced_text, reorders_results=reordered)
 
-    omissions = find_omissions(request, inputs.tracer.origins, printout.text)
+    omissions = find_omissions(request, inputs.tracer.origins, printout.text, inputs.window)
     notes += omissions.notes
     if lost := [*adaptation.omitted_parts, *omissions.lost]:
         notes.append(_report(lost, request, profile.where))

@@ -5,7 +5,7 @@ import random
 import pytest
 from support import FIXTURES, TOOLS, S, T, U, with_template
 
-from hfload.rollout import extend, window
+from hfload.rollout import bridge
 
 RICH = (FIXTURES / "templates/chat.jinja").read_text(encoding="utf-8")
 TEMPLATES = {
@@ -33,14 +33,15 @@ def play(tok, seed):
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_equals_the_whole_path(name, seed, monkeypatch):
     source, takes_the_window = TEMPLATES[name]
+    bridge_in_window = bridge._bridge_in_window
     bridges = []
 
-    def recorded(*arguments):
-        bridges.append(window.bridge_from_window(*arguments))
+    def recorded(*arguments, **options):
+        bridges.append(bridge_in_window(*arguments, **options))
         return bridges[-1]
 
-    monkeypatch.setattr(extend, "bridge_from_window", recorded)
+    monkeypatch.setattr(bridge, "_bridge_in_window", recorded)
     quickly = play(with_template(source), seed)
-    monkeypatch.setattr(extend, "bridge_from_window", lambda *arguments: None)
+    monkeypatch.setattr(bridge, "_bridge_in_window", lambda *arguments, **options: None)
     assert quickly == play(with_template(source), seed)
     assert any(bridges) == takes_the_window
