@@ -16,6 +16,7 @@ from hfload.chat.tracing.spans import (
     BLURRED,
     GENERATION,
     NOBODY,
+    Edit,
     Origin,
     Span,
     join,
@@ -23,6 +24,7 @@ from hfload.chat.tracing.spans import (
     plain,
     slice_traced,
     spans_of,
+    spliced,
     traced_whole,
     without_whitespace,
 )
@@ -34,6 +36,7 @@ __all__ = [
     "MEDIA_KEYS",
     "NOBODY",
     "TEXT_KINDS",
+    "Edit",
     "Origin",
     "RecordingRuntime",
     "Run",
@@ -47,6 +50,7 @@ __all__ = [
     "runs_of",
     "slice_traced",
     "spans_of",
+    "spliced",
     "traced_whole",
     "without_whitespace",
 ]

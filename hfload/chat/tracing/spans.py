@@ -4,7 +4,9 @@ A template compares, hashes and searches them exactly as it does plain strings, 
 decides, and no character that a user types can imitate it.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Literal
 
 from markupsafe import Markup
@@ -45,6 +47,7 @@ class Origin:
 
 # Start, end and origin. A render makes thousands, and a named tuple takes ten times as long to build.
 Span = tuple[int, int, Origin]
+Edit = tuple[int, int, str]  # the start and stop of some characters, and the text to take their place
 
 GENERATION = Origin(NOBODY, "generation", 0, "")  # the text of a {% generation %} block
 BLURRED = Origin(NOBODY, "blurred", 0, "")  # text in which the template's part cannot be told from the caller's
@@ -161,6 +164,34 @@ def slice_traced(text: str, start: int, stop: int) -> str:
         if overlaps or (touches and either_is_empty):
             spans.append((max(left, start) - start, min(right, stop) - start, origin))
     return with_spans(str.__getitem__(text, slice(start, stop)), spans)
+
+
+def spliced(text: str, edits: Sequence[Edit]) -> str:
+    """The text with these edits, which are in order and do not overlap. Its spans and theirs go along.
+
+    An empty span at the end of an edit comes after the new text, so that an empty reply follows its new header.
+
+    >>> spliced("the red fox", [(0, 3, "a"), (7, 7, "dish")])
+    'a reddish fox'
+    """
+    pieces = []
+    added: list[Span] = []
+    stops = [stop for _, stop, _ in edits]
+    shifts = [0]  # of what follows each number of edits
+    done = 0
+    for start, stop, new in edits:
+        pieces += [str.__getitem__(text, slice(done, start)), plain(new)]
+        offset = start + shifts[-1]
+        added += [(left + offset, right + offset, origin) for left, right, origin in spans_of(new)]
+        shifts.append(shifts[-1] + len(new) - (stop - start))
+        done = stop
+    pieces.append(str.__getitem__(text, slice(done, None)))
+    moved = []
+    for start, end, origin in spans_of(text):
+        start_shift = shifts[bisect_right(stops, start)]
+        end_shift = shifts[bisect_left(stops, end)] if start < end else start_shift
+        moved.append((start + start_shift, end + end_shift, origin))
+    return with_spans("".join(pieces), sorted(moved + added, key=itemgetter(0)))
 
 
 def blur(text: str, spans: list[Span]) -> str:
