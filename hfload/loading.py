@@ -42,6 +42,7 @@ def load(
     chat_template: str | Path | None = None,
     special_tokens: Mapping[str, str | None] | None = None,
     add_tokens: Iterable[str] = (),
+    prompted_tools: bool = False,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> "Tokenizer":
     """Load a model's tokenizer and chat template. A cached hub model loads with no request.
@@ -66,6 +67,8 @@ def load(
         special_tokens: Named tokens in place of the model's own, such as {"eos": "<|im_end|>"}. None removes one.
         add_tokens: Special tokens to add. Each takes the next free id, as in transformers, unless it has one already.
             `Tokenizer.notes` says when the model's embeddings must grow.
+        prompted_tools: If the template has no tools, describe them in the system text, and write calls and results in
+            Hermes' tags. A template with tools of its own is left as it is.
         cache_bytes: The size of the cache for text that requests repeat. 0 turns it off.
 
     Raises:
@@ -90,6 +93,7 @@ def load(
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     # Attach.
     engine, config = attach(vocabulary, _with_source(config, files))
+    config = _with_tools(config, prompted_tools)
     return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
 
 
@@ -145,6 +149,7 @@ def load_template(
     chat_template: str | Path | None = None,
     special_tokens: Mapping[str, str | None] | None = None,
     add_tokens: Iterable[str] = (),
+    prompted_tools: bool = False,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> "ChatTemplate":
     """A model's chat template, to render chats as text.
@@ -159,7 +164,7 @@ def load_template(
     Args:
         source: A hub id or address, a directory, or one vocabulary file.
         revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file: Where to look, as in `load`.
-        chat_template, special_tokens: What outranks the files, as in `load`.
+        chat_template, special_tokens, prompted_tools: What outranks the files, as in `load`.
         backend, family, pattern, add_tokens, cache_bytes: As in `load`, should the vocabulary be opened.
 
     Raises:
@@ -183,7 +188,7 @@ def load_template(
     is_bare = family is not None or (not files.settings and files.gguf is None)
     needs_vocabulary = is_bare or templates_of(template).reads_any(config.token_ids)
     if not needs_vocabulary and config.templates:
-        return template
+        return template_for(_with_tools(config, prompted_tools)) if prompted_tools else template
 
     try:
         files = locate(source, hub, backend=backend)
@@ -197,7 +202,15 @@ def load_template(
         return template  # there is no template, and no vocabulary that could bring one as Mistral's files do
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     _, config = attach(vocabulary, config)
-    return template_for(config)
+    return template_for(_with_tools(config, prompted_tools))
+
+
+def _with_tools(config: Config, prompted_tools: bool) -> Config:
+    if not prompted_tools:
+        return config
+    from hfload.chat.rendering.prompted_tools import with_prompted_tools
+
+    return with_prompted_tools(config)
 
 
 def _read_all(

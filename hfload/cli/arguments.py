@@ -65,6 +65,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, models: Iterable[str]) 
     add("--family", metavar="NAME", help="special tokens or a chat format: llama3, mistral, gpt-oss, kimi-k3, ...")
     add("--pattern", metavar="REGEX", help="a split pattern or its name, where no file states one")
     add("--chat-template", metavar="FILE", type=Path, help="a Jinja file to use instead of the model's")
+    add("--prompted-tools", action="store_true", help="give tools, in Hermes' tags, to a template that has none")
     add(
         "--special-token",
         metavar="NAME=TOKEN",
@@ -92,7 +93,7 @@ def config_options(options: argparse.Namespace) -> dict[str, Any]:
 
 def load_options(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `hfload.load` and `hfload.load_template`."""
-    return config_options(options) | _values(options, "backend", "family", "pattern")
+    return config_options(options) | _values(options, "backend", "family", "pattern", "prompted_tools")
 
 
 def load(model: str, options: argparse.Namespace) -> hfload.Tokenizer:
