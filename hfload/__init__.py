@@ -36,8 +36,8 @@ if TYPE_CHECKING:
     from hfload.dataset.batch import BatchTokenizer
     from hfload.families import Family
     from hfload.loading import load, load_template, read_config
+    from hfload.replies.events import CallFragment, Delta, Response
     from hfload.replies.parser import ResponseParser
-    from hfload.replies.response import CallFragment, Delta, Response
     from hfload.tokenizer import ModelTokenizer, Tokenizer
 
 __version__ = "0.1.0"
@@ -98,7 +98,7 @@ _MODULES = {
     "families": ("Family",),
     "loading": ("load", "load_template", "read_config"),
     "replies.parser": ("ResponseParser",),
-    "replies.response": ("CallFragment", "Delta", "Response"),
+    "replies.events": ("CallFragment", "Delta", "Response"),
     "tokenizer": ("ModelTokenizer", "Tokenizer"),
 }
 

@@ -50,6 +50,7 @@ CALL_TOKEN_WORDS = ("tool_call", "function_call")
 
 # gpt-oss writes this before a call's content type, as in <|constrain|>json, though its template does not.
 CONTENT_TYPE_TOKEN = "<|constrain|>"
+CONTENT_TYPES = ("json", "code")  # which it also writes without that token
 
 # Llama 3 may write this before a call that nothing else announces, though its template does not.
 BARE_CALL_TOKEN = "<|python_tag|>"

@@ -6,12 +6,16 @@ they allow at least all that the schema does. Checking a value is jsonschema's j
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
 from hfload.errors import ArgumentError, choices, show
+
+if TYPE_CHECKING:
+    import regex
 
 Keywords = dict[str, Any]
 
@@ -22,6 +26,8 @@ _MAX_NESTING = 64  # of references and combinators that describe one value
 _MAX_INLINED = 2000  # references in one schema; each can double its size
 _MAX_INLINED_DEPTH = 12
 _MATCH_SECONDS = 0.1  # for a caller's pattern on one key
+_MAX_PATTERNS = 256
+_MAX_REPEATS = 100_000
 
 _TYPE_BY_CLASS = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _TYPE_BY_OTHER_NAME = {python.__name__: name for python, name in _TYPE_BY_CLASS.items()} | {"tuple": "array"}
@@ -425,12 +431,27 @@ def _is_of(types: Sequence[str], value: Any) -> bool:
     return _allows(types, "integer" if is_whole else type_of(value))
 
 
-def _finds(pattern: str, key: str) -> bool:
+@lru_cache(maxsize=_MAX_PATTERNS)
+def compiled_pattern(source: str) -> "regex.Pattern[str] | None":
+    """A schema's pattern, to be matched with a timeout. None if it is unusable, or repeats too much to compile."""
     import regex
 
+    # `regex` writes out what must repeat, so (a{9999}){9999} would take gigabytes.
+    counts = [int(count) for count in regex.findall(r"\)\{(\d{1,12})", source)]
+    inner = max(map(int, regex.findall(r"(?<!\))\{(\d{1,12})", source)), default=1)
+    if prod(max(count, 1) for count in [*counts, inner]) > _MAX_REPEATS:
+        return None
     try:
-        return regex.search(pattern, key, timeout=_MATCH_SECONDS) is not None
-    except (regex.error, TimeoutError):
+        return regex.compile(source)
+    except (regex.error, RecursionError):
+        return None
+
+
+def _finds(source: str, key: str) -> bool:
+    pattern = compiled_pattern(source)
+    try:
+        return pattern is not None and pattern.search(key, timeout=_MATCH_SECONDS) is not None
+    except TimeoutError:
         return False
 
 

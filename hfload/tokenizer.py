@@ -26,9 +26,8 @@ from hfload.notes import Note
 
 if TYPE_CHECKING:
     from hfload.grammar.forcing import ReplyForcing
-    from hfload.replies.parser import ResponseParser
-    from hfload.replies.reading import ReplyReading
-    from hfload.replies.response import Response
+    from hfload.replies.events import Response
+    from hfload.replies.parser import Replies, ResponseParser
 
 _USUAL_OPTIONS = EncodeOptions()
 
@@ -513,10 +512,10 @@ class Tokenizer:
     # Replies
 
     @lazy
-    def _replies(self) -> "ReplyReading":
-        from hfload.replies.reading import ReplyReading
+    def _replies(self) -> "Replies":
+        from hfload.replies.parser import Replies
 
-        return ReplyReading(self._chats)
+        return Replies(self._chats)
 
     def response_parser(
         self,
@@ -548,10 +547,10 @@ class Tokenizer:
         """
         from hfload.replies.parser import ResponseParser
 
-        decoder = self._replies.start(
+        parser = self._replies.parser(
             prompt, tools, stop=stop, stream_arguments=stream_arguments, include_prefill=include_prefill
         )
-        return ResponseParser(decoder)
+        return ResponseParser(parser, stream_arguments=stream_arguments)
 
     def parse_response(
         self,
@@ -578,13 +577,13 @@ class Tokenizer:
             ReplyFormatError: The template does not show how replies, or calls of the offered tools, are written. A
                 malformed reply is no error: see `Response.problems`.
         """
-        return self._replies.start(prompt, tools, stop=stop).read_all(ids_or_text)
+        return self._replies.parser(prompt, tools, stop=stop).read_all(ids_or_text)
 
     @lazy
     def _forcing(self) -> "ReplyForcing":
         from hfload.grammar.forcing import ReplyForcing
 
-        return ReplyForcing(self._replies)
+        return ReplyForcing(self._chats)
 
     def structural_tag(
         self,

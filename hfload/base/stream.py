@@ -1,6 +1,7 @@
 """Decode id by id, in constant time per id."""
 
 import codecs
+from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,23 +11,35 @@ from hfload.errors import ArgumentError, show
 
 
 class ByteDecoder:
-    """For engines whose ids stand for bytes: UTF-8's own incremental decoder holds back a partial character."""
+    """For engines whose ids stand for bytes. It holds back a partial character.
+
+    Attributes:
+        has_broken_character: Some bytes made no character, and came out as U+FFFD.
+    """
 
     def __init__(self, engine: Engine, prompt: list[int], include_special: bool) -> None:
         self._pieces = engine.pieces(include_special)
-        self._utf8 = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = b""  # the start of a character
         self._strip_first = engine.strips_first_space
         self._strip_last = engine.strips_last_space
         self._held_space = ""  # CLIP ends every word with a space, which is shown only once more text follows
-        self._emit(self._utf8.decode(b"".join(map(self._pieces.__getitem__, prompt))))
+        self._decode(b"".join(map(self._pieces.__getitem__, prompt)))
+        self.has_broken_character = False
 
     def push(self, id: int) -> str:
-        return self._emit(self._utf8.decode(self._pieces[id]))
+        return self._decode(self._pieces[id])
 
     def finish(self) -> str:
-        return self._emit(self._utf8.decode(b"", final=True))
+        return self._decode(b"", is_final=True)
 
-    def _emit(self, text: str) -> str:
+    def _decode(self, new: bytes, is_final: bool = False) -> str:
+        data = self._unfinished + new
+        try:
+            text, length = codecs.utf_8_decode(data, "strict", is_final)
+        except UnicodeDecodeError:
+            text, length = codecs.utf_8_decode(data, "replace", is_final)
+            self.has_broken_character = True
+        self._unfinished = data[length:]
         if text and self._strip_first:
             text = text.removeprefix(" ")
             self._strip_first = False
@@ -47,6 +60,7 @@ class WindowDecoder:
         self._include_special = include_special
         self._context = [id for id in prompt if self._shown(id)][-self._CONTEXT :]
         self._pending: list[int] = []
+        self.has_broken_character = False  # without the bytes, any U+FFFD is taken for one
 
     def _shown(self, id: int) -> bool:
         return self._include_special or id not in self._engine.added.special_ids
@@ -81,6 +95,7 @@ class WindowDecoder:
         if text or not self._context:
             self._context = ids[-self._CONTEXT :]
         del self._pending[:count]
+        self.has_broken_character |= "\ufffd" in text
         return text
 
 
@@ -103,29 +118,64 @@ def read_stops(stop: str | Iterable[str | int] | None) -> tuple[str | int, ...]:
     return stops
 
 
-class StopBeginnings:
-    """The beginnings of some stop strings. Text that ends in one is held back until more text settles it."""
+class StopFinder:
+    """Cuts a text that comes in pieces before the first stop to be complete, which is the same however it is pieced.
 
-    def __init__(self, stops: list[str]) -> None:
-        self._beginnings = {stop[:length] for stop in stops for length in range(1, len(stop))}
-        self._longest = max(map(len, stops), default=0)
+        >>> finder = StopFinder(["information", "form"])
+        >>> finder.cut("an inf"), finder.cut("ormation"), finder.found
+        ('an ', 'in', 'form')
 
-    def start_in(self, text: str) -> int:
-        """Where the text's end begins to spell a stop string; its length if nowhere.
+    Attributes:
+        found: The stop that was met, if any.
+        rest: The text that was not passed on: the possible start of a stop, or the stop and all after it.
+    """
 
-        >>> StopBeginnings(["fox"]).start_in("red fo")
+    def __init__(self, stops: Iterable[str]) -> None:
+        self.found: str | None = None
+        self.rest = ""
+        self._stops = sorted(stops)
+        self._longest = max(map(len, self._stops), default=0)
+        self.first_characters = frozenset(stop[0] for stop in self._stops)
+
+    def cut(self, new: str) -> str:
+        """The text that is now known to precede the stop."""
+        text = self.rest + new
+        if not self.rest and self.first_characters.isdisjoint(new):
+            return new
+        found = [(start + len(stop), start, stop) for stop in self._stops if (start := text.find(stop)) >= 0]
+        if found:
+            _, end, self.found = min(found)
+        else:
+            end = self.unfinished_start(text)
+        self.rest = text[end:]
+        return text[:end]
+
+    def release(self) -> str:
+        """Give up the `rest`, and look for a stop afresh."""
+        rest = self.rest
+        self.rest = ""
+        self.found = None
+        return rest
+
+    def unfinished_start(self, text: str, at: int = 0) -> int:
+        """Where the text's end, from `at` on, begins to spell a stop that more text may finish. Its length if nowhere.
+
+        >>> StopFinder(["fox"]).unfinished_start("red fo")
         4
         """
-        for start in range(max(len(text) - self._longest, 0), len(text)):
-            if text[start:] in self._beginnings:
-                return start
+        for start in range(max(len(text) - self._longest + 1, at), len(text)):
+            if text[start] in self.first_characters:
+                following = bisect_right(self._stops, text[start:])
+                if following < len(self._stops) and self._stops[following].startswith(text[start:]):
+                    return start
         return len(text)
 
 
 class Stream:
     """Decodes one reply id by id. `Tokenizer.stream` makes one: `push` each sampled id, then `finish`.
 
-    It holds back a partial character and the possible start of a stop string. The text ends before the first stop.
+    It holds back a partial character and the possible start of a stop string. The text ends before the first stop
+    to be complete.
 
         >>> stream = tok.stream(stop=["fox"])
         >>> "".join(stream.push(id) for id in tok.encode("the red fox plays")) + stream.finish()
@@ -141,13 +191,12 @@ class Stream:
         self, engine: Engine, prompt_ids: Iterable[int], include_special: bool, stop: str | Iterable[str | int] | None
     ) -> None:
         stops = read_stops(stop)
-        self._stops = [item for item in stops if isinstance(item, str)]
+        stop_strings = [item for item in stops if isinstance(item, str)]
         self._decoder = decoder_for(engine, require_ids(prompt_ids), include_special)
         # A special token named as a stop must stop the stream even when it is not shown.
-        self._stop_ids = {engine.added.special[text] for text in self._stops if text in engine.added.special}
+        self._stop_ids = {engine.added.special[text] for text in stop_strings if text in engine.added.special}
         self._stop_ids.update(item for item in stops if isinstance(item, int))
-        self._beginnings = StopBeginnings(self._stops)
-        self._held = ""
+        self._finder = StopFinder(stop_strings) if stop_strings else None
         self.stopped = False
 
     def push(self, id: int) -> str:
@@ -168,8 +217,7 @@ class Stream:
             text = self.finish()
             self.stopped = True
             return text
-        text = self._decoder.push(id)
-        return self._release(text, final=False) if self._stops else text
+        return self._before_stop(self._decoder.push(id))
 
     def finish(self) -> str:
         """Return the text that is still held back. A partial character becomes U+FFFD.
@@ -180,13 +228,14 @@ class Stream:
         """
         if self.stopped:
             return ""
-        return self._release(self._decoder.finish(), final=True)
+        text = self._before_stop(self._decoder.finish())
+        if self._finder and not self.stopped:
+            text += self._finder.release()
+        return text
 
-    def _release(self, new: str, final: bool) -> str:
-        text = self._held + new
-        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.stopped = True
-            return text[: min(found)]
-        end = len(text) if final else self._beginnings.start_in(text)
-        self._held = text[end:]
-        return text[:end]
+    def _before_stop(self, new: str) -> str:
+        if self._finder is None:
+            return new
+        text = self._finder.cut(new)
+        self.stopped = self._finder.found is not None
+        return text

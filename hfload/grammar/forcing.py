@@ -3,20 +3,21 @@
 import json
 from typing import Any
 
+from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.profile import Profile
 from hfload.chat.request import Fields, ReplySettings, Request, read_tool_choice, tool_name
 from hfload.errors import ArgumentError, show
 from hfload.grammar.controls import Controls
 from hfload.grammar.reply import ReplyGrammar
-from hfload.replies.reading import ReplyReading
+from hfload.replies.start import start_of
 
 
 class ReplyForcing:
     """One tokenizer's grammars. What they need of a template is learned when first needed."""
 
-    def __init__(self, reading: ReplyReading) -> None:
-        self._reading = reading
+    def __init__(self, chats: ChatTokenizer) -> None:
+        self._chats = chats
 
     def structural_tag(
         self, chat: TokenizedChat, tool_choice: Any, parallel_calls: bool | None, json_schema: Any
@@ -30,19 +31,18 @@ class ReplyForcing:
                 "the chat does not end where a reply begins; tokenize it with add_generation_prompt=True"
             )
         settings = _settings(request, tool_choice, parallel_calls, json_schema)
-        prompt = self._reading.chat_prompt(chat, None)
-        prefill = self._reading.patterns(prompt.profile).alphabet.spelled(prompt.prefill)
-        grammar = prompt.profile.made(self._new_grammar)
+        start = start_of(self._chats, chat)
+        grammar = start.profile.made(self._new_grammar)
         try:
-            reply = grammar.reply(prompt.text, prefill, _callable_tools(request, settings), settings)
+            reply = grammar.reply(start, _callable_tools(request, settings), settings)
         except RecursionError:
             raise ArgumentError("a schema is nested too deeply for a grammar; flatten it") from None
         # Parts are shared within the grammar and between grammars, so the caller gets a copy.
         return {"type": "structural_tag", "format": json.loads(json.dumps(reply))}
 
     def _new_grammar(self, profile: Profile) -> ReplyGrammar:
-        chats = self._reading.chats
-        format = self._reading.patterns(profile).format
+        chats = self._chats
+        format = profile.replies
         printed = {profile.added.ids[token] for token in format.control_tokens if token in profile.added.ids}
         controls = Controls(profile.added, chats.control_ids | printed, chats.stop_ids)
         return ReplyGrammar(format, controls, profile.where)

@@ -5,7 +5,6 @@ It ends before the stop token, which xgrammar allows once the grammar is complet
 
 import re
 from dataclasses import dataclass
-from enum import Enum, auto
 
 from hfload.chat.profile.alphabet import TAG
 from hfload.chat.profile.reply_format import ReplyFormat
@@ -16,18 +15,9 @@ from hfload.grammar.controls import Controls, first_tag
 from hfload.grammar.nodes import NOTHING, Node, any_text, choice, optional, sequence, whitespace
 from hfload.grammar.schemas import Schemas
 from hfload.grammar.values import Values
+from hfload.replies.start import ReplyStart, Stage
 
 _USUAL_PADDING = (" ", "\n\n")  # may stand around any marker
-
-
-class Stage(Enum):
-    """Where the prompt has left the reply."""
-
-    START = auto()
-    IN_REASONING = auto()  # QwQ's prompt ends in <think>
-    AFTER_REASONING = auto()  # with thinking off, Qwen3's ends in <think></think>
-    TEXT_OPENED = auto()  # Command R's ends in <|START_RESPONSE|>
-    IN_TEXT = auto()  # a prefill
 
 
 @dataclass(frozen=True)
@@ -38,9 +28,13 @@ class ReplyGrammar:
     controls: Controls
     where: str
 
-    def reply(self, prompt: str, prefill: str, tools: list[Fields], settings: ReplySettings) -> Node:
-        """All that may follow `prompt` and `prefill`. `tools` are those that may be called."""
-        stage = self._stage(prompt, prefill)
+    def reply(self, start: ReplyStart, tools: list[Fields], settings: ReplySettings) -> Node:
+        """All that may follow this start. `tools` are those that may be called."""
+        stage = start.stage
+        prefill = start.spelled_prefill
+        for tag in self._call_tags():
+            if stage is not Stage.IN_REASONING and tag in start.prefilled_text:
+                raise ArgumentError(f"a grammar cannot start inside or after a call; leave {tag!r} out of the prefill")
         if stage is Stage.IN_TEXT and settings.json_schema is not None and settings.tool_choice.mode != "required":
             raise ArgumentError(
                 f"a grammar cannot start inside a JSON answer, and the prompt ends in the prefill {show(prefill)}; "
@@ -58,35 +52,6 @@ class ReplyGrammar:
                 f"a call is required, but in {self.where} none can follow the prefill {show(prefill)}; leave it out"
             )
         return sequence(self._reasoning(stage), choice(options), self._ending())
-
-    # --- Where the reply stands ---
-
-    def _stage(self, prompt: str, prefill: str) -> Stage:
-        stage = Stage.START
-        text = prefill
-        if reasoning := self.format.reasoning:
-            is_open = prompt.rstrip().endswith(reasoning.opener) or prefill.lstrip().startswith(reasoning.opener)
-            if is_open and reasoning.closer not in prefill:
-                return Stage.IN_REASONING
-            if reasoning.closer in prefill or prompt.rstrip().endswith(reasoning.closer):
-                stage = Stage.AFTER_REASONING
-                text = prefill.split(reasoning.closer, 1)[-1].strip().removeprefix(self.format.repeated_header)
-        for tag in self._call_tags():
-            if tag in text:
-                raise ArgumentError(f"a grammar cannot start inside or after a call; leave {tag!r} out of the prefill")
-        opener = self._text_opener(self.format.opening)
-        if text.strip().removeprefix(opener):
-            return Stage.IN_TEXT
-        if opener and (prompt + prefill).rstrip().endswith(opener):
-            return Stage.TEXT_OPENED
-        return stage
-
-    def _text_opener(self, opening: str) -> str:
-        """An opening less its empty reasoning block, which is written as reasoning."""
-        if self.format.reasoning:
-            opening = opening.rpartition(self.format.reasoning.closer)[2]
-            opening = opening.rpartition(self.format.reasoning.opener)[2]
-        return opening.strip()
 
     # --- Reasoning ---
 
@@ -122,7 +87,7 @@ class ReplyGrammar:
     def _answer(self, stage: Stage, tools: list[Fields], schema: Fields | None) -> Node:
         opener = NOTHING
         if stage not in (Stage.TEXT_OPENED, Stage.IN_TEXT):
-            written = self._text_opener(self.format.opening)
+            written = self.format.without_reasoning(self.format.opening)
             opener = self.controls.marker(written)
             if not TAG.search(written):  # Hunyuan's template puts a word before an answer, and the model need not
                 opener = optional(opener)
@@ -205,7 +170,9 @@ class ReplyGrammar:
             return sequence(text, closing)
 
         # Llama 4's template opens even a lone call with <|python_start|>, which opens text that calls follow.
-        text_opener = self._text_opener(self.format.opening if calls.text_opening is None else calls.text_opening)
+        text_opener = self.format.without_reasoning(
+            self.format.opening if calls.text_opening is None else calls.text_opening
+        )
         if may_talk:
             return optional(sequence(self.controls.marker(text_opener), text, closing))
         if text_opener and text_opener in calls.opening:

@@ -1,321 +1,400 @@
-"""Read one tool call from marked text: a head that may hold the name and the id, then a body.
+"""Read the calls that follow one marker, with what stands between and after them, and yield their events.
 
-Each kind of body in format.py has a reader here, and call_patterns.py builds them. A reader takes the whole call or
-raises `Malformed`. On the way it tells a `Watcher` what it has found so far.
+bodies.py reads each call. Here its reports are judged: whether it is a call at all, of which tool, with what types, and
+how much of it can already be sent. An event's position is still an offset in the marked text.
 """
 
-import html
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from hfload import conventions
-from hfload.chat.profile.reply_format import NAME_SLOT, ElementBody, JsonBody, KeyPath, LiteralBody, TaggedBody
-from hfload.replies import slips
-from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Pipe, Reading, group
-from hfload.replies.literals import JSON, Collector, Elements, Literals, Syntax, Untyped, quoted_key
-from hfload.replies.watcher import Watcher
+from hfload.chat.profile.alphabet import TOKEN_RANGE
+from hfload.chat.profile.reply_format import NAME_SLOT, JsonBody
+from hfload.errors import show
+from hfload.notes import Note
+from hfload.replies import reports
+from hfload.replies.arguments import ValueWriter, spoiler_for, typed
+from hfload.replies.bodies import NotACall
+from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Reading, group
+from hfload.replies.events import Arguments, Close, Event, Open
+from hfload.replies.literals import quoted_key, to_json
+from hfload.replies.markers import SPACE, WRAPPER, is_punctuation
+from hfload.replies.offer import Offer
+from hfload.replies.patterns import Effect, ReplyPatterns
+from hfload.replies.reports import Id, Key, Name, OuterKey, Piece, Problem, Value
 
-_MAX_NESTING = 50  # of elements
-_HARMLESS_KEYS = frozenset({"type", "id"})  # of OpenAI's calls, which models imitate
+_PROMPT_IN_CALL_ID = 2000  # characters from the prompt's end that a made-up id depends on
+_ARGUMENTS_IN_CALL_ID = 64  # characters that it depends on instead, if the prompt is not known
 
-Arguments = dict[str, Any]
-
-
-class NotACall(Malformed):
-    """Sound JSON of another shape."""
-
-
-class Call(NamedTuple):
-    """A call as it was written. Its texts are still marked, and its values not yet typed by a schema."""
-
-    arguments: Arguments
-    name: str | None = None
-    id: str | None = None
-
-
-class BodyReader(Protocol):
-    def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        """The body that starts here."""
-
-
-@dataclass(frozen=True)
-class CallReader:
-    """Reads a head and a body. The call that it gives has a name, an id or both."""
-
-    head: Pattern  # with the groups "name" and "id" if it has them, and "varied" for a slip
-    body: BodyReader
-
-    def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        head = yield from cursor.match(self.head)
-        if head is None:
-            raise Malformed("the call does not start with a name")
-        name = group(head, "name")
-        id = group(head, "id")
-        if name is not None:
-            watcher.set_name(name)
-        if id is not None:
-            watcher.set_id(id)
-        if group(head, "varied") is not None:
-            watcher.slip(slips.VARIED_HEADER)
-        call = yield from self.body.read(cursor, watcher)
-        call = Call(call.arguments, call.name or name, id if call.id is None else call.id)
-        if call.name is None and call.id is None:
-            raise NotACall("the call has no name")
-        return call
+# By the group of the marker that opened the wrapper.
+_WRAPPER_ENDS = {"fence": Pattern(f"{SPACE}```"), "token": Pattern(WRAPPER)}
+_END_OF_LIST = Pattern(rf"{SPACE}\]")
+_LAST_BRACKET = Pattern(rf"{SPACE}[}}\]]{SPACE}\Z")
+_REMNANT = Pattern(rf"""{SPACE}[,:)}}\]"']|[^\s<{TOKEN_RANGE}]""")  # a sign, or text with no space before it
+# Kimi K2's functions.weather:0, which it also writes as functions_weather_0 or weather:0.
+_PREFIX_OF_ID = re.compile(rf"^{conventions.NAMED_CALL_ID_PREFIX[:-1]}[._:]")
+_POSITION_IN_ID = re.compile(r"[._:]\d+$")
 
 
-@dataclass(frozen=True)
-class JsonReader:
-    """Reads {"name": "weather", "arguments": {"city": "Oslo"}}, or the arguments' object alone."""
+@dataclass
+class CallHistory:
+    """A reply's calls so far. It makes ids for calls that have none, the same for the same reply to the same prompt.
 
-    body: JsonBody
-    call_end: Pattern  # looks ahead for what follows a call
-
-    def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        if not self.body.arguments_path:
-            return Call((yield from _json_arguments(cursor, watcher)))
-        return (yield from _JsonCall(self, cursor, watcher).read())
-
-
-class _JsonCall:
-    """One reading of an object that holds a call's arguments, and perhaps its name and id."""
-
-    def __init__(self, reader: JsonReader, cursor: Cursor, watcher: Watcher) -> None:
-        self._body = reader.body
-        self._call_end = reader.call_end
-        self._cursor = cursor
-        self._watcher = watcher
-        self._literals = Literals(cursor, JSON, watcher)
-        self._name: str | None = None
-        self._id: str | None = None
-        self._arguments: Arguments | None = None
-        self._has_other_keys = False
-
-    def read(self) -> Reading[Call]:
-        yield from self._object(())
-        if self._arguments is None and self._has_other_keys:
-            raise NotACall("the call's object has no arguments")  # to read it as having none would drop those keys
-        if (self._body.name_is_key or self._body.name_path is not None) and not self._name:
-            raise NotACall("the call lacks a name")
-        return Call(self._arguments or {}, self._name, self._id)
-
-    def _object(self, path: KeyPath) -> Reading[None]:
-        if (yield from self._cursor.next_visible()) != "{":
-            raise NotACall("the call is not a JSON object")
-        self._cursor.take(1)
-        keys: set[str] = set()
-        while (yield from self._literals.has_item("}", is_first=not keys)):
-            key = yield from self._literals.key(keys)
-            keys.add(key)
-            yield from self._member((*path, key))
-            if (yield from self._lacks_last_brace()):
-                self._watcher.slip(slips.MISSING_CLOSER)
-                return
-
-    def _lacks_last_brace(self) -> Reading[bool]:
-        """Whether only the arguments are closed, as in {"name": "f", "arguments": {}</tool_call>."""
-        if self._arguments is None:
-            return False
-        character = yield from self._cursor.next_visible()
-        if not character:
-            return self._cursor.was_stopped
-        return character not in ",}" and (yield from self._cursor.match(self._call_end)) is not None
-
-    def _member(self, path: KeyPath) -> Reading[None]:
-        body = self._body
-        if body.name_is_key:
-            self._name = path[0]
-            self._watcher.set_name(self._name)
-            path = (NAME_SLOT,)
-        if self._holds_arguments(path):
-            if self._arguments is not None:
-                raise NotACall("the call has two sets of arguments")
-            self._arguments = yield from _json_arguments(self._cursor, self._watcher)
-            return
-        if _leads_to(path, body.arguments_path) or _leads_to(path, body.name_path):
-            yield from self._object(path)
-            return
-        if path not in (body.name_path, body.id_path) and path[-1] not in _HARMLESS_KEYS | body.layout_keys:
-            self._has_other_keys = True
-            self._watcher.see_other_key()
-        value = yield from self._literals.value()
-        if isinstance(value, str) and path == body.name_path:
-            self._name = value
-            self._watcher.set_name(value)
-        elif isinstance(value, str) and path == body.id_path:
-            self._id = value
-            self._watcher.set_id(value)
-
-    def _holds_arguments(self, path: KeyPath) -> bool:
-        """Models mix up the usual keys: Llama 3.1 writes "arguments" where its template has "parameters"."""
-        own = self._body.arguments_path
-        return path == own or (path[:-1] == own[:-1] and path[-1] in conventions.ARGUMENTS_KEYS)
-
-
-def _leads_to(path: KeyPath, inner: KeyPath | None) -> bool:
-    """Whether `inner` lies inside the object at `path`, as ("function", "name") does in ("function",)."""
-    return inner is not None and len(inner) > len(path) and inner[: len(path)] == path
-
-
-def _json_arguments(cursor: Cursor, watcher: Watcher, *, may_be_text: bool = True) -> Reading[Arguments]:
-    """An object of arguments, a string that holds one, or null for none."""
-    literals = Literals(cursor, JSON, watcher)
-    first = yield from cursor.next_visible()
-    if first == "{":
-        cursor.take(1)
-        watcher.see_arguments_key()
-        return (yield from literals.arguments("}"))
-    if first == '"' and may_be_text:
-        inside = Pipe(lambda inner: _json_arguments(inner, watcher, may_be_text=False))
-        yield from literals.string(inside.write)
-        return inside.close()
-    if (yield from literals.value()) is not None:
-        raise NotACall("the call's arguments are not an object")
-    return {}
-
-
-class LiteralReader:
-    """Reads (city="Oslo", days=3), or Gemma 4's {city:<|"|>Oslo<|"|>,days:3}."""
-
-    def __init__(self, body: LiteralBody) -> None:
-        self._opener = body.brackets.opener.strip()
-        self._closer = body.brackets.closer
-        has_commas = "," in body.separator
-        self._syntax = Syntax(
-            own_quote="" if body.quote in ("'", '"') else body.quote,
-            # Double quotes come from tojson, which escapes. LFM2.5's single quotes are just put around the value.
-            unescaped=has_commas and body.quote in ("", "'"),
-            needs_commas=has_commas,
-        )
-
-    def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        if not (yield from cursor.skip(self._opener)):
-            raise Malformed(f"no {self._opener!r} follows the name")
-        return Call((yield from Literals(cursor, self._syntax, watcher).arguments(self._closer)))
-
-
-@dataclass(frozen=True)
-class TaggedReader:
-    """Reads raw values between markers, such as GLM's <arg_key>city</arg_key><arg_value>Oslo</arg_value>.
-
-    Its patterns say what they found by their groups:
-
-        key       the next argument's key; without it, the body has ended
-        string    the value after that key is stated to be a string
-        entity    no marker, but a character of the value, such as &lt;
-        unclosed  the value lacks its closing marker
-        short     the body lacks some of its closing markers
-        json      the arguments follow as a JSON object, and then `json_end`
-        at_end    only the end of the reply shows that the body has ended
-        broken    markers that are no argument's, and would be swallowed by the value
+    A streamed call needs its id before its arguments, so only without a prompt does their start tell calls apart.
     """
 
-    body: TaggedBody
-    start: Pattern  # up to the first value, or through a body that has none
-    json_end: Pattern
-    value_end: Pattern
-    value_closer: str  # </parameter>
-    after_closer: str  # the whitespace that the template prints after that
+    prompt: str | None
+    salt: str
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    begun: int = 0  # broken calls too, streamed or not, so that no id is given twice
+    own_ids: set[str | None] = field(default_factory=set)
 
-    def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        marker = yield from cursor.match(self.start)
-        if marker is None:
-            raise Malformed("no argument follows the name")
-        if marker["json"] is not None:
-            return (yield from self._as_json(cursor, watcher))
-        arguments: Arguments = {}
-        while marker["key"] is not None:
-            key = marker["key"].strip()
-            if key in arguments:
-                raise Malformed(f"{quoted_key(key)} is given twice")
-            watcher.begin_argument(key)
-            is_string = group(marker, "string") is not None
-            text = Collector(watcher.add_string if is_string else watcher.add_raw)
-            marker = yield from self._value(cursor, text)
-            value = text.whole()
-            if marker is None or not self._ends_value(marker, value, cursor, watcher):
-                raise Malformed(f"the value of {quoted_key(key)} does not end")
-            if marker["unclosed"] is not None:
-                watcher.slip(slips.UNCLOSED_VALUE)
-            arguments[key] = value if is_string else Untyped(value)
-            watcher.end_argument(arguments[key])
-        if marker["short"] is not None:
-            watcher.slip(slips.MISSING_CLOSER)
-        return Call(arguments)
+    @property
+    def arguments_needed(self) -> int:
+        return _ARGUMENTS_IN_CALL_ID if self.prompt is None else 0
 
-    def _as_json(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        arguments = yield from _json_arguments(cursor, watcher)
-        if not (yield from cursor.match(self.json_end)):
-            raise Malformed("the arguments do not end")
-        watcher.slip(slips.JSON_FOR_TAGS)
-        return Call(arguments)
+    def next_id(self, own_id: str | None, name: str, arguments_json: str) -> str:
+        if own_id and own_id not in self.own_ids:
+            return own_id
+        prompt = self.prompt or ""
+        arguments = arguments_json[: self.arguments_needed]
+        seed = repr((len(prompt), prompt[-_PROMPT_IN_CALL_ID:], self.begun, name, arguments)) + self.salt
+        return hashlib.sha256(seed.encode()).hexdigest()[: conventions.STRICT_CALL_ID_LENGTH]
 
-    def _value(self, cursor: Cursor, text: Collector) -> Reading["Match | None"]:
-        """Read a value less the template's own padding, and then the marker after it."""
-        before = self.body.before_string
-        yield from cursor.skip(before.removeprefix(before.rstrip()))  # Qwen3-Coder puts a line break on each side
-        wrapper = self.body.value_wrapper
-        if wrapper and (yield from cursor.skip(wrapper.opener)):
-            while (yield from cursor.until_text(wrapper.closer, text.add)):
-                if marker := (yield from cursor.match(self.value_end)):
-                    return marker
-                text.add(wrapper.closer)
-        while (marker := (yield from cursor.until(self.value_end, text.add))) and group(marker, "entity"):
-            text.add(html.unescape(marker["entity"]))
-        return marker
+    def count(self, own_id: str | None) -> None:
+        self.begun += 1
+        self.own_ids.add(own_id)
 
-    def _ends_value(self, marker: Match, value: str, cursor: Cursor, watcher: Watcher) -> bool:
-        """Whether the marker after a value leaves only one reading."""
-        if marker["broken"] is not None or group(marker, "entity"):
+    def copy(self) -> Self:
+        return replace(self, calls=list(self.calls), own_ids=set(self.own_ids))
+
+
+class Failure(NamedTuple):
+    """A call that could not be read."""
+
+    error: Malformed
+    is_surely_meant: bool
+    start: int  # the cursor's offset before the marker that it follows
+    after_marker: int
+
+
+@dataclass
+class CallRun:
+    """Reads calls into `history`. With `streams`, a call is opened as soon as it is surely one."""
+
+    cursor: Cursor
+    patterns: ReplyPatterns
+    offer: Offer
+    history: CallHistory
+    streams: bool
+
+    def __post_init__(self) -> None:
+        assert self.patterns.calls
+        assert self.patterns.marked.calls
+        self._calls = self.patterns.calls
+        self._format = self.patterns.marked.calls
+        body = self._format.body
+        has_name = NAME_SLOT in self._format.head or (isinstance(body, JsonBody) and NAME_SLOT in body.layout)
+        self.is_named_by_id = not has_name
+
+    def read(self, effect: Effect, marker: Match, start: int) -> Reading[Failure | None]:
+        """Read on from a marker that began at the offset `start`, through the closer or up to a call that fails."""
+        cursor = self.cursor
+        after_marker = cursor.offset
+        slip = yield from self._rest_of_opener(effect, marker)
+        call_effect = effect
+        while True:
+            draft = _Draft(self, call_effect, start, [slip] if slip else [])
+            try:
+                yield from draft.follow(self._calls.reader.read(cursor))
+                end = cursor.offset
+                yield from cursor.next_visible()
+                next_start = cursor.offset
+                is_last, slip = yield from self._read_boundary(draft, effect, end)
+                if is_last:
+                    yield from self._close_run(draft, effect, marker)
+            except Malformed as error:
+                yield from draft.abandon()
+                return Failure(error, draft.is_surely_meant, start, after_marker)
+            yield from draft.accept(cursor.offset if is_last else end)
+            if is_last:
+                return None
+            start = next_start
+            after_marker = cursor.offset
+            call_effect = Effect.BARE_CALL if effect is Effect.BARE_CALL else Effect.CALL
+
+    def _rest_of_opener(self, effect: Effect, marker: Match) -> Reading[Note | None]:
+        """Read up to the first call, and give the slip in its opener, if any."""
+        if effect in (Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL):
+            return reports.MISSING_OPENER
+        if effect is Effect.BARE_CALL or self._is_stated_opener(marker):
+            return None
+        if (yield from self.cursor.match(self._calls.rest_of_opener)):
+            return None
+        yield from self.cursor.match(self._calls.loose_rest_of_opener)
+        return reports.MISSING_OPENER
+
+    def _is_stated_opener(self, marker: Match) -> bool:
+        stated = self._format.stated_opener
+        return stated is not None and marker[0].startswith(stated.rstrip("["))
+
+    def _read_boundary(self, draft: "_Draft", effect: Effect, call_end: int) -> Reading[tuple[bool, Note | None]]:
+        """Read the separator or the closer after a call. Gives whether it was the last, and the next one's slip."""
+        cursor = self.cursor
+        if separator := (yield from cursor.match(self._calls.separator)):
+            draft.require_own_name(self._format.separator or "", separator[0])
+            return False, None
+        if closer := (yield from cursor.match(self._calls.closer)):
+            draft.require_own_name(self._format.closer, closer[0])
+            if not closer[0]:
+                cursor.rewind(call_end)
+        elif (yield from cursor.match(self._calls.late_opener)):  # <tool_call> in place of </tool_call>
+            draft.notes.append(reports.MISSING_CLOSER)
+        elif (yield from cursor.match(self._calls.loose_separator)):
+            return False, reports.MISSING_SEPARATOR
+        else:
+            yield from self._close_loosely(draft, effect, call_end)
+        return True, None
+
+    def _close_loosely(self, draft: "_Draft", effect: Effect, call_end: int) -> Reading[None]:
+        """Without its closer, a call is a slip if the reply ends there, or if a tag of the closer shows its end."""
+        cursor = self.cursor
+        closer = yield from cursor.match(self._calls.loose_closer)
+        assert closer
+        resume_at = cursor.offset if closer[0] else call_end
+        following = yield from cursor.next_visible()
+        is_closed = not following or closer["whole"] is not None or not is_punctuation(closer[0])
+        if not is_closed and effect is Effect.UNOPENED_CALL:
+            is_closed = yield from cursor.sees("```")  # the end of a code fence closes it too
+        if not is_closed:
+            raise Malformed("it is not closed as the template closes calls")
+        if following or cursor.was_stopped:
+            draft.notes.append(reports.MISSING_CLOSER)
+        cursor.rewind(resume_at)
+
+    def _close_run(self, draft: "_Draft", effect: Effect, marker: Match) -> Reading[None]:
+        """Read the end of what the model put around its calls, such as Llama 4's <|python_end|>."""
+        cursor = self.cursor
+        if effect is Effect.UNOPENED_CALL:  # a template for Llama 4 opens calls with <|python_end|>
+            yield from cursor.match(self._calls.late_opener)
+        if self._is_stated_opener(marker) and (self._format.stated_opener or "").endswith("["):
+            yield from cursor.match(_END_OF_LIST)
+        for name, end in _WRAPPER_ENDS.items():
+            if group(marker, name) and (yield from cursor.match(end)):
+                return
+        if self._format.last_tag:
+            return
+        # Only a bracket ends such a call, and that may have been meant as a part of it: {"a": "x"}, "b": 2}
+        if (yield from cursor.match(_LAST_BRACKET)):
+            draft.notes.append(reports.MISSING_CLOSER)
+        elif (yield from cursor.match(_REMNANT)):
+            raise Malformed("more of it follows its last bracket")
+
+
+class _Draft:
+    """One call while it is being read. It raises `NotACall` as soon as text that only might be a call is none."""
+
+    def __init__(self, run: CallRun, effect: Effect, start: int, notes: list[Note]) -> None:
+        """`effect` is that of the marker before the call."""
+        self.notes = notes  # they count once the call does
+        self._cursor = run.cursor
+        self._alphabet = run.patterns.alphabet
+        self._offer = run.offer
+        self._history = run.history
+        self._streams = run.streams
+        self._is_named_by_id = run.is_named_by_id
+        self._effect = effect
+        self._start = start
+
+        self._tool: str | None = None
+        self._written_name = ""
+        self._own_id: str | None = None
+        self._outer_keys: list[OuterKey] = []
+        self._states_arguments = False
+        self._key = ""  # of the argument that is being read
+        self._written: dict[str, Any] = {}
+        self._typed: dict[str, Any] = {}
+
+        self._is_streamed = False
+        self._writer: ValueWriter | None = None
+        self._json: list[str] = []  # all that is sent of the arguments, or waits for the call's id
+        self._is_open = False
+
+    # --- What the body's reader reports ---
+
+    def follow(self, reading: Reading[None]) -> Reading[None]:
+        """Run the reading of a call's head and body."""
+        for found in reading:
+            if found is None:
+                yield None
+            elif isinstance(found, Piece):
+                if self._writer and (json := self._writer.add(found)):
+                    yield from self._send(json)
+            elif isinstance(found, Key):
+                yield from self._begin_argument(found)
+            elif isinstance(found, Value):
+                yield from self._end_argument(found.written)
+            elif isinstance(found, Name):
+                self._set_name(found.text)
+            elif isinstance(found, Id):
+                self._set_id(self._alphabet.spelled(found.text))
+            elif isinstance(found, OuterKey):
+                self._see_outer_key(found)
+            elif found is reports.ARGUMENTS_STATED:
+                self._states_arguments = True
+            elif found not in self.notes:
+                self.notes.append(found)
+        self._require_call()
+        for key, written in self._written.items():
+            if key not in self._typed:  # it preceded the tool's name
+                self._type(key, written)
+
+    def _set_name(self, written: str) -> None:
+        """A model may write the namespace that its prompt shows, as in functions.weather."""
+        name = self._alphabet.spelled(written)
+        last_part = name.rpartition(".")[2]
+        if self._written_name:
+            if last_part != self._written_name.rpartition(".")[2]:
+                raise NotACall(f"it names both {quoted_key(self._written_name)} and {quoted_key(name)}")
+            return
+        self._written_name = written
+        self._name_tool(name, last_part)
+        if self._effect in (Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL):
+            self._require_tool()
+
+    def _set_id(self, id: str) -> None:
+        """Where a call's head has no name, that is in its id, as in Kimi K2's functions.weather:0."""
+        self._own_id = id
+        if self._is_named_by_id:
+            before_position = id.rpartition(conventions.NAMED_CALL_ID_SEPARATOR)[0]
+            name = before_position.removeprefix(conventions.NAMED_CALL_ID_PREFIX) or id
+            without_prefix = _PREFIX_OF_ID.sub("", id)
+            self._name_tool(name, without_prefix, _POSITION_IN_ID.sub("", without_prefix))
+
+    def _name_tool(self, name: str, *slipped_names: str) -> None:
+        self._tool = name
+        for slipped in slipped_names:
+            if self._offer.lacks(self._tool) and not self._offer.lacks(slipped):
+                self._tool = slipped
+                self.notes.append(reports.PREFIXED_NAME)
+
+    def _see_outer_key(self, key: OuterKey) -> None:
+        self._outer_keys.append(key)
+        if key.is_usual:
+            return
+        if self._effect is Effect.UNOPENED_CALL:
+            raise NotACall("it has a key that no call has")  # such as a tool's definition, with its "description"
+        if self._effect is Effect.BARE_CALL and self._tool is not None and not self._states_arguments:
+            self._require_tool()
+
+    def _begin_argument(self, key: Key) -> Iterator[Event]:
+        """Arguments that precede their tool's name have no schema yet, so such a call is sent when it ends."""
+        parameters = self._offer.parameters_of(self._tool)
+        if key.is_guessed and self._offer.tools is not None and key.text not in parameters.property_names:
+            raise Malformed(f"the value of {quoted_key(self._key)} does not end")
+        is_first = not self._written
+        self._key = key.text
+        self._written[key.text] = None
+        if is_first:
+            self._is_streamed = self._streams and self._tool is not None and self.is_surely_meant
+        if self._is_streamed:
+            self._writer = ValueWriter(parameters.property(key.text))
+            yield from self._send(f"{'{' if is_first else ', '}{to_json(key.text)}: ")
+
+    def _end_argument(self, written: Any) -> Iterator[Event]:
+        self._written[self._key] = written
+        if self._tool is not None:
+            self._type(self._key, written)
+        if self._writer and (json := self._writer.rest(self._typed[self._key])):
+            yield from self._send(json)
+        self._writer = None
+
+    def _type(self, key: str, written: Any) -> None:
+        try:
+            self._typed[key] = typed(written, self._offer.parameters_of(self._tool).property(key))
+        except Malformed as error:
+            raise Malformed(f"the value of {quoted_key(key)} is no list or object: {error}") from None
+
+    # --- Whether it is a call ---
+
+    @property
+    def is_surely_meant(self) -> bool:
+        """Whether it is a call, be it a broken one: it was announced, or it names a tool and goes on like a call."""
+        if self._effect is Effect.CALL:
+            return True
+        if self._tool is None or self._offer.lacks(self._tool):
             return False
-        if marker["at_end"] is not None and not cursor.was_stopped:
-            return False
-        if marker["unclosed"] is None:
-            return not self._swallows_a_value(value)
-        is_known_key = marker["key"] is None or watcher.is_parameter(marker["key"].strip())
-        return is_known_key and self.value_closer not in value
+        return bool(self._written) or (self._effect is Effect.HALF_OPENED_CALL and self._offer.tools is not None)
 
-    def _swallows_a_value(self, value: str) -> bool:
-        """Whether a line of the value ends in a </parameter> that nothing opened, as when the next key is left out."""
-        start_tag = self.value_closer.replace("/", "").removesuffix(">")
-        return bool(self.after_closer) and self.value_closer + self.after_closer in value and start_tag not in value
+    def _require_call(self) -> None:
+        """Judge the whole call. Llama 3.1's {"name": "Bob"} is an answer, and so is a reply that starts "weather()"."""
+        if self._tool is None:
+            raise NotACall("the call has no name")
+        parameters = self._offer.parameters_of(self._tool).property_names
+        for key, is_usual in self._outer_keys:
+            if not is_usual or (key in parameters and key not in self._written):
+                raise NotACall(f"{quoted_key(key)} stands outside its arguments")
+        if self._effect is Effect.UNOPENED_CALL and not (self._written or self._states_arguments):
+            raise NotACall("it has no arguments")
+        may_name_any_tool = self._effect is Effect.CALL or (self._effect is Effect.BARE_CALL and self._written)
+        if not may_name_any_tool:
+            self._require_tool()
 
+    def _require_tool(self) -> None:
+        if self._offer.lacks(self._tool):
+            raise NotACall("it names no tool")
 
-@dataclass(frozen=True)
-class ElementReader:
-    """Reads nested elements, such as MiniMax M3's <city>Oslo</city><units><item>c</item></units>."""
+    def require_own_name(self, marker: str, written: str) -> None:
+        """Where a marker repeats the name, as an end tag does, it must be this call's."""
+        if NAME_SLOT in marker and self._written_name not in written:
+            raise Malformed("it ends with another name")
 
-    body: ElementBody
-    start_tag: Pattern
-    end: Pattern  # with the group "short" if the reply ends in its place
+    # --- Its events ---
 
-    def read(self, cursor: Cursor, watcher: Watcher) -> Reading[Call]:
-        elements = yield from self._elements(cursor, watcher, _MAX_NESTING)
-        arguments = dict(elements)
-        if len(arguments) < len(elements):
-            raise Malformed("an argument is given twice")
-        end = yield from cursor.match(self.end)
-        if end is None or (end["short"] is not None and not cursor.was_stopped):
-            raise Malformed("the arguments do not end")
-        if end["short"] is not None:
-            watcher.slip(slips.MISSING_CLOSER)
-        return Call(arguments)
+    def _send(self, marked_json: str) -> Iterator[Event]:
+        json = self._alphabet.spelled_in_json(marked_json)
+        self._json.append(json)
+        if not self._is_open:
+            json = "".join(self._json)
+            if len(json) < self._history.arguments_needed and not self._own_id:
+                return
+            yield self._open(json)
+        yield Arguments(json, self._cursor.offset)
 
-    def _elements(self, cursor: Cursor, watcher: Watcher, levels_left: int) -> Reading[Elements]:
-        """The row of elements that starts here, which may be empty. Only the outermost row is watched."""
-        elements = Elements()
-        while levels_left and (start_tag := (yield from cursor.match(self.start_tag))):
-            key = start_tag["key"]
-            watcher.begin_argument(key)
-            children = yield from self._elements(cursor, Watcher(), levels_left - 1)
-            text = Collector(None if children else watcher.add_raw)
-            end_tag = self.body.before_closing_key + key + self.body.after_key
-            has_end = yield from cursor.until_text(end_tag, text.add)
-            own_text = text.whole()
-            if not has_end or (children and own_text.strip()):
-                raise Malformed(f"the value of {quoted_key(key)} does not end")
-            # An empty element may be "", [] or {}, and the schema will tell.
-            value = Untyped(own_text) if own_text and not children else children
-            elements.append((key, value))
-            watcher.end_argument(value)
-        return elements
+    def _open(self, arguments_json: str) -> Open:
+        self._is_open = True
+        name = self._tool or ""
+        return Open("call", self._start, name, self._history.next_id(self._own_id, name, arguments_json))
+
+    def accept(self, end: int) -> Iterator[Event | Note]:
+        """The call is whole. Its last brace has waited for this, so a call that breaks never joins to valid JSON."""
+        name = self._tool or ""
+        arguments = self._alphabet.spelled_value({key: self._typed[key] for key in self._written})
+        json = to_json(arguments)
+        function = {"name": name, "arguments": arguments}
+        call = {"id": self._history.next_id(self._own_id, name, json), "type": "function", "function": function}
+        if self._is_open:
+            json = "}"
+        else:
+            yield self._open(json)
+        yield Arguments(json, end)
+        yield Close("call", end, call)
+
+        yield from self.notes
+        yield from self._offer.problems_of_call(name, arguments)
+        # LFM2 may repeat a call without its opener. That is either a second call or none.
+        if self._effect is Effect.UNOPENED_CALL and any(other["function"] == function for other in self._history.calls):
+            yield Problem("repeated_call", f"the call of {show(name)} is repeated without its opener")
+        self._history.calls.append(call)
+        self._history.count(self._own_id)
+
+    def abandon(self) -> Iterator[Event]:
+        """The call cannot be read. What was sent of it must not run."""
+        if self._is_open:
+            yield Arguments(spoiler_for("".join(self._json)), self._cursor.offset)
+            yield Close("call", self._cursor.offset, broken=True)
+        if self.is_surely_meant:
+            self._history.count(self._own_id)

@@ -1,7 +1,8 @@
 """Read text that is still arriving, as if all of it were there.
 
-A *reading* is a generator. It yields when the text so far does not settle what comes next, is resumed when there is
-more, and returns what it read. So it looks like any parser, with `yield from` before each step:
+A *reading* is a generator. It yields None when the text so far does not settle what comes next, is resumed when there
+is more, and returns what it read. Anything else that it yields is something it has found on the way. So it looks like
+any parser, with `yield from` before each step:
 
     def greeting(cursor):
         if not (yield from cursor.match(Pattern("Hello"))):
@@ -13,17 +14,17 @@ nothing is read twice while it waits, which keeps the time linear.
 """
 
 import re
-from collections.abc import Callable, Generator
-from typing import Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, TypeAlias, TypeVar
 
 import regex
 
 from hfload.lazy import lazy
 
 T = TypeVar("T")
-Reading: TypeAlias = Generator[None, None, T]
+Reading: TypeAlias = Generator[Any, None, T]
 Match: TypeAlias = "regex.Match[str]"
-Sink = Callable[[str], object]
+PieceMaker: TypeAlias = Callable[[str], object] | None  # makes what is yielded for a piece of text, if anything is
 
 NOTHING = "(?!)"  # a pattern that matches nowhere
 _VISIBLE = re.compile(r"\S")
@@ -31,12 +32,6 @@ _VISIBLE = re.compile(r"\S")
 
 class Malformed(Exception):
     """The text is not what the format asks for."""
-
-
-def skip_space(text: str, at: int) -> int:
-    """The first offset from `at` on that is not whitespace."""
-    visible = _VISIBLE.search(text, at)
-    return visible.start() if visible else len(text)
 
 
 def any_of(characters: str) -> re.Pattern[str]:
@@ -76,9 +71,9 @@ class Cursor:
         was_stopped: The writer ended the text, and no limit on its length did.
     """
 
-    def __init__(self, text: str = "", at: int = 0, *, is_final: bool = False) -> None:
+    def __init__(self, text: str = "", *, is_final: bool = False) -> None:
         self.text = text
-        self.at = at
+        self.at = 0
         self.is_final = is_final
         self.was_stopped = False
         self._passed: list[str] = []  # what precedes `text`
@@ -92,19 +87,27 @@ class Cursor:
         self.text = self.text[self.at :] + text
         self.at = 0
 
+    def pass_over(self, length: int) -> None:
+        """Count text that was read without the cursor, which has none unread. There is no going back past it."""
+        self._passed_length += length
+
     @property
-    def position(self) -> int:
+    def unread(self) -> str:
+        return self.text[self.at :]
+
+    @property
+    def offset(self) -> int:
         """How many characters have been read."""
         return self._passed_length + self.at
 
-    def rewind(self, position: int) -> None:
-        """Go back to an earlier `position`."""
+    def rewind(self, offset: int) -> None:
+        """Go back to an earlier `offset`."""
         pieces = [self.text]
-        while self._passed_length > position:
+        while self._passed_length > offset:
             pieces.append(self._passed.pop())
             self._passed_length -= len(pieces[-1])
         self.text = "".join(reversed(pieces))
-        self.at = position - self._passed_length
+        self.at = offset - self._passed_length
 
     def take(self, length: int) -> str:
         """Read this many characters, which must have arrived."""
@@ -125,7 +128,7 @@ class Cursor:
     def look(self, length: int) -> Reading[str]:
         """The next characters, unread. They are fewer only at the end of the text."""
         while len(self.text) - self.at < length and not self.is_final:
-            yield
+            yield None
         return self.text[self.at : self.at + length]
 
     def next_visible(self) -> Reading[str]:
@@ -134,7 +137,7 @@ class Cursor:
             self.at = len(self.text)
             if self.is_final:
                 return ""
-            yield
+            yield None
         self.at = visible.start()
         return visible[0]
 
@@ -143,7 +146,7 @@ class Cursor:
         while not self.text.startswith(literal, self.at):
             if self.is_final or not literal.startswith(self.text[self.at : self.at + len(literal)]):
                 return False
-            yield
+            yield None
         return True
 
     def skip(self, literal: str) -> Reading[bool]:
@@ -156,35 +159,43 @@ class Cursor:
     def match(self, pattern: Pattern) -> Reading["Match | None"]:
         """Read the pattern if it matches here, but not the part of it that is `ahead`."""
         while not self.is_final and pattern.failing.match(self.text, self.at, partial=True):
-            yield
+            yield None
         match = pattern.compiled.match(self.text, self.at)
         if match:
             looked_ahead = group(match, "ahead") is not None
             self.at = match.start("ahead") if looked_ahead else match.end()
         return match
 
-    def until(self, pattern: Pattern, sink: Sink) -> Reading["Match | None"]:
-        """Pass text to the sink as it arrives, and read the first match. None if the text ends without one."""
+    def until(self, pattern: Pattern, as_piece: PieceMaker) -> Reading[tuple[str, "Match | None"]]:
+        """Read through the first match, or else to the end. The text before it is yielded as it arrives, too."""
+        pieces = []
+        least = 0
         while True:
-            if passed := self.take_before(pattern.start):
-                sink(passed)
+            if piece := self.take_before(pattern.start, least):
+                pieces.append(piece)
+                if as_piece:
+                    yield as_piece(piece)
             if self.at < len(self.text):
                 if match := (yield from self.match(pattern)):
-                    return match
-                sink(self.take(1))
+                    return "".join(pieces), match
+                least = 1
             elif self.is_final:
-                return None
+                return "".join(pieces), None
             else:
-                yield
+                least = 0
+                yield None
 
-    def until_text(self, literal: str, sink: Sink) -> Reading[bool]:
+    def until_text(self, literal: str, as_piece: PieceMaker) -> Reading[tuple[str, bool]]:
         """Like `until`, for exactly this text."""
+        pieces: list[str] = []
         start = any_of(literal[0])
         while (yield from self.look(1)):
-            if (yield from self.skip(literal)):
-                return True
-            sink(self.take_before(start, least=1))
-        return False
+            if self.text[self.at] == literal[0] and (yield from self.skip(literal)):
+                return "".join(pieces), True
+            pieces.append(self.take_before(start, least=1))
+            if as_piece:
+                yield as_piece(pieces[-1])
+        return "".join(pieces), False
 
 
 def group(match: Match, name: str) -> str | None:
@@ -193,33 +204,58 @@ def group(match: Match, name: str) -> str | None:
 
 
 def result_of(reading: Reading[T]) -> T:
-    """What a reading returns, once its cursor is final."""
+    """What a reading returns, once its cursor is final. What it finds on the way is dropped."""
     try:
-        next(reading)
+        while next(reading) is not None:
+            pass
     except StopIteration as end:
         result: T = end.value
         return result
     raise AssertionError("a reading waited at the end of its text")
 
 
-class Pipe(Generic[T]):
+def to_the_end(reading: Reading[T], cursor: Cursor) -> Reading[T]:
+    """A reading that only whitespace may follow."""
+    result = yield from reading
+    if (yield from cursor.next_visible()):
+        raise Malformed("more text follows a value")
+    return result
+
+
+def held_back(reading: Reading[T]) -> Reading[tuple[T, list[Any]]]:
+    """A reading that yields nothing of what it finds, but gives it all with its result."""
+    kept = []
+    try:
+        while True:
+            found = next(reading)
+            if found is None:
+                yield None
+            else:
+                kept.append(found)
+    except StopIteration as end:
+        return end.value, kept
+
+
+def found_so_far(reading: Reading[Any]) -> Iterator[Any]:
+    """Resume a reading, and give what it finds until it waits or ends."""
+    for found in reading:
+        if found is None:
+            return
+        yield found
+
+
+class Pipe:
     """Runs a reading on text that another reading finds, such as the JSON inside a string."""
 
-    def __init__(self, read: Callable[[Cursor], Reading[T]]) -> None:
+    def __init__(self, read: Callable[[Cursor], Reading[Any]]) -> None:
         self._cursor = Cursor()
-        self._reading = self._to_the_end(read)
+        self._reading = to_the_end(read(self._cursor), self._cursor)
 
-    def write(self, text: str) -> None:
-        """Raises `Malformed` if the reading does."""
+    def write(self, text: str) -> Iterator[Any]:
+        """What the reading finds in this further text. Raises `Malformed` if it does."""
         self._cursor.append(text)
-        next(self._reading)
+        return found_so_far(self._reading)
 
-    def close(self) -> T:
+    def close(self) -> Iterator[Any]:
         self._cursor.is_final = True
-        return result_of(self._reading)
-
-    def _to_the_end(self, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
-        result = yield from read(self._cursor)
-        if (yield from self._cursor.next_visible()):
-            raise Malformed("more text follows a value")
-        return result
+        return found_so_far(self._reading)

@@ -1,21 +1,29 @@
-"""Compile a format into the markers that are looked for in a reply's text and in its reasoning."""
+"""Compile a format into the markers that are looked for in a reply, and into what stands around and between calls.
+
+Here it is decided how far those may stray from the format, as bodies.py decides it for the inside of a call.
+"""
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from hfload.base.added import AddedTokens
-from hfload.chat.profile.alphabet import TAG, TOKEN, Alphabet
-from hfload.chat.profile.reply_format import Brackets, CallFormat, LiteralBody, ReplyFormat, with_each_text
-from hfload.replies.call_patterns import CallPatterns, compile_calls, trigger_of
+from hfload import conventions
+from hfload.chat.profile import Profile
+from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE, Alphabet
+from hfload.chat.profile.reply_format import Brackets, CallFormat, JsonBody, LiteralBody, ReplyFormat, with_each_text
+from hfload.chat.tracing import without_whitespace
+from hfload.replies.bodies import CallReader
 from hfload.replies.cursor import Pattern, ahead, any_of
 from hfload.replies.markers import (
     SPACE,
     WRAPPER,
+    any_part_of,
     endings_of,
+    escaped,
     is_punctuation,
     longest_first,
+    one_of,
     pattern_for,
     starts_with_tag,
 )
@@ -24,6 +32,8 @@ _CHANNEL_NAME = r"\w{1,32}+"
 _MAX_HEADER_REST = 80  # characters between a channel's name and the end of its header
 _FENCE = r"(?P<fence>```\w{0,16}+)"
 _WRAPPING_TOKEN = f"(?P<token>{WRAPPER})"
+_UNANNOUNCED_NAME = r"[\w.\-]{1,200}+"  # stricter than in a call's head, since only its looks tell it from text
+_STRAY_BRACKET = rf"(?:[}}\]]{SPACE})?"  # the last one in {"name": "f", "arguments": {}}}
 
 
 class Effect(Enum):
@@ -55,6 +65,21 @@ class Marker:
 
 
 @dataclass(frozen=True)
+class CallPatterns:
+    """What reads calls, once a marker has announced them. Each loose pattern is for a slip in the one before it."""
+
+    call_start: str  # enough of a call to tell it from text
+    rest_of_opener: Pattern  # between that marker and the first call
+    loose_rest_of_opener: Pattern
+    reader: CallReader
+    separator: Pattern
+    loose_separator: Pattern
+    closer: Pattern
+    loose_closer: Pattern
+    late_opener: Pattern  # after the call that it should have opened, at the end of the reply
+
+
+@dataclass(frozen=True)
 class ReplyPatterns:
     """A format, compiled for one vocabulary."""
 
@@ -66,19 +91,29 @@ class ReplyPatterns:
     reasoning_markers: tuple[Marker, ...]
     calls: CallPatterns | None
     framing_token: re.Pattern[str]
+    frames: tuple[str, ...]  # the markers around reasoning and text, without any whitespace
+    spelled_opener: str | None  # the first token of a call's opener, as ordinary pieces would spell it
+    ending_ids: frozenset[int]  # control tokens that have no use inside a reply, so that one at its end has ended it
 
 
-def compile_reply(format: ReplyFormat, added: AddedTokens) -> ReplyPatterns:
-    """The patterns that read replies of this format."""
-    alphabet = Alphabet(added, format.control_tokens)
+def patterns_of(profile: Profile) -> ReplyPatterns:
+    """The patterns that read this template's replies."""
+    return profile.made(_compile_reply)
+
+
+def _compile_reply(profile: Profile) -> ReplyPatterns:
+    format = profile.replies
+    alphabet = Alphabet(profile.added, format.control_tokens)
     marked = with_each_text(format, alphabet.marked)
     calls = None
     call_markers: list[Marker] = []
     slip_markers: list[Marker] = []
     if marked.calls:
-        calls = compile_calls(marked.calls, marked.channel)
+        calls = _compile_calls(marked.calls, marked.channel)
         call_markers = _call_markers(marked.calls, calls.call_start, marked.channel)
         slip_markers = _slip_markers(marked.calls, calls.call_start, alphabet.characters)
+    frames = [*marked.fillers, *([marked.reasoning.opener, marked.reasoning.closer] if marked.reasoning else [])]
+    opening_token = re.search(TOKEN, "".join(marked.calls.openers) if marked.calls else "")
     return ReplyPatterns(
         format=format,
         marked=marked,
@@ -88,7 +123,23 @@ def compile_reply(format: ReplyFormat, added: AddedTokens) -> ReplyPatterns:
         reasoning_markers=tuple(_reasoning_markers(marked.reasoning, [*call_markers, *slip_markers])),
         calls=calls,
         framing_token=any_of(alphabet.characters_for(format.framing_tokens)),
+        frames=tuple(map(without_whitespace, frames)),
+        spelled_opener=alphabet.spelled(opening_token[0]) if opening_token else None,
+        ending_ids=alphabet.token_ids - _ids_used_in_replies(format, profile),
     )
+
+
+def _ids_used_in_replies(format: ReplyFormat, profile: Profile) -> set[int | None]:
+    texts = [*format.stop_tokens, *format.fillers, format.end_tag or ""]
+    texts += [conventions.BARE_CALL_TOKEN, conventions.CONTENT_TYPE_TOKEN]
+    if format.reasoning:
+        texts += [format.reasoning.opener, format.reasoning.closer]
+    if format.calls:
+        texts.append(format.calls.marker_text)
+    return {match.token.id for match in profile.added.find(" ".join(texts))}
+
+
+# --- Markers in text and in reasoning ---
 
 
 def _marker(pattern: str, effect: Effect, first_characters: str = "") -> Marker:
@@ -159,7 +210,7 @@ def _call_markers(calls: CallFormat, call_start: str, channel: Brackets | None) 
         if is_punctuation(opener):
             markers += _bare_call_markers(opener, calls, call_start)
             continue
-        trigger = trigger_of(opener, calls)
+        trigger = _trigger_of(opener, calls)
         # A tag counts anywhere. Punctuation does if text may precede calls. A word, such as gpt-oss's "to=", does not.
         follows_text = calls.text_opening is not None and channel is None and not trigger[0].isalnum()
         first_character = trigger[0] if TAG.search(trigger) or follows_text else ""
@@ -211,3 +262,55 @@ def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marke
         markers.append(_marker(pattern_for(lead) + SPACE + ahead(call_start), Effect.UNOPENED_CALL))
     bracket = calls.body.brackets.opener if isinstance(calls.body, LiteralBody) else ""  # "weather (today)" is prose
     return [*markers, Marker(Pattern(""), Effect.UNOPENED_CALL, "", after_name=bracket)]
+
+
+# --- Around and between calls ---
+
+
+def _compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
+    """The patterns for calls of this format, which is in marked text."""
+    separator = calls.separator or ""
+    next_call = [separator, *filter(starts_with_tag, endings_of(separator))]
+    reader = CallReader(calls, channel, after_call=one_of([*next_call, calls.closer]))
+    call_start = _call_start(calls, reader)
+
+    openers = [opener.strip() for opener in calls.openers]
+    rests = longest_first([opener.removeprefix(_trigger_of(opener, calls)) for opener in openers])
+    any_rest = "|".join(map(pattern_for, rests))
+
+    separator_pattern = pattern_for(separator)
+    if not separator_pattern:  # Llama 3.1's template takes one call, but the model parts several with ;
+        separator_pattern = f"[,;]?{SPACE}{ahead(call_start)}"
+    part_of_separator = any_part_of(separator) + SPACE + ahead(call_start)
+    closer = pattern_for(calls.closer)
+    return CallPatterns(
+        call_start=call_start,
+        rest_of_opener=Pattern(f"{SPACE}(?:{any_rest})"),
+        loose_rest_of_opener=Pattern(any_part_of(rests[0])),
+        reader=reader,
+        separator=Pattern(separator_pattern),
+        loose_separator=Pattern(f"{_STRAY_BRACKET}{one_of(next_call)}|{part_of_separator}"),
+        closer=Pattern(closer),
+        loose_closer=Pattern(f"(?P<whole>{_STRAY_BRACKET}{closer})|{any_part_of(calls.closer)}"),
+        late_opener=Pattern(rf"{SPACE}{one_of(calls.openers)}{SPACE}\Z"),
+    )
+
+
+def _trigger_of(opener: str, calls: CallFormat) -> str:
+    """Enough of an opener to know that a call is meant: its first tag, such as Mistral's [TOOL_CALLS] without the [.
+
+    A stop token is not enough, since GigaChat 3's also ends a reply that has no call.
+    """
+    tag = TAG.match(opener)
+    if tag is None or tag[0] == calls.leading_stop or is_punctuation(opener):
+        return opener
+    return tag[0]
+
+
+def _call_start(calls: CallFormat, reader: CallReader) -> str:
+    """A pattern for enough of a call to tell it from text: a name and a bracket or token, or a known first key."""
+    if isinstance(calls.body, JsonBody) and not calls.head:
+        keys = "|".join(map(escaped, sorted(calls.body.layout_keys | {"type"})))
+        return rf'\{{{SPACE}"(?:{keys})"'
+    tokens = "".join(re.findall(TOKEN, reader.head.source)) or TOKEN_RANGE
+    return f"{_UNANNOUNCED_NAME}{SPACE}[({{{tokens}]"

@@ -1,228 +1,310 @@
-"""Read a reply's marked text, in pieces of any size, to the same result.
+"""Read a reply's marked text, in pieces of any size, into its events.
 
-    in reasoning  <-->  in text  <-->  in calls (call_run.py)  -->  in a broken call, which is kept as text
+    in reasoning  <-->  in text  <-->  in calls (calls.py)  -->  in a broken call, which is kept as text
 
-One reading (cursor.py) runs through the whole reply. It passes text on until a marker stands next, and obeys that.
+One reading (cursor.py) runs through the whole reply. It passes text on until a marker stands next, and obeys that. The
+events that it yields have offsets in the text, of which `Reader._emit` makes positions among the ids.
 """
 
-import re
-from collections.abc import Iterable
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 
-from hfload.chat.profile.alphabet import TOKEN
+from hfload.chat.profile.alphabet import TAG
 from hfload.chat.tracing import without_whitespace
-from hfload.errors import show
-from hfload.replies import slips
-from hfload.replies.call_run import CallRun, Failure, Findings
-from hfload.replies.cursor import Cursor, Match, Reading, any_of, group
-from hfload.replies.draft import CallIds, FragmentQueue
-from hfload.replies.ending import Ending
+from hfload.notes import Note
+from hfload.replies import reports
+from hfload.replies.calls import CallHistory, CallRun, Failure
+from hfload.replies.cursor import Cursor, Match, Reading, any_of, group, held_back
+from hfload.replies.events import Close, Event, Open, PartKind, Text
 from hfload.replies.offer import Offer
 from hfload.replies.patterns import CALL_EFFECTS, Effect, Marker, ReplyPatterns
-from hfload.replies.response import Delta
-from hfload.replies.text import Text
-from hfload.replies.verdict import BROKEN_CALL_START, BrokenCall, Verdict
+from hfload.replies.problems import BROKEN_CALL_START, BrokenCall, WholeReply
+from hfload.replies.reports import Problem
+from hfload.replies.start import ReplyStart
 
 # What fails to be a call is read again as text. To keep the time linear, only so many long ones are tried.
 _MAX_FAILURES = 32
 _SHORT_FAILURE = 200  # characters
+_MAX_JOINING_SPACE = 2  # characters kept between two stretches of text that a marker parted: a blank line
+
+
+class Positions:
+    """Tells how many ids have begun before an offset in a reply's marked text, which starts with the prefill.
+
+    Attributes:
+        pieces: What each id decoded to. The parser appends to it.
+    """
+
+    def __init__(self, prefill_length: int) -> None:
+        self.prefill_length = prefill_length
+        self.pieces: list[str] = []
+        self._starts = [prefill_length]
+
+    def at(self, offset: int) -> int:
+        starts = self._starts
+        while len(starts) < len(self.pieces):
+            starts.append(starts[-1] + len(self.pieces[len(starts) - 1]))
+        return bisect_left(starts, offset, hi=len(self.pieces))
+
+    def extend_last(self, text: str) -> None:
+        """Add to the last piece what was held back of it."""
+        if text:
+            self.pieces[-1:] = ["".join(self.pieces[-1:]) + text]
+
+
+class _Prose:
+    """A reply's text or its reasoning, marked. Whitespace waits until it is known not to be a marker's padding."""
+
+    def __init__(self, kind: PartKind, *, follows_marker: bool, drops_one_space: bool = False) -> None:
+        self.kind = kind
+        self.is_fresh = True  # nothing visible has been added since the start, or since the last marker
+        self.follows_marker = follows_marker
+        self.first_character = ""  # that is visible
+        self.pieces: list[str] = []
+        self._drops_one_space = drops_one_space  # Mistral 7B puts a space before a reply
+        self._waiting_space: list[str] = []
+
+    def add(self, text: str) -> str:
+        """What this makes certain, which is nothing or ends in a visible character."""
+        new = text.rstrip()
+        trailing_space = text[len(new) :]
+        if new:
+            if self._waiting_space:
+                new = "".join(self._waiting_space) + new
+                self._waiting_space = []
+            if self.is_fresh:
+                new = self._without_padding(new)
+            self.pieces.append(new)
+        if trailing_space:
+            self._waiting_space.append(trailing_space)
+        return new
+
+    def _without_padding(self, text: str) -> str:
+        """The first text after the start or a marker, with as much of its leading whitespace as is the model's own."""
+        visible = text.lstrip()
+        space = text.removesuffix(visible)
+        if self.first_character:
+            space = space[:_MAX_JOINING_SPACE] or "\n"
+        elif self.follows_marker:
+            indentation = space.rpartition("\n")[2]
+            space = indentation.removeprefix(" ") if self._drops_one_space else indentation
+        self.is_fresh = False
+        self.first_character = self.first_character or visible[0]
+        return space + visible
+
+    def interrupt(self) -> None:
+        """Take note that a marker stands here."""
+        self.follows_marker = True
+        self.is_fresh = True
+
+    def take_trailing_space(self) -> str:
+        """The whitespace that is waiting, as the model's own, unless it only follows a marker."""
+        space = "" if self.is_fresh else "".join(self._waiting_space)
+        self.pieces.append(space)
+        return space
 
 
 class _Place:
-    """Where the reader may be: the text that grows there, and the markers that count there."""
+    """Where the reader may be: the prose that grows there, and the markers that count there."""
 
-    def __init__(self, text: Text, markers: Iterable[Marker], ending: Ending) -> None:
-        self.text = text
+    def __init__(self, prose: _Prose, markers: Iterable[Marker]) -> None:
+        self.prose = prose
         self.markers = list(markers)
         self.failures = 0
         characters = "".join(marker.first_characters for marker in self.markers)
         self.marker_start = any_of(characters)
-        self.is_plain = frozenset(characters + ending.first_characters).isdisjoint
+        self.is_plain = frozenset(characters).isdisjoint
 
 
 class Reader:
-    """Reads one reply: `feed` it marked text, then `finish`."""
+    """Reads one reply up to its stop: `read` its marked text, then `end` it.
+
+    Attributes:
+        problems: Those of the calls so far, and after `end` those of the whole reply.
+        notes: The slips so far.
+        position: That of the last event.
+    """
 
     def __init__(
-        self,
-        patterns: ReplyPatterns,
-        offer: Offer,
-        ids: CallIds,
-        *,
-        starts_in_reasoning: bool,
-        stop_strings: Iterable[str] = (),
-        stream_arguments: bool = False,
+        self, patterns: ReplyPatterns, offer: Offer, history: CallHistory, start: ReplyStart, *, streams_arguments: bool
     ) -> None:
-        self.alphabet = patterns.alphabet
-        self.findings = Findings(fragments=FragmentQueue() if stream_arguments else None)
-        self.complete = False  # a stop or the end tag was read
+        self.problems: list[Problem] = []
+        self.notes: list[Note] = []
+        self.positions = Positions(len(start.prefill))
+        self.position = 0
+        self.has_read_end_tag = False
         self._patterns = patterns
         self._offer = offer
-        self._ids = ids
+        self._history = history
+        self._streams_arguments = streams_arguments
         self._cursor = Cursor()
-        self._ending = Ending(patterns.stops, stop_strings)
 
         opening = patterns.format.opening
-        self._content = Text(follows_marker=opening != "", drops_one_space=opening.endswith(" "))
-        self._reasoning = Text(follows_marker=True)
+        self._content = _Prose("text", follows_marker=opening != "", drops_one_space=opening.endswith(" "))
+        self._reasoning = _Prose("reasoning", follows_marker=True)
         text_markers = list(filter(self._counts, patterns.text_markers))
         announcing = [marker for marker in text_markers if marker.effect is Effect.CALL]
-        self._in_text = _Place(self._content, text_markers, self._ending)
-        self._in_broken_call = _Place(self._content, announcing, self._ending)
-        self._in_reasoning = _Place(self._reasoning, filter(self._counts, patterns.reasoning_markers), self._ending)
-        self._place = self._in_reasoning if starts_in_reasoning else self._in_text
+        self._in_text = _Place(self._content, text_markers)
+        self._in_broken_call = _Place(self._content, announcing)
+        self._in_reasoning = _Place(self._reasoning, filter(self._counts, patterns.reasoning_markers))
+        self._place = self._in_reasoning if start.prompt_opens_reasoning else self._in_text
 
+        self._open: PartKind | None = None
+        self._part_start = 0  # the offset at which the next text or reasoning opens
         self._has_closed_reasoning = False
+        self._has_spelled_opener = False
         self._broken_calls: list[BrokenCall] = []
-        self._calls_taken = 0
         self._is_idle = False  # all text so far is read, and is inside no marker or call
-        self._is_flowing = False  # and the deltas have taken all of it that they can
-        self._closed = False  # whatever comes now is no part of the message
-        self._read_end_tag = False
-        self._after_stop: list[str] = []
+        self._is_flowing = False  # and the model is in the middle of its own prose
         self._reading = self._read()
 
     def _counts(self, marker: Marker) -> bool:
-        """Whether to look for a marker. A model that was offered no tools and answers in JSON is not calling one."""
-        offer = self._offer
+        """Whether to look for a marker. A model that was asked for an answer in JSON is not calling a tool by it."""
         if marker.effect not in CALL_EFFECTS:
             return True
-        if offer.forbids_calls:
+        if self._offer.forbids_calls:
             return False
         if marker.effect is Effect.UNOPENED_CALL:
-            return bool(offer.tools) and offer.settings.json_schema is None
-        return marker.effect is Effect.CALL or offer.tools != {}
+            return bool(self._offer.tools) and self._offer.settings.json_schema is None
+        return True
 
     # --- What goes in and comes out ---
 
-    def prefill(self, text: str) -> None:
-        """Read the start of the reply that the prompt holds. No stop string is looked for in it."""
-        self._cursor.append(text)
-        self._resume()
-
-    def leave_out(self, prefilled: "Reader") -> None:
-        """Keep out of the deltas what another reader, which has read only the prefill, finds."""
-        prefilled.finish()
-        prefilled._reasoning.keep_trailing_space()
-        self._content.already_shown = prefilled._content.whole()
-        self._reasoning.already_shown = prefilled._reasoning.whole()
-
-    def feed(self, text: str) -> None:
+    def read(self, text: str) -> list[Event]:
         """Read on, as far as the text so far allows."""
-        if self._closed:
-            self._after_stop.append(text)
-            return
-        self._cursor.append(self._ending.cut(text))
-        if self._ending.is_found:
-            self._close(was_stopped=True)
-        else:
-            self._resume()
+        self._cursor.append(text)
+        events: list[Event] = []
+        for found in self._reading:
+            if found is None:
+                break
+            if isinstance(found, Problem):
+                self.problems.append(found)
+            elif not isinstance(found, Note):
+                self._emit(found, events)
+            elif found not in self.notes:
+                self.notes.append(found)
+        prose = self._place.prose
+        self._is_flowing = self._is_idle and not prose.is_fresh and self._open == prose.kind and self.position > 0
+        return events
 
-    def feed_plain(self, text: str) -> Delta | None:
-        """`feed` and `delta` in one step, for text in which nothing can start. None, with nothing fed, for other text.
-
-        Most of a reply is such text, and this way an id of it takes under half of the time.
-        """
+    def read_plain(self, text: str) -> list[Event] | None:
+        """`read`, for the last id's text if nothing can start in it. None, with nothing read, for other text."""
         place = self._place
         if not (self._is_flowing and place.is_plain(text)):
             return None
-        if place is self._in_reasoning:
-            return Delta("", place.text.pass_on(text), (), self._calls_taken)
-        return Delta(place.text.pass_on(text), "", (), self._calls_taken)
+        self._cursor.pass_over(len(text))
+        if new := place.prose.add(text):
+            self.position = len(self.positions.pieces)
+            return [Text(place.prose.kind, new, self.position)]
+        return []
 
-    def stop(self) -> None:
-        """End the reply at one of the caller's stop ids."""
-        if not self._closed:
-            self._ending.is_callers = True
-            self._cursor.append(self._ending.release())
-            self._close(was_stopped=True)
-
-    def finish(self) -> None:
-        """Read what was held back, and report any text after the stop. Call it once."""
-        if not self._closed:
-            self._cursor.append(self._ending.release())
-            self._close(was_stopped=False)
-        if self.overran:
-            left_out = self.alphabet.spelled("".join(self._after_stop))
-            self.findings.problems.append(f"text follows the stop token, and was left out: {show(left_out)}")
-
-    @property
-    def overran(self) -> bool:
-        """Whether more follows the model's own stop than padding, or what the template itself prints there."""
-        if self._ending.is_callers and not self._read_end_tag:
-            return False
-        expected = without_whitespace(self._patterns.format.after_stop)
-        texts = re.split(TOKEN, "".join(self._after_stop))
-        return any(without_whitespace(text) not in expected for text in texts)
-
-    def message(self) -> dict[str, Any]:
-        """The assistant's message so far."""
-        message: dict[str, Any] = {"role": "assistant", "content": self.alphabet.spelled(self._content.whole())}
-        if reasoning := self._reasoning.whole():
-            message["reasoning_content"] = self.alphabet.spelled(reasoning)
-        if self.findings.calls:
-            message["tool_calls"] = list(self.findings.calls)
-        return message
-
-    def delta(self) -> Delta:
-        """What was read since the last delta."""
-        findings = self.findings
-        call_index = self._calls_taken
-        self._calls_taken = len(findings.calls)
-        content = self.alphabet.spelled(self._content.take_new())
-        reasoning = self.alphabet.spelled(self._reasoning.take_new())
-        fragments = findings.fragments.take() if findings.fragments else ()
-        text = self._place.text
-        self._is_flowing = self._is_idle and not (text.is_fresh or text.already_shown or self._ending.rest)
-        return Delta(content, reasoning, tuple(findings.calls[call_index:]), call_index, fragments)
-
-    def _resume(self) -> None:
-        self._is_flowing = False
-        next(self._reading, None)
-        if self._read_end_tag and not self._closed:
-            self._close(was_stopped=True)
-
-    def _close(self, *, was_stopped: bool) -> None:
-        """Read to the end, and report what only the whole reply shows."""
+    def end(self, *, was_stopped: bool) -> list[Event]:
+        """Read what was held back, and find the problems that only the whole reply shows."""
         cursor = self._cursor
         cursor.is_final = True
         cursor.was_stopped = was_stopped
-        self._closed = True
-        self._resume()
-        self._after_stop += [cursor.text[cursor.at :], self._ending.release()]
-        self.complete = was_stopped or self._read_end_tag
+        events = self.read("")
+        is_complete = was_stopped or self.has_read_end_tag
         template_pads_end = self._patterns.format.closing[:1].isspace()  # Laguna puts a line break after the text
-        if not (self.complete and template_pads_end):
-            self._content.keep_trailing_space()
-        verdict = Verdict(self._patterns, self._offer, self.findings, self.complete)
-        verdict.judge_broken_calls(self._broken_calls)
-        verdict.judge_texts(self._content.whole(), self._reasoning.whole(), self._place is self._in_reasoning)
-        verdict.judge_choice()
+        if not (is_complete and template_pads_end) and (space := self._content.take_trailing_space()):
+            self._emit(Text("text", space, cursor.offset), events)
+        if self._open:
+            self._emit(Close(self._open, cursor.offset), events)
+        self.position = max(self.position, self.positions.at(cursor.offset))
+        reply = WholeReply(
+            self._patterns,
+            self._offer,
+            content="".join(self._content.pieces),
+            reasoning="".join(self._reasoning.pieces),
+            called=[call["function"]["name"] for call in self._history.calls],
+            broken_calls=self._broken_calls,
+            is_complete=is_complete,
+            ends_in_reasoning=self.is_in_reasoning,
+        )
+        self.problems = reply.problems(self.problems)
+        return events
+
+    @property
+    def is_in_reasoning(self) -> bool:
+        return self._place is self._in_reasoning
+
+    @property
+    def unread(self) -> str:
+        """What may yet become a marker, or what follows the end tag."""
+        return self._cursor.unread
+
+    @property
+    def length(self) -> int:
+        """Of all the text that it was given."""
+        return self._cursor.offset + len(self.unread)
+
+    def is_in_the_formats_own_text(self, stop: str) -> bool:
+        r"""Whether a stop string that stands next is none of the model's words: padding, or a part of a marker.
+
+        GLM starts a reply with "\n<think></think>\n", and gpt-oss with "<|channel|>final". A whole tag does stop it.
+        """
+        begun = without_whitespace(self.unread)
+        if TAG.search(stop):
+            return False
+        if not begun:
+            prose = self._place.prose
+            return self._is_idle and stop.isspace() and prose.is_fresh and prose.follows_marker
+        if stop.isspace() and not TAG.match(begun):
+            return False
+        return any(frame.startswith(begun + without_whitespace(stop)) for frame in self._patterns.frames)
+
+    def _emit(self, event: Event, events: list[Event]) -> None:
+        """Give an event its position and its tokens' spelling. Prose is opened and closed here as need be."""
+        offset = event.position
+        if type(event) is Text:
+            if self._open != event.kind:
+                self._emit(Open(event.kind, self._part_start), events)
+            models_own = offset - self.positions.prefill_length
+            if 0 < models_own < len(event.text):
+                self._emit(Text(event.kind, event.text[:-models_own], 0), events)
+                event.text = event.text[-models_own:]
+            event.text = self._patterns.alphabet.spelled(event.text)
+        elif type(event) is Open:
+            if self._open:
+                self._emit(Close(self._open, offset), events)
+            self._open = event.kind
+        elif type(event) is Close:
+            self._open = None
+            self._part_start = offset
+        # A broken call is read again as text, and positions never go back.
+        event.position = self.position = max(self.position, self.positions.at(offset))
+        events.append(event)
 
     # --- The reading ---
 
     def _read(self) -> Reading[None]:
         cursor = self._cursor
-        while not self._read_end_tag:
+        while not self.has_read_end_tag:
             place = self._place
             if cursor.at == len(cursor.text):
                 if cursor.is_final:
                     return
                 self._is_idle = True
-                yield
+                yield None
                 self._is_idle = False
-            elif place.text.is_fresh and cursor.text[cursor.at].isspace():
-                place.text.add(cursor.take_space())
+            elif place.prose.is_fresh and cursor.text[cursor.at].isspace():
+                place.prose.add(cursor.take_space())
             elif not (yield from self._read_marker(place)):
-                place.text.add(cursor.take_before(place.marker_start, least=1))
+                yield from self._say(place.prose, cursor.take_before(place.marker_start, least=1))
+
+    def _say(self, prose: _Prose, text: str) -> Iterator[Text]:
+        """Add the text that has just been read."""
+        if new := prose.add(text):
+            trailing_space = len(text) - len(text.rstrip())
+            yield Text(prose.kind, new, self._cursor.offset - trailing_space)
 
     def _read_marker(self, place: _Place) -> Reading[bool]:
         """Read and obey the marker that stands here, if one does."""
         cursor = self._cursor
-        start = cursor.position
+        start = cursor.offset
         character = cursor.text[cursor.at]
         for marker in place.markers:
-            if not (place.text.is_fresh or character in marker.first_characters):
+            if not (place.prose.is_fresh or character in marker.first_characters):
                 continue
             if marker.effect in CALL_EFFECTS and not (yield from self._may_call(marker)):
                 continue
@@ -230,30 +312,37 @@ class Reader:
             if match is None:
                 continue
             if marker.effect not in CALL_EFFECTS:
-                self._obey(marker.effect, match)
+                yield from self._obey(marker.effect, match, start)
                 return True
+            if marker.effect is Effect.HALF_OPENED_CALL and self._is_quoting():
+                cursor.rewind(start)
+                return False
             if place is self._in_reasoning:
                 return (yield from self._read_calls_in_reasoning(marker.effect, match, start))
             return (yield from self._read_calls(marker.effect, match, start))
         return False
 
-    def _obey(self, effect: Effect, match: Match) -> None:
-        is_in_reasoning = self._place is self._in_reasoning
+    def _obey(self, effect: Effect, match: Match, start: int) -> Iterator[Event | Note]:
         self._content.interrupt()
         if group(match, "varied"):
-            self.findings.note(slips.VARIED_HEADER)
+            yield reports.VARIED_HEADER
         if effect is Effect.REASON:
-            if is_in_reasoning:
-                self.findings.note(slips.REPEATED_MARKER)
+            if self.is_in_reasoning:
+                yield reports.REPEATED_MARKER
+            else:
+                self._part_start = start
             self._place = self._in_reasoning
             self._reasoning.interrupt()
         elif effect is Effect.END_REASONING:
-            if self._has_closed_reasoning and not is_in_reasoning:
-                self.findings.note(slips.REPEATED_MARKER)
+            if self._has_closed_reasoning and not self.is_in_reasoning:
+                yield reports.REPEATED_MARKER
+            if self._open == "reasoning":
+                yield Close("reasoning", self._cursor.offset)
+            self._part_start = self._cursor.offset
             self._place = self._in_text
             self._has_closed_reasoning = True
         elif effect is Effect.STOP:
-            self._read_end_tag = True
+            self.has_read_end_tag = True
 
     def _may_call(self, marker: Marker) -> Reading[bool]:
         if self._place.failures >= _MAX_FAILURES:
@@ -267,15 +356,22 @@ class Reader:
                 return True
         return False
 
+    def _is_quoting(self) -> bool:
+        """Whether the model has spelled the token that opens calls. A later tag of a call is then no slip, but text."""
+        opener = self._patterns.spelled_opener
+        if opener and not self._has_spelled_opener:
+            pieces = self._place.prose.pieces
+            pieces[:] = ["".join(pieces)]
+            self._has_spelled_opener = opener in pieces[0]
+        return self._has_spelled_opener
+
     def _read_calls(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
         """False if there is only text here, which is then left unread."""
-        findings = self.findings
-        calls_before = len(findings.calls)
-        failure = yield from self._call_run(findings).read(effect, marker, start)
-        has_called = len(findings.calls) > calls_before
-        if has_called:
-            self._content.interrupt()
-            self._place = self._in_text
+        calls_before = len(self._history.calls)
+        run = CallRun(self._cursor, self._patterns, self._offer, self._history, streams=self._streams_arguments)
+        failure = yield from run.read(effect, marker, start)
+        if len(self._history.calls) > calls_before:
+            self._go_on_after_calls()
         if failure is None:
             return True
         self._go_back(failure.start)
@@ -287,36 +383,39 @@ class Reader:
     def _read_calls_in_reasoning(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
         """A model may draft a call while it reasons. So calls count here only if the reply stops after them."""
         cursor = self._cursor
-        after_marker = cursor.position
-        failure = yield from self._call_run(Findings()).read(effect, marker, start)
+        run = CallRun(cursor, self._patterns, self._offer, self._history.copy(), streams=False)
+        failure, found = yield from held_back(run.read(effect, marker, start))
         if failure:
             self._go_back(start)
             return False
         if (yield from cursor.next_visible()) or not cursor.was_stopped:
-            length = cursor.position - start
+            length = cursor.offset - start
             cursor.rewind(start)
-            self._reasoning.add(cursor.take(length))
+            yield from self._say(self._reasoning, cursor.take(length))
             return True
-        cursor.rewind(after_marker)
-        self.findings.note(slips.CALL_IN_REASONING)
-        return (yield from self._read_calls(effect, marker, start))
+        yield reports.CALL_IN_REASONING
+        yield from found
+        self._history = run.history
+        self._go_on_after_calls()
+        return True
 
-    def _call_run(self, findings: Findings) -> CallRun:
-        return CallRun(self._cursor, self._patterns, self._offer, self._ids, findings)
+    def _go_on_after_calls(self) -> None:
+        self._content.interrupt()
+        self._place = self._in_text
 
-    def _go_back(self, position: int) -> None:
-        if self._cursor.position - position > _SHORT_FAILURE:
+    def _go_back(self, offset: int) -> None:
+        if self._cursor.offset - offset > _SHORT_FAILURE:
             self._place.failures += 1
-        self._cursor.rewind(position)
+        self._cursor.rewind(offset)
 
     def _keep_as_text(self, failure: Failure) -> Reading[None]:
         """Put a call that cannot be read into the content, up to the next call, which may be sound."""
         cursor = self._cursor
-        is_certain = failure.is_surely_meant or bool(self.findings.calls)
+        is_certain = failure.is_surely_meant or bool(self._history.calls)
         beginning = "" if is_certain else (yield from cursor.look(BROKEN_CALL_START))
         if len(self._broken_calls) < _MAX_FAILURES:
             self._broken_calls.append(BrokenCall(failure.error, is_certain, beginning))
         if is_certain:
             self._place = self._in_broken_call
         if written := (yield from cursor.look(max(failure.after_marker - failure.start, 1))):
-            self._content.add(cursor.take(len(written)))
+            yield from self._say(self._content, cursor.take(len(written)))

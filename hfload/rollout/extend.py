@@ -18,7 +18,8 @@ from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
 from hfload.notes import Note
-from hfload.replies.reading import ReplyReading, context_of
+from hfload.replies.parser import Replies
+from hfload.replies.start import context_of
 from hfload.rollout.bridge import Bridge, SampledReply, calls_for, find_bridge
 
 _CHECKED_IDS = 4  # how many of a prompt's last ids are compared with its text
@@ -27,7 +28,7 @@ _LAST_REPLY_CUT_OFF = Note("reply_cut_off", "the last reply was cut off, and has
 
 
 def extend(
-    reading: ReplyReading,
+    replies: Replies,
     prompt: TokenizedChat | Iterable[int],
     sampled_ids: list[int],
     new_messages: Iterable[Any],
@@ -35,12 +36,12 @@ def extend(
     media_tokens: Iterable[int] | None,
 ) -> TokenizedChat:
     """See `Tokenizer.extend`."""
-    chats = reading.chats
+    chats = replies.chats
     chat = prompt if isinstance(prompt, TokenizedChat) else _chat_of_ids(chats, prompt)
     _require_prompt(chats, chat)
     _require_one_reply(chats, chat, sampled_ids)
     state = state_of(chat)
-    reply = _read_reply(reading, chat, sampled_ids)
+    reply = _read_reply(replies, chat, sampled_ids)
 
     new_messages = as_list(new_messages, "new_messages", "a list of messages")
     if not new_messages:
@@ -151,21 +152,21 @@ def _require_one_reply(chats: ChatTokenizer, chat: TokenizedChat, sampled_ids: l
         raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
 
 
-def _read_reply(reading: ReplyReading, chat: TokenizedChat, ids: list[int]) -> SampledReply:
-    engine = reading.chats.engine
+def _read_reply(replies: Replies, chat: TokenizedChat, ids: list[int]) -> SampledReply:
+    engine = replies.chats.engine
     stream = Stream(engine, context_of(engine, chat.ids), include_special=True, stop=())
     text = "".join(map(stream.push, ids)) + stream.finish()
-    stop = engine.id_to_token(ids[-1]) if ids and ids[-1] in reading.chats.stop_ids else None
-    return SampledReply(ids, text, stop, _as_message(reading, chat, ids))
+    stop = engine.id_to_token(ids[-1]) if ids and ids[-1] in replies.chats.stop_ids else None
+    return SampledReply(ids, text, stop, _as_message(replies, chat, ids))
 
 
-def _as_message(reading: ReplyReading, chat: TokenizedChat, ids: list[int]) -> Fields:
+def _as_message(replies: Replies, chat: TokenizedChat, ids: list[int]) -> Fields:
     try:
-        decoder = reading.start(chat if state_of(chat).knows_history else chat.ids, None, strict=False)
+        parser = replies.parser(chat if state_of(chat).knows_history else chat.ids, None, strict=False)
     except ReplyFormatError:
-        return {"role": "assistant", "content": reading.chats.engine.decode(ids)}
-    message = decoder.read_all(ids).message
-    if decoder.reader.overran:
+        return {"role": "assistant", "content": replies.chats.engine.decode(ids)}
+    message = parser.read_all(ids).message
+    if parser.overran:
         raise ArgumentError("sampled_ids go on past the end of the turn; stop sampling at one of stop_ids")
     return message
 

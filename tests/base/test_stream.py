@@ -3,6 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import CHAT_MODELS, ENGINES, fixture
 
+from hfload.base.stream import StopFinder
+
 MODELS = (*CHAT_MODELS, "wordpiece")
 
 
@@ -42,6 +44,14 @@ def test_stop_strings_span_tokens(model, text, stop):
     stream = fixture(model).stream(stop=[stop])
     assert streamed(stream, fixture(model).encode(text)) == text.partition(stop)[0]
     assert stream.stopped == (stop in text)
+
+
+def test_of_two_stops_the_first_to_be_complete_counts_however_the_text_is_cut():
+    tok = fixture()
+    stops = ["information", "form"]
+    assert streamed(tok.stream(stop=stops), tok.encode("an information")) == "an in"
+    assert tok.parse_response("an information", stop=stops).message["content"] == "an in"
+    assert StopFinder(stops).cut("an information") == "an in"
 
 
 def test_a_hidden_special_token_can_be_a_stop():

@@ -127,7 +127,8 @@ def test_stream_is_prompt_and_leaks_no_half_marker():
     tok = model("name then json")
     prompt, ids = sampled(tok, calling({"city": "x"}, content="a < b"))
     parser = tok.response_parser(prompt=prompt)
-    deltas = [parser.push(id) for id in ids[:-1]]
+    deltas = [parser.push(id) for id in ids]
+    assert "".join(delta.content for delta in deltas[: len(tok.encode("a < b"))]) == "a < b"
     assert "".join(delta.content for delta in deltas) == "a < b"
     wire = [call for delta in deltas for call in delta.to_openai().get("tool_calls", [])]
     assert [(call["index"], call["function"]["arguments"]) for call in wire] == [(0, '{"city": "x"}')]
@@ -157,7 +158,7 @@ def test_a_control_marker_counts_only_as_its_token():
         ('<call>{oops}</call><call>{"name": "weather", "arguments": {}}</call><|end|>', "malformed", 1),
         ('<call>{"name": "wether", "arguments": {}}</call><|end|>', "not one of the tools", 1),
         ('<call>{"name": "weather", "arguments": {"days": "many"}}</call><|end|>', "does not fit its schema", 1),
-        ('<call>{"name": "weather", "arguments": {}} and<|end|>', "not closed", 1),
+        ('<call>{"name": "weather", "arguments": {}} and<|end|>', "not closed", 0),
         ('<call>{"name": "", "arguments": {}}</call><|end|>', "malformed", 0),
         ('<call>{"name": "weather", "arguments": {"units": [NaN]}}</call><|end|>', "NaN is not JSON", 0),
         ('So {"name": "weather", "arguments": {}}</call><|end|>', "holds '</call>'", 0),

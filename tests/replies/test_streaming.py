@@ -105,7 +105,7 @@ def test_a_call_that_is_cut_off_never_joins_to_json():
     deltas, response = stream(
         tok, ['<c>{"name": "weather", "arguments": {"days": 3}'], prompt=prompt_of(tok), stream_arguments=True
     )
-    assert joined_calls(deltas)[0]["arguments"] == '{"days": 3'
+    assert joined_calls(deltas)[0]["arguments"] == '{"days": 3, ] broken call'
     assert functions(response) == []
     assert response.finish_reason == "length"
 

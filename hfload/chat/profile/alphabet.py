@@ -6,12 +6,12 @@ inside this package: formats and messages hold the tokens *spelled* out.
 
 import json
 import re
-from bisect import bisect_right
 from collections.abc import Collection, Container, Iterable
 from typing import Any
 
 from hfload import conventions
 from hfload.base.added import AddedTokens, split_at_tokens
+from hfload.base.stream import StopFinder
 from hfload.lazy import lazy
 
 TOKEN_RANGE = "\ud800-\udfff"  # for use inside a character class
@@ -53,22 +53,16 @@ class Alphabet:
 
     def unfinished_token_start(self, text: str) -> int:
         """Where the text's end begins to spell a control token that more text may finish. Its length if nowhere."""
-        tokens = self._sorted_tokens
-        for start in range(max(len(text) - self._longest_token, 0), len(text)):
-            following = bisect_right(tokens, text[start:])
-            if following == len(tokens) or not tokens[following].startswith(text[start:]):
-                continue
-            if not any(match.start < start < match.end for match in self._added.find(text)):
-                return start
-        return len(text)
+        start = self._spelled_tokens.unfinished_start(text)
+        if start < len(text):
+            for match in self._added.find(text):
+                if match.start < start < match.end:
+                    start = self._spelled_tokens.unfinished_start(text, match.end)
+        return start
 
     @lazy
-    def _sorted_tokens(self) -> list[str]:
-        return sorted(self._characters)
-
-    @lazy
-    def _longest_token(self) -> int:
-        return max(map(len, self._characters), default=0)
+    def _spelled_tokens(self) -> StopFinder:
+        return StopFinder(self._characters)
 
     @lazy
     def _json_spellings(self) -> dict[int, str]:

@@ -245,7 +245,9 @@ def _leading_stop(opening: str, openers: tuple[str, ...], reply: ReplyFormat) ->
 
 
 def _with_value_protection(body: Body, awkward_call: str) -> Body:
-    """The body, with how it keeps markup in a value from ending it: as entities, or in MiniCPM 5's <![CDATA[...]]>."""
+    """The body, with how it keeps a value from ending early: by escapes, entities or MiniCPM 5's <![CDATA[...]]>."""
+    if isinstance(body, LiteralBody):
+        return replace(body, escapes_strings=AWKWARD not in awkward_call)
     if not isinstance(body, TaggedBody) or VALUE not in awkward_call:
         return body
     written = awkward_call.partition(KEY + body.before_string)[2].partition(body.before_next_key + OTHER_KEY)[0]

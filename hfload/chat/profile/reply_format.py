@@ -60,6 +60,7 @@ class LiteralBody:
     assignment: str  # =
     quote: str  # on each side of a string; empty if the template writes strings bare
     separator: str  # between a value and the next key
+    escapes_strings: bool = True  # LFM2.5 only puts quotes around a string, whatever it holds
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,12 @@ class ReplyFormat:
     framing_tokens: tuple[str, ...]  # those that the template prints; one in a reply's content is a problem
     own_reasoning_closer: str | None = None  # the closer, unless it also ends other parts, as gpt-oss's <|end|> does
     repeated_header: str = ""  # between reasoning and the text's own opening: gpt-oss repeats <|start|>assistant
+
+    def without_reasoning(self, opening: str) -> str:
+        """What opens text or calls, less the empty block of reasoning before it."""
+        if self.reasoning:
+            opening = opening.rpartition(self.reasoning.closer)[2].rpartition(self.reasoning.opener)[2]
+        return opening.strip()
 
 
 def with_each_text(value: T, change: Callable[[str], str]) -> T:

@@ -5,7 +5,7 @@ Reasoning that the template would move or drop is instead put after the generati
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from hfload.chat.profile import Profile
 from hfload.chat.profile.forms import ReasoningForm
@@ -77,11 +77,27 @@ def after_prompt(prompt: str, last: AnyMessage, field: str, form: ReasoningForm)
     assert form.tags
     opener, closer = form.tags
     text: str = last[field]
+    block = reasoning_at_end(prompt, opener, closer)
     if field == "reasoning_content":
-        if prompt.rstrip().endswith(opener):
+        if block and block.is_open:
             return join((prompt, text))
         text = join((opener, text))
-    opened = prompt.rfind(opener)
-    if opened >= 0 and prompt[opened + len(opener) :].strip() in ("", closer):
-        prompt = slice_traced(prompt, 0, opened)
+    if block:
+        prompt = slice_traced(prompt, 0, block.start)
     return join((prompt, text))
+
+
+class EmptyReasoning(NamedTuple):
+    """A block of reasoning that a generation prompt prints."""
+
+    start: int
+    is_open: bool
+
+
+def reasoning_at_end(prompt: str, opener: str, closer: str) -> EmptyReasoning | None:
+    r"""The block that a prompt ends in, if it does: QwQ's "<think>\n", or Qwen3's "<think>\n\n</think>\n\n"."""
+    start = prompt.rfind(opener)
+    if start < 0:
+        return None
+    after_opener = prompt[start + len(opener) :].strip()
+    return EmptyReasoning(start, is_open=not after_opener) if after_opener in ("", closer) else None
