@@ -16,7 +16,7 @@ from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import EncodeOptions, TokenizedChat, TokenizeOptions, TrainOn, Truncation
 from hfload.chat.profile import Capabilities
 from hfload.chat.rendering import ChatTemplate, templates_of
-from hfload.chat.request import Continuation, OnLoss, RenderOptions, Thinking
+from hfload.chat.request import Api, Continuation, OnLoss, RenderOptions, Thinking
 from hfload.collate import collate
 from hfload.config import Config
 from hfload.edges import ids_after, ids_before
@@ -421,7 +421,9 @@ class Tokenizer:
         }
         return self._chats.tokenize(self._chats.templates.read(messages, request_options), options)
 
-    def tokenize_request(self, body: Any, **options: Unpack[TokenizeOptions]) -> TokenizedChat:
+    def tokenize_request(
+        self, body: Any, *, api: Api | None = None, **options: Unpack[TokenizeOptions]
+    ) -> TokenizedChat:
         """The prompt for a whole request of OpenAI's Chat Completions or Responses API, or of Anthropic's Messages.
 
         It reads all that shapes the prompt or the reply, and passes over sampling settings. The chat keeps the
@@ -432,13 +434,17 @@ class Tokenizer:
 
         Args:
             body: The request's parsed JSON.
+            api: "chat", "responses" or "anthropic". If it is left out, it is guessed from the body's fields.
             **options: Those of `tokenize_messages`. They win over what the body says.
 
         Raises:
             ArgumentError: A field cannot be honoured, such as `previous_response_id`. The message names it.
             HfloadError: As `tokenize_messages` does.
         """
-        return self._chats.tokenize_request(body, options)
+        from hfload.apis import read_body
+
+        checked = self._chats.read_options(options)
+        return self._chats.tokenize(read_body(self._chats.templates, body, api, options), checked)
 
     def tokenize_turns(self, messages: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
         """As few chats as train every reply once, each after the prompt that the model really sees.

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import hfload
+from hfload.apis import read_body
 from hfload.chat.rendering import templates_of
 from hfload.cli import arguments, inputs
 from hfload.cli.output import Output
@@ -113,7 +114,7 @@ def render(options: argparse.Namespace, output: Output) -> None:
     if given.body is None:
         request = templates.read(given.messages, given.options)
     else:
-        request = templates.read_body(given.body, given.options)
+        request = read_body(templates, given.body, None, given.options)
     rendering = templates.render(request)
     if options.json:
         output.json({"text": rendering.text})

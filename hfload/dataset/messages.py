@@ -6,7 +6,7 @@ What is malformed passes through, for the chat layer to name. So do the flags th
 import re
 from typing import Any
 
-from hfload.chat.request.form import Fields
+from hfload.chat.request import Fields
 from hfload.chat.request.training import DETAIL_KEYS, take_flag
 from hfload.dataset.values import decoded
 from hfload.errors import MessageError, show

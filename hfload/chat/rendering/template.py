@@ -10,18 +10,14 @@ from hfload.chat.profile import Capabilities, Profile, Setup, capabilities_of
 from hfload.chat.rendering.renderer import Rendering, render, trace_sample
 from hfload.chat.rendering.variables import for_learning
 from hfload.chat.request import (
+    Envelope,
     Expected,
     Fields,
     RenderOptions,
     Request,
     Thinking,
-    as_dict,
-    read_body,
-    read_conversation,
     read_declared,
     read_request,
-    read_thinking,
-    read_tools,
     require_options,
 )
 from hfload.chat.sandbox.program import Program
@@ -63,7 +59,7 @@ class TemplateSet:
         self._why_none = why_none
         self.sources = sources
         self.special_tokens = dict(special_tokens)
-        self._token_names = frozenset({*TOKEN_FIELDS, *special_tokens})
+        self.token_names = frozenset({*TOKEN_FIELDS, *special_tokens})
         self._compiled_by_name: dict[str, _Compiled] = {}
         self._added = AddedTokens(())
         self._eos: tuple[str, ...] = ()
@@ -80,45 +76,22 @@ class TemplateSet:
         templates._eos = tuple(eos)
         return templates
 
-    def read(self, messages: Iterable[Any], options: Mapping[str, Any]) -> Request:
-        """Check and copy a request, and choose its template. `options` are `RenderOptions`, and `media_tokens`."""
-        strings: list[str] = []
-        tools = []
-        if options.get("tools") is not None:
-            tools = read_tools(options["tools"], strings)
-        name = options.get("template")
-        if name is None:
-            name = self.name_for(has_tools=bool(tools))
-        conversation = read_conversation(messages, self._compiled(name).expected)
-        if options.get("media_tokens") is not None:
-            conversation = conversation.with_media_tokens(options["media_tokens"])
-        request = read_request(conversation, tools, strings, name, options)
-        if options.get("thinking") is None:
-            return request
-        return self._with_thinking(request, read_thinking(options["thinking"]))
+    def read(self, messages: Iterable[Any], options: Mapping[str, Any], envelope: Envelope | None = None) -> Request:
+        """Check and copy a request, and choose its template; see `read_request`."""
+        request = read_request(messages, options, self, envelope)
+        return request if request.thinking is None else self._with_thinking(request, request.thinking)
 
-    def read_body(self, given: Any, options: Mapping[str, Any]) -> Request:
-        """The same for an API's whole body. `options` win over what it says, and their variables join its own."""
-        body = read_body(given)
-        for name in self._token_names.intersection(as_dict(body.options["variables"]) or ()):
-            # Such a variable is printed as tokens and never escaped, which only the server may ask for.
-            raise ArgumentError(f"the body's chat_template_kwargs cannot set the special token {name!r}; leave it out")
-        merged = {**body.options, **{name: value for name, value in options.items() if value is not None}}
-        if options.get("continue_final_message") and options.get("add_generation_prompt") is None:
-            merged["add_generation_prompt"] = None
-        if options.get("add_generation_prompt") and not options.get("continue_final_message"):
-            merged["continue_final_message"] = False
-        if isinstance(body.options["variables"], Mapping) and isinstance(options.get("variables"), Mapping):
-            merged["variables"] = {**body.options["variables"], **options["variables"]}
-        request = self.read(body.messages, merged)
-        reply = body.reply_for(request.tools or [], default=request.reply.tool_choice)
-        return request._replace(reply=reply, notes=(*body.notes, *request.notes))
+    def read_body(self, body: Any, options: Mapping[str, Any]) -> Request:
+        from hfload.apis import read_body
+
+        return read_body(self, body, None, options)
 
     def _with_thinking(self, request: Request, thinking: Thinking) -> Request:
         profile = self.profile(request.template, has_tools=bool(request.tools))
         explicit = request.variables or {}
         variables, note = profile.thinking.variables_for(thinking, explicit, profile.where)
-        return request._replace(variables=(variables | explicit) or None, notes=(note,) if note else ())
+        notes = (*request.notes, note) if note else request.notes
+        return request._replace(variables=(variables | explicit) or None, notes=notes)
 
     def render(self, request: Request) -> Rendering:
         """Render a request whose text is not going to be encoded, which would find a lone surrogate."""
@@ -184,6 +157,9 @@ class TemplateSet:
         """The compiled template. Raises `TemplateError` if there is none of this name, or it does not compile."""
         return self._compiled(name).program
 
+    def expected(self, name: str) -> Expected:
+        return self._compiled(name).expected
+
     def _compiled(self, name: str) -> _Compiled:
         if isinstance(name, str) and name in self._compiled_by_name:
             return self._compiled_by_name[name]
@@ -204,7 +180,7 @@ class TemplateSet:
         """What is learned of the request's template. Requests share it unless they differ in what it may depend on."""
         variables = None
         if request.variables:
-            variables = for_learning(request.variables, self.program(request.template), self._token_names)
+            variables = for_learning(request.variables, self.program(request.template), self.token_names)
         return self.profile(
             request.template, variables, has_tools=bool(request.tools), has_documents=bool(request.documents)
         )

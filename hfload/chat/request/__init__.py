@@ -1,41 +1,59 @@
 """The caller's objects in, one checked and frozen `Request` out.
 
 Messages, tools and documents of every accepted shape are copied into one form, made of plain JSON data. Nothing here
-knows a template or a vocabulary, and nothing that the caller does afterwards can change the copy.
+knows a template or a vocabulary, and nothing that the caller does afterwards can change the copy. Start at
+`request.read_request`.
 """
 
-from hfload.chat.request.bodies import Body, read_body
-from hfload.chat.request.content import as_parts
-from hfload.chat.request.conversation import Conversation, Image
-from hfload.chat.request.declared import Declared, read_declared
-from hfload.chat.request.form import REASONING_FIELDS, AnyMessage, ChatMessage, Fields, Message, ToolCall
-from hfload.chat.request.messages import Expected, alias_reasoning, read_conversation
-from hfload.chat.request.options import (
+from hfload.chat.request.form import (
+    REASONING_FIELDS,
+    AnyMessage,
+    ChatMessage,
+    Conversation,
+    Image,
+    Message,
+    ToolCall,
+    alias_reasoning,
+    as_parts,
+    joined_contents,
+    merge_replies,
+)
+from hfload.chat.request.messages import BROKEN_ARGUMENTS, Expected, read_conversation
+from hfload.chat.request.parts import MEDIA_KINDS, Declared, kind_of, read_declared
+from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of
+from hfload.chat.request.reply_settings import AnswerSettings, Api, ReplySettings, ToolChoice, read_tool_choice
+from hfload.chat.request.request import (
+    EFFORTS,
     RESERVED_VARIABLES,
     Continuation,
     Effort,
+    Envelope,
     OnLoss,
     RenderOptions,
+    Request,
     Thinking,
+    read_request,
     read_thinking,
     require_options,
 )
-from hfload.chat.request.plain_data import as_dict, as_list, checked_data
-from hfload.chat.request.reply_settings import ReplySettings, ToolChoice, read_tool_choice
-from hfload.chat.request.request import Request, read_request
-from hfload.chat.request.tools import function_of, read_documents, read_tools, tool_name
+from hfload.chat.request.tools import ToolOrigin, function_of, read_documents, read_tools, tool_name
 from hfload.chat.request.training import Passage
 
 __all__ = [
+    "BROKEN_ARGUMENTS",
+    "EFFORTS",
+    "MEDIA_KINDS",
     "REASONING_FIELDS",
     "RESERVED_VARIABLES",
+    "AnswerSettings",
     "AnyMessage",
-    "Body",
+    "Api",
     "ChatMessage",
     "Continuation",
     "Conversation",
     "Declared",
     "Effort",
+    "Envelope",
     "Expected",
     "Fields",
     "Image",
@@ -48,13 +66,17 @@ __all__ = [
     "Thinking",
     "ToolCall",
     "ToolChoice",
+    "ToolOrigin",
     "alias_reasoning",
     "as_dict",
     "as_list",
     "as_parts",
     "checked_data",
+    "fields_of",
     "function_of",
-    "read_body",
+    "joined_contents",
+    "kind_of",
+    "merge_replies",
     "read_conversation",
     "read_declared",
     "read_documents",

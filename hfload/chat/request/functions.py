@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from hfload.chat.request.form import Fields
+from hfload.chat.request.plain_data import Fields
 from hfload.errors import MessageError
 
 _JSON_TYPES: dict[Any, str] = {

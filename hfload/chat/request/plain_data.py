@@ -1,12 +1,25 @@
-"""Copy the caller's objects to plain JSON data, which is all that a template may reach."""
+"""Copy the caller's objects to plain JSON data, which is all that a template may reach, within a request's limits."""
 
 import dataclasses
 import enum
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
-from hfload.chat.request.form import Fields
-from hfload.errors import MessageError, show
+from hfload.errors import MessageError, TooLongError, show
+
+Fields = dict[str, Any]  # a JSON object
+
+# The limits on one request, which docs/limits.md lists.
+MAX_TEXT_BYTES = 16_000_000  # about four million tokens
+MAX_MEDIA_BYTES = 128_000_000
+MAX_MESSAGES = 20_000
+MAX_CALLS = 20_000
+MAX_TOOLS = 5_000
+MAX_PARTS = 50_000
+MAX_VALUES = 500_000
+MAX_NESTING = 64
+_MOST_BYTES_IN_A_CHARACTER = 4
 
 # How to get the built-in value out of a subclass, whatever the subclass overrides.
 _TO_EXACT_TYPE: dict[type, Callable[[Any], Any]] = {
@@ -14,11 +27,16 @@ _TO_EXACT_TYPE: dict[type, Callable[[Any], Any]] = {
     int: int.__int__,
     float: float.__float__,
     list: list,
+    tuple: tuple,
 }
 
 
 class _NotData(Exception):
     """A value has no plain form. The argument is its type's name."""
+
+
+class _TooDeep(Exception):
+    """A value is nested past `MAX_NESTING`."""
 
 
 def checked_data(value: Any, strings: list[str], where: str, lenient: bool = False) -> Any:
@@ -31,46 +49,57 @@ def checked_data(value: Any, strings: list[str], where: str, lenient: bool = Fal
         lenient: Turn any other object, such as an image, into "<TypeName>", as transformers does.
     """
     try:
-        return _copy(value, strings, lenient)
+        return _copy(value, strings, lenient, MAX_NESTING)
     except _NotData as error:
         raise MessageError(
             f"{where} holds a {error}, which is not JSON data; convert it to text, a number, a list or a dict"
         ) from None
-    except (RecursionError, TypeError):
+    except (_TooDeep, RecursionError):
         raise MessageError(
-            f"{where} is nested too deeply, contains itself or has an odd key; pass plain JSON data"
+            f"{where} is nested too deeply or contains itself; pass at most {MAX_NESTING} levels of plain JSON data"
         ) from None
+    except TypeError:
+        raise MessageError(f"{where} has a key that is not JSON data; make it a string") from None
 
 
-def _copy(value: Any, strings: list[str], lenient: bool) -> Any:
+def _copy(value: Any, strings: list[str], lenient: bool, levels_left: int) -> Any:
     kind = type(value)
+    if kind is dict or kind is list or kind is tuple:
+        if not levels_left:
+            raise _TooDeep
+        if len(strings) + len(value) > MAX_VALUES:
+            raise too_many("keys and values", MAX_VALUES)
+        levels_left -= 1
     if kind is dict:
         # Tools' schemas are mostly dicts of strings, so those are handled here without a call for each.
         copy = value.copy()
         for key, item in value.items():
             if type(key) is not str:
-                return _copy_with_keys(value, strings, lenient)
+                return _copy_with_keys(value, strings, lenient, levels_left)
             if type(item) is str:
                 strings.append(item)
             else:
-                copy[key] = _copy(item, strings, lenient)
+                copy[key] = _copy(item, strings, lenient, levels_left)
         strings += copy
         return copy
     if kind is str:
         strings.append(value)
         return value
+    strings.append("")  # a template's budget grows with the number of values too
     if kind is list:
-        return [_copy(item, strings, lenient) for item in value]
+        return [_copy(item, strings, lenient, levels_left) for item in value]
     if value is None or kind is int or kind is bool or kind is float:
-        strings.append("")  # a template's budget grows with the number of values too
         return value
-    if isinstance(value, tuple):
-        return tuple(_copy(item, strings, lenient) for item in value)
-    return _copy(_simpler(value, lenient), strings, lenient)
+    if kind is tuple:
+        return tuple(_copy(item, strings, lenient, levels_left) for item in value)
+    return _copy(_simpler(value, lenient), strings, lenient, levels_left)
 
 
-def _copy_with_keys(value: dict[Any, Any], strings: list[str], lenient: bool) -> dict[Any, Any]:
-    return {_copy(key, strings, lenient): _copy(item, strings, lenient) for key, item in value.items()}
+def _copy_with_keys(value: dict[Any, Any], strings: list[str], lenient: bool, levels_left: int) -> dict[Any, Any]:
+    return {
+        _copy(key, strings, lenient, levels_left): _copy(item, strings, lenient, levels_left)
+        for key, item in value.items()
+    }
 
 
 def _simpler(value: Any, lenient: bool) -> Any:
@@ -91,6 +120,46 @@ def _simpler(value: Any, lenient: bool) -> Any:
     raise _NotData(type(value).__name__)
 
 
+def too_many(what: str, limit: int) -> TooLongError:
+    return TooLongError(f"the request has more than {limit:,} {what}, which is the limit; send a shorter one")
+
+
+def require_size(strings: list[str], media_size: int = 0) -> None:
+    """Raise `TooLongError` if a request's strings, of which `media_size` characters are media, are past the limits."""
+    if media_size > MAX_MEDIA_BYTES:
+        raise too_many("bytes of images, audio and video", MAX_MEDIA_BYTES)
+    size = sum(map(len, strings)) - media_size
+    if size <= MAX_TEXT_BYTES < size * _MOST_BYTES_IN_A_CHARACTER:
+        size += sum(len(text.encode(errors="replace")) - len(text) for text in strings if not text.isascii())
+    if size > MAX_TEXT_BYTES:
+        raise too_many("bytes of text", MAX_TEXT_BYTES)
+
+
+def with_whole_characters(value: Any) -> Any:
+    """Plain data with U+FFFD for each lone surrogate, as a client leaves one that cuts a text by UTF-16 units.
+
+    >>> with_whole_characters({"said": ["Hi \\ud83d"]}) == {"said": ["Hi \\ufffd"]}
+    True
+    """
+    if type(value) is dict:
+        return {with_whole_characters(key): with_whole_characters(item) for key, item in value.items()}
+    if type(value) is list:
+        return [with_whole_characters(item) for item in value]
+    if type(value) is str and has_half_character(value):
+        return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return value
+
+
+def has_half_character(text: str) -> bool:
+    if text.isascii():
+        return False
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
 def is_numpy(value: object) -> bool:
     return type(value).__module__ == "numpy"
 
@@ -106,9 +175,9 @@ def unshared(text: str) -> str:
 
 def as_dict(value: Any) -> dict[Any, Any] | None:
     """The fields of a mapping, a dataclass or a pydantic model, such as the OpenAI SDK's. None for anything else."""
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, type):
+    if value is None or isinstance(value, str | type):
         return None
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -117,13 +186,19 @@ def as_dict(value: Any) -> dict[Any, Any] | None:
     return None
 
 
+def fields_of(value: Any) -> Fields:
+    """An object's fields that are not null. Anything else has none."""
+    fields = value if type(value) is dict else as_dict(value) or {}
+    return {key: item for key, item in fields.items() if item is not None}
+
+
 def as_list(value: Any, name: str, expected: str) -> list[Any]:
     """The items of a list or other iterable. A string, a dict or one SDK object can be iterated, but is a mistake."""
     if type(value) is list:
         return value
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable) or hasattr(value, "model_dump"):
         raise MessageError(f"{name} is {show(value)}; pass {expected}")
-    return list(value)
+    return list(islice(value, MAX_VALUES))  # which is past every limit on a list, so that an endless one is refused
 
 
 def present_fields(value: Any, where: str, expected: str) -> Fields:

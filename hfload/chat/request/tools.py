@@ -1,13 +1,16 @@
-"""Read a request's tools and documents."""
+"""Read a request's tools and documents. Every kind of tool that a client can run becomes a plain function."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from hfload.chat.request.form import Fields
-from hfload.chat.request.plain_data import as_dict, as_list, checked_data, unshared
-from hfload.errors import MessageError, show
+from hfload.chat.request.built_in_tools import CLIENT_TOOLS, UNSUPPORTED_TOOLS, family_of, is_hosted
+from hfload.chat.request.plain_data import MAX_TOOLS, Fields, as_dict, as_list, checked_data, fields_of, unshared
+from hfload.errors import ArgumentError, MessageError, show
+from hfload.notes import Note
 
 _OTHER_NAMES_FOR_PARAMETERS = ("input_schema", "inputSchema")  # Anthropic's and MCP's
+_FUNCTION_KEYS = ("name", "description", "parameters")
 # What those APIs tell a server or a client's interface about a tool.
 _NOT_FOR_THE_MODEL = frozenset(
     {
@@ -16,60 +19,278 @@ _NOT_FOR_THE_MODEL = frozenset(
         *("title", "annotations", "outputSchema", "icons", "execution", "meta", "_meta"),  # MCP
     }
 )
+_FREEFORM_PARAMETERS = {
+    "type": "object",
+    "properties": {"input": {"type": "string", "description": "The tool's whole input, as plain text"}},
+    "required": ["input"],
+}
+
+
+class ToolOrigin(NamedTuple):
+    """What the request called a function that the model sees, so that an answer can say it the same way."""
+
+    kind: str  # "function", "custom", "tool_search", "shell", "local_shell" or "apply_patch"
+    name: str
+    namespace: str | None = None
+    strict: bool = False
+
+
+class _Namespace(NamedTuple):
+    name: str
+    description: str
+    is_deferred: bool
+
+
+@dataclass(slots=True)
+class _Tool:
+    schema: Fields  # it shares its values with the caller's
+    origin: ToolOrigin
+    where: str
+    namespace: _Namespace | None
+    is_shown_in_result: bool = False
+
+
+class Toolbox:
+    """The tools of one request, which its history may add to, load and take away.
+
+    A function goes by its own name, or by "namespace__name" if another has that name already. A body's tools are all
+    spelled in one way. A program's own keep their spelling if it is one that transformers takes.
+    """
+
+    def __init__(self, *, is_body: bool = False) -> None:
+        self.is_body = is_body
+        self.notes: list[Note] = []
+        self.hosted: list[str] = []  # the types and names of the tools that are left out
+        self._offered: list[_Tool] = []
+        self._held_back: dict[str, _Tool] = {}  # deferred or withdrawn, by the name that the model would see
+        self._tools: dict[str, _Tool] = {}
+        self._names: dict[tuple[str | None, str], str] = {}  # by namespace and own name
+        self._count = 0
+
+    @property
+    def offers_any(self) -> bool:
+        return bool(self._offered)
+
+    def has(self, name: str) -> bool:
+        return name in self._tools
+
+    def name_for(self, name: str, namespace: Any = None) -> str:
+        """The name that the model knows a tool by."""
+        return self._names.get((namespace if isinstance(namespace, str) else None, name), name)
+
+    def names_in(self, namespace: Any) -> list[str]:
+        return [name for name, tool in self._tools.items() if tool.origin.namespace == namespace]
+
+    def declare(self, tools: Iterable[Any]) -> None:
+        """Take the request's own list."""
+        for index, tool in enumerate(as_list(tools, "tools", "a list of schemas or functions")):
+            self._add(tool, f"tools[{index}]" if self.is_body else f"tool {index}")
+
+    def add(self, tools: Any, where: str, *, deferred: bool = False) -> list[str]:
+        """Take tools that the history brings, each in the place of any earlier definition. Returns their names."""
+        names = []
+        for index, tool in enumerate(as_list(tools, f"{where}: tools", "a list of tools")):
+            names += self._add(tool, f"{where}: tool {index}", replaces=True, deferred=deferred)
+        return names
+
+    def load(self, name: str, *, is_shown_in_result: bool = False) -> None:
+        """Offer a tool that was held back, after those that are offered already."""
+        if tool := self._held_back.pop(name, None):
+            tool.is_shown_in_result = is_shown_in_result
+            self._offered.append(tool)
+
+    def withdraw(self, names: Iterable[str] | None = None) -> None:
+        """Stop offering these tools, or all."""
+        for name in self._tools if names is None else names:
+            if name in self._tools:
+                self._held_back[name] = self._tools[name]
+        withdrawn = set(map(id, self._held_back.values()))
+        self._offered = [tool for tool in self._offered if id(tool) not in withdrawn]
+
+    def leave_out(self, kind: str, where: str, name: Any = None) -> None:
+        self.hosted += [kind, name] if isinstance(name, str) else [kind]
+        text = f"{where} is the hosted tool {show(kind)}, which is left out, since only its API's own server can run it"
+        if kind.startswith("tool_search"):
+            text += "; a deferred tool is shown only once a search of the client's names it"
+        self.notes.append(Note("hosted_tool_left_out", text))
+
+    def origins(self) -> dict[str, ToolOrigin]:
+        return {name: tool.origin for name, tool in self._tools.items() if name not in self._held_back}
+
+    def offered(self, strings: list[str]) -> list[Fields]:
+        """A copy of each tool that the model is to see."""
+        copies = []
+        described: set[str] = set()  # the namespaces whose description an earlier tool has
+        for tool in self._offered:
+            copy: Fields = checked_data(tool.schema, strings, tool.where)
+            function = function_of(copy)
+            if "name" in function:
+                function["name"] = unshared(function["name"])
+            if tool.namespace:
+                about = "" if tool.namespace.name in described else tool.namespace.description
+                described.add(tool.namespace.name)
+                line = f"Namespace: {tool.namespace.name}. {about}".rstrip()
+                function["description"] = f"{function['description']}\n\n{line}".lstrip()
+                strings.append(function["description"])
+            if tool.is_shown_in_result:
+                function["defer_loading"] = True
+            copies.append(copy)
+        return copies
+
+    def _add(
+        self,
+        given: Any,
+        where: str,
+        namespace: _Namespace | None = None,
+        *,
+        replaces: bool = False,
+        deferred: bool = False,
+    ) -> list[str]:
+        self._count += 1
+        if self._count > MAX_TOOLS:
+            raise MessageError(f"the request has more than {MAX_TOOLS:,} tools, which is the limit; offer fewer")
+        tool = given if type(given) is dict else _as_schema(given, where)
+        if tool.get("type") == "namespace" and namespace is None:
+            namespace = _read_namespace(tool, where)
+            names = []
+            for index, member in enumerate(as_list(tool.get("tools"), f"{where}: tools", "a list of tools")):
+                names += self._add(member, f"{where}: tool {index}", namespace, replaces=replaces, deferred=deferred)
+            return names
+
+        read = self._as_function(tool, where, is_respelled=self.is_body or namespace is not None)
+        if read is None:
+            return []
+        kind, schema = read
+        own_name = tool_name(schema)
+        if not own_name:
+            raise MessageError(f"{where} has no name; pass {{'type': 'function', 'function': {{'name': ...}}}}")
+        function = function_of(tool)
+        is_strict = function.get("strict") is True or tool.get("strict") is True
+        origin = ToolOrigin(kind, own_name, namespace.name if namespace else None, is_strict)
+        is_known = (origin.namespace, own_name) in self._names
+        name = self._name(origin)
+        if namespace or name != own_name:
+            rest = {key: value for key, value in function_of(schema).items() if key != "name"}
+            schema = {"type": "function", "function": {"name": name, "description": "", **rest}}
+
+        if replaces and is_known:
+            known = self._tools[name]
+            known.schema, known.origin, known.where = schema, origin, where
+            return [name]
+        self._tools[name] = _Tool(schema, origin, where, namespace)
+        if deferred or _is_deferred(tool) or (namespace and namespace.is_deferred):
+            self._held_back[name] = self._tools[name]
+        else:
+            self._offered.append(self._tools[name])
+        return [name]
+
+    def _name(self, origin: ToolOrigin) -> str:
+        key = (origin.namespace, origin.name)
+        if key not in self._names:
+            name = origin.name
+            while name in self._tools:
+                name = f"{(origin.namespace or 'functions').rstrip('_')}__{name}"
+            self._names[key] = name
+        return self._names[key]
+
+    def _as_function(self, tool: Fields, where: str, *, is_respelled: bool) -> tuple[str, Fields] | None:
+        """The tool's kind, and the tool in the shape of Chat Completions. None for a hosted one."""
+        kind = tool.get("type")
+        function = function_of(tool)
+        if function is tool and "function" in tool:
+            function = as_dict(tool["function"]) or tool
+            tool = tool if function is tool else {**tool, "function": function}
+        is_foreign = not function.keys().isdisjoint(_OTHER_NAMES_FOR_PARAMETERS)
+        if kind is None or kind == "function" or is_foreign or function is not tool:
+            is_flat = function is tool and kind == "function"  # Responses
+            if not (is_respelled or is_foreign or is_flat or _is_deferred(tool)):
+                return "function", tool
+            is_bare = function is tool and kind is None and not is_foreign  # which transformers also takes
+            return "function", self._respelled(function) if is_bare else _wrapped(self._respelled(function))
+        if kind == "custom":
+            return kind, _wrapped(_freeform_function(fields_of(tool.get("custom")) or fields_of(tool)))
+
+        family = family_of(kind)
+        if not self.is_body and list(tool) == ["type"] and family not in CLIENT_TOOLS:
+            return "function", tool  # Functionary's template knows {"type": "code_interpreter"}
+        if is_hosted(family, tool):
+            self.leave_out(family, where, tool.get("name"))
+            return None
+        if family in CLIENT_TOOLS:
+            own = {key: tool[key] for key in _FUNCTION_KEYS if tool.get(key)}
+            is_plain_call = "name" in tool  # Anthropic's are called as any function is
+            return "function" if is_plain_call else family, _wrapped({"name": family, **CLIENT_TOOLS[family], **own})
+        if not self.is_body and family not in UNSUPPORTED_TOOLS:
+            return "function", tool
+        reason = "only its vendor's models know how to call it" if family in UNSUPPORTED_TOOLS else "it is not known"
+        raise ArgumentError(f"{where} has the type {show(kind)}, and {reason}; describe the tool as a function")
+
+    def _respelled(self, given: Fields) -> Fields:
+        """A function with its keys under Chat Completions' names and in its order, and none that is null."""
+        function = {key: given[key] for key in _FUNCTION_KEYS if given.get(key) is not None}
+        if len(function) == len(given):
+            return function
+        for key in _OTHER_NAMES_FOR_PARAMETERS:
+            if given.get(key) is not None:
+                function.setdefault("parameters", given[key])
+        for key in sorted(given, key=str):
+            is_for_a_server = key in _NOT_FOR_THE_MODEL or (key == "strict" and self.is_body)
+            if given[key] is not None and not is_for_a_server and key not in _OTHER_NAMES_FOR_PARAMETERS:
+                function[key] = given[key]
+        return function
+
+
+def _wrapped(function: Fields) -> Fields:
+    return {"type": "function", "function": function}
+
+
+def _is_deferred(tool: Fields) -> bool:
+    return tool.get("defer_loading") is True or function_of(tool).get("defer_loading") is True
+
+
+def _read_namespace(tool: Fields, where: str) -> _Namespace:
+    name = tool.get("name")
+    description = tool.get("description") or ""
+    if not name or not isinstance(name, str) or not isinstance(description, str):
+        raise MessageError(f"{where} is a namespace; give it a name and a description that are text")
+    return _Namespace(name, description, _is_deferred(tool))
+
+
+def _freeform_function(custom: Fields) -> Fields:
+    """OpenAI's tool that takes any text, as a function of one string. Its grammar follows its description."""
+    format = fields_of(custom.get("format"))
+    grammar = fields_of(format.get("grammar")) or format  # Chat Completions nests what Responses does not
+    paragraphs = [custom.get("description")]
+    if "definition" in grammar:
+        paragraphs.append(
+            f"The input must match this {grammar.get('syntax', 'lark')} grammar:\n{grammar['definition']}"
+        )
+    description = "\n\n".join(str(paragraph) for paragraph in paragraphs if paragraph)
+    return {"name": custom.get("name"), "description": description, "parameters": _FREEFORM_PARAMETERS}
 
 
 def read_tools(tools: Iterable[Any], strings: list[str]) -> list[Fields]:
     """A copy of each tool's schema, spelled as the caller has it. A Python function gives its schema."""
-    tools = as_list(tools, "tools", "a list of schemas or functions")
-    return [checked_data(_as_schema(tool, index), strings, f"tool {index}") for index, tool in enumerate(tools)]
+    copies = []
+    for index, tool in enumerate(as_list(tools, "tools", "a list of schemas or functions")):
+        copies.append(checked_data(_as_schema(tool, f"tool {index}"), strings, f"tool {index}"))
+    return copies
 
 
-def _as_schema(tool: Any, index: int) -> Mapping[str, Any]:
-    if type(tool) is dict or isinstance(tool, Mapping):
-        return tool
-    fields = as_dict(tool)
-    if fields is not None:
-        return _without_nulls(fields)
+def _as_schema(tool: Any, where: str) -> Fields:
+    if isinstance(tool, Mapping):
+        return dict(tool)
+    if as_dict(tool) is not None:
+        # An SDK object lists its unset options, such as `strict`, which the prompt should not.
+        fields = fields_of(tool)
+        if function := fields_of(fields.get("function")):
+            fields["function"] = function
+        return fields
     if callable(tool):
         from hfload.chat.request.functions import function_schema
 
         return function_schema(tool)
-    raise MessageError(f"tool {index} is {show(tool)}; pass a JSON schema as a dict, or a Python function")
-
-
-def _without_nulls(fields: Fields) -> Fields:
-    """An SDK object lists its unset options, such as `strict`, which the prompt should not."""
-    present = {key: value for key, value in fields.items() if value is not None}
-    if function := as_dict(fields.get("function")):
-        present["function"] = _without_nulls(function)
-    return present
-
-
-def tool_in_one_form(tool: Fields, index: int) -> Fields:
-    """Check a tool that `read_tools` has copied, and bring another API's spelling to that of Chat Completions.
-
-    A function with no wrapper around it, which transformers also takes, stays as it is.
-    """
-    if not tool_name(tool):
-        raise MessageError(f"tool {index} has no name; pass {{'type': 'function', 'function': {{'name': ...}}}}")
-    function = function_of(tool)
-    is_flat = function is tool and tool.get("type") == "function"  # Responses
-    if is_flat or not function.keys().isdisjoint(_OTHER_NAMES_FOR_PARAMETERS):
-        function = _respelled(function)
-        tool = {"type": "function", "function": function}
-    if "name" in function:
-        function["name"] = unshared(function["name"])
-    return tool
-
-
-def _respelled(given: Fields) -> Fields:
-    """A function with its keys under Chat Completions' names and in its order, and none that is null."""
-    fields = {key: value for key, value in given.items() if value is not None and key not in _NOT_FOR_THE_MODEL}
-    for key in _OTHER_NAMES_FOR_PARAMETERS:
-        if key in fields:
-            fields.setdefault("parameters", fields.pop(key))
-    first = {key: fields[key] for key in ("name", "description", "parameters") if key in fields}
-    return first | fields
+    raise MessageError(f"{where} is {show(tool)}; pass a JSON schema as a dict, or a Python function")
 
 
 def function_of(tool: Fields) -> Fields:

@@ -1,9 +1,9 @@
 """Read the keys with which datasets say what to train. Each trainer has its own name for them."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hfload.chat.request.form import Fields
-from hfload.chat.request.plain_data import as_dict
+from hfload.chat.request.plain_data import Fields
 from hfload.errors import MessageError, show
 
 # Each is 0 or False to leave a message or a part out of the loss.
@@ -18,6 +18,8 @@ TRAIN_FLAGS = (
     "loss_weight",  # LLaMA-Factory
     "step_loss_mask",  # slime
 )
+FLAG_KEYS = frozenset({*TRAIN_FLAGS, "masked"})  # torchtune's "masked" says the opposite
+_FLAGS_AS_TEXT = {"0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}  # as a CSV file has them
 DETAIL_KEYS = ("train_detail", "training_detail")  # axolotl's ranges of characters
 
 
@@ -30,60 +32,33 @@ class Passage(NamedTuple):
 
 def take_flag(fields: Fields, where: str) -> bool | None:
     """Remove a message's or a part's flags, and return whether they say to train it. None if it has none."""
-    flags = {key: fields.pop(key) for key in (*TRAIN_FLAGS, "masked") if key in fields}  # masked: torchtune's
-    for key, value in flags.items():
-        if isinstance(value, str | list | dict) or value not in (0, 1):
-            raise MessageError(f"{where} has {key}={show(value)}; a mask is all or nothing: use 0 or 1")
+    if FLAG_KEYS.isdisjoint(fields):
+        return None
+    flags = {key: _read_flag(key, fields.pop(key), where) for key in sorted(FLAG_KEYS.intersection(fields))}
     if flags.pop("masked", False):
         return False
     return all(flags.values()) if flags else None
 
 
-def one_flag_for(pieces: list[Fields], where: str) -> Fields:
-    """The flag for a reply that is made of these items or blocks. Its reasoning and calls go with the whole."""
-    left_out = [
-        take_flag({key: value for key, value in piece.items() if value is not None}, where) is False for piece in pieces
-    ]
+def _read_flag(key: str, given: Any, where: str) -> bool:
+    value = _FLAGS_AS_TEXT.get(given.strip().lower()) if isinstance(given, str) else given
+    if isinstance(value, list | dict) or value not in (0, 1):
+        raise MessageError(f"{where} has {key}={show(given)}; a mask is all or nothing: use 0 or 1")
+    return bool(value)
+
+
+def flags_in(fields: Mapping[str, Any]) -> Fields:
+    return {key: fields[key] for key in FLAG_KEYS.intersection(fields) if fields[key] is not None}
+
+
+def one_flag_for(pieces: Sequence[Mapping[str, Any]], where: str) -> Fields:
+    """The flag for a reply that is made of these messages or blocks. Its reasoning and calls go with the whole."""
+    left_out = [take_flag(flags_in(piece), where) is False for piece in pieces]
     if any(left_out) and not all(left_out):
         raise MessageError(
             f"{where} flags only some of a reply with reasoning or calls, which cannot be trained apart; flag all of it"
         )
     return {"weight": 0} if any(left_out) else {}
-
-
-def _parts_of(content: Any) -> list[Fields]:
-    """A copy of each part's fields. Text has no parts."""
-    if not isinstance(content, list | tuple):
-        return []
-    parts = [{"text": part} if isinstance(part, str) else as_dict(part) or {} for part in content]
-    return [{key: value for key, value in part.items() if value is not None} for part in parts]
-
-
-def _text_of(part: Fields) -> str | None:
-    text = part.get("text", part.get("content"))
-    return text if isinstance(text, str) and part.get("type") != "image" else None
-
-
-def has_media(content: Any) -> bool:
-    return any(_text_of(part) is None for part in _parts_of(content))
-
-
-def untrained_parts(content: Any, separator: str, where: str) -> list[Passage]:
-    """The passages of a text that is joined from these parts, for each part that is flagged as not trained."""
-    passages = []
-    start = 0
-    for number, part in enumerate(_parts_of(content)):
-        end = start + len(_text_of(part) or "")
-        if take_flag(part, f"{where}: part {number}") is False and start < end:
-            passages.append(Passage(start, end))
-        start = end + len(separator)
-    return passages
-
-
-def leaves_nothing(untrained: list[Passage], content: Any) -> bool:
-    """Whether these passages are all of a message's text. Then its stop token is not trained either."""
-    texts = [content] if isinstance(content, str) else [_text_of(part) or "" for part in _parts_of(content)]
-    return bool(untrained) and sum(end - start for start, end in untrained) >= sum(map(len, texts))
 
 
 def take_untrained_details(fields: Fields, where: str) -> list[Passage]:

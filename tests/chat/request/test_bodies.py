@@ -9,10 +9,9 @@ import pytest
 from support import PARAMETERS, TOOLS, A, S, U, call, fixture
 
 import hfload
+from hfload.apis.bodies import FIELDS_READ, HOSTED, PASSED_OVER, REFUSED
 from hfload.chat.encoding import state_of
-from hfload.chat.request import ReplySettings, ToolChoice
-from hfload.chat.request.bodies import FIELDS_READ
-from hfload.chat.request.body_fields import PASSED_OVER, REFUSED
+from hfload.chat.request import ToolChoice
 
 ABOUT = {"name": "weather", "description": "The weather"}
 SCHEMA = {"type": "object", "properties": {"warm": {"type": "boolean"}}}
@@ -74,7 +73,7 @@ def check_one_round(body):
     assert chat.text == PROMPT
     assert chat.messages == MESSAGES
     assert chat.notes == ()
-    assert state_of(chat).request.reply == ReplySettings(ToolChoice("required", ("weather",)), False, SCHEMA)
+    assert state_of(chat).request.reply[:3] == (ToolChoice("required", ("weather",)), False, SCHEMA)
 
 
 def test_chat_completions(sent, openai):
@@ -144,7 +143,7 @@ def test_anthropic_messages(sent, anthropic):
             messages=messages,
             tools=[{**ABOUT, "input_schema": PARAMETERS}],
             tool_choice={"type": "tool", "name": "weather", "disable_parallel_tool_use": True},
-            thinking={"type": "enabled", "budget_tokens": 1024},
+            thinking={"type": "adaptive"},
             output_config={"format": {"type": "json_schema", "schema": SCHEMA}},
         )
 
@@ -158,7 +157,12 @@ def test_every_field_of_the_sdks_is_known_or_noted(openai, anthropic):
         openai.types.responses.response_create_params.ResponseCreateParamsBase,
         anthropic.types.message_create_params.MessageCreateParamsBase,
     ]
-    others = {field for body in bodies for field in body.__annotations__} - {*FIELDS_READ, *PASSED_OVER, *REFUSED}
+    others = {field for body in bodies for field in body.__annotations__} - {
+        *FIELDS_READ,
+        *PASSED_OVER,
+        *REFUSED,
+        *HOSTED,
+    }
     assert "verbosity" in others
     for field in others:
         [note] = fixture().tokenize_request({"messages": [U("q")], field: "x"}).notes
@@ -169,12 +173,8 @@ def test_every_field_of_the_sdks_is_known_or_noted(openai, anthropic):
     ("fields", "named"),
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
-        ({"tools": [{"type": "web_search"}]}, r"tools\[0\].*web_search"),
+        ({"tools": [{"type": "computer"}]}, r"tools\[0\].*computer"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, "item_reference"),
-        (
-            {"input": [U("q"), A("", tool_calls=[{"type": "custom", "custom": {"name": "f", "input": "x"}}])]},
-            "'custom'",
-        ),
         ({"input": [U([{"type": "input_file", "file_id": "f"}])]}, "input_file"),
         ({"input": [A([{"type": "tool_result", "tool_use_id": "c"}])]}, "block 0 is a tool_result"),
         ({"tool_choice": "required"}, "tool_choice"),

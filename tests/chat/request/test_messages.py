@@ -52,7 +52,6 @@ def test_the_request_is_copied():
         ([{"role": "human", "content": "x"}], {}, "did you mean 'user'"),
         ([{"role": "user", "contents": "x"}], {}, "'contents' but no 'content'"),
         ([U(5)], {}, "content is 5"),
-        ([U("q"), calling("{oops")], {}, "message 1: tool call 0: .*not valid JSON"),
         ([U("q"), A("r", weight=0.5)], {}, "all or nothing"),
         ([U("q"), U("a\ud83e")], {}, "message 1.*offset 1"),
         ([U("q")], {"variables": {"thnik": True}}, "did you mean 'think'"),
@@ -72,6 +71,7 @@ def test_bad_requests(messages, options, message):
         (A("", tool_calls=[{"name": "f", "args": {"city": "kiwi"}}]), '"arguments": {"city": "kiwi"}'),
         (A(None, tool_calls=[], function_call={"name": "kiwi", "arguments": "{}"}), '"name": "kiwi"'),
         (A("", refusal="kiwi"), "kiwi"),
+        (A("r", refusal="kiwi"), "r\n\nkiwi"),
         (A("a", reasoning_content="", reasoning="kiwi"), "<think>kiwi"),
         (T([{"type": "text", "content": "hit", "url": "kiwi"}]), '"url": "kiwi"'),
     ],
@@ -112,7 +112,6 @@ def test_data_in_another_apis_place_is_found(items):
     "message",
     [
         A("", tool_calls=[{"function": {"name": "f", "argument": {"a": 1}}}]),
-        A("r", refusal="no"),
         A("", tool_calls=[call({})], function_call={"name": "other", "arguments": "{}"}),
         A([{"type": "thinking", "thinking": "hm"}], tool_calls=3),
         T({(1, 2): 3}),

@@ -1,0 +1,285 @@
+"""Read a message's content: text, a list of parts, or a tool's result.
+
+Whatever has words becomes text, and media stay parts. What a model or a tool put there is never refused: a part that
+is not known is described in lines of text. One that a user sent stays a part, for the template to print or lose.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from hfload.chat.request.plain_data import Fields, checked_data, fields_of, present_fields
+from hfload.errors import MessageError, TemplateError, choices, show
+from hfload.notes import Note
+
+PartKind = Literal[
+    "text", "image", "audio", "video", "file", "link", "tool_reference", "reasoning", "call", "result", "event"
+]
+
+_TYPES_OF_KIND: dict[PartKind, tuple[str, ...]] = {
+    "text": ("text", "input_text", "output_text", "refusal"),
+    "image": ("image", "image_url", "input_image", "computer_screenshot"),
+    "audio": ("audio", "audio_url", "input_audio"),
+    "video": ("video", "video_url", "input_video", "input_video_reference"),
+    "file": ("file", "input_file", "document", "search_result", "resource"),
+    "link": ("resource_link", "container_upload"),
+    "tool_reference": ("tool_reference",),
+    # The rest are Anthropic's blocks that are no content. dialects.py takes them out.
+    "reasoning": ("thinking", "redacted_thinking"),
+    "call": ("tool_use", "server_tool_use", "mcp_tool_use"),
+    "result": ("tool_result",),  # and each hosted tool's, such as "web_search_tool_result"
+    "event": ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing", "fallback"),
+}
+PART_KINDS: dict[str, PartKind] = {name: kind for kind, names in _TYPES_OF_KIND.items() for name in names}
+MEDIA_KINDS = ("image", "audio", "video")
+
+_KEYS_THAT_IMPLY_A_TYPE = ("text", "image", "image_url", "audio", "video")  # Qwen's parts are just {"image": ...}
+_TEXT_KEYS = ("text", "content", "refusal")  # OpenAI's, torchtune's, and that of OpenAI's refusals
+# What APIs and SDKs put on a part for a server or a user interface.
+_BOOKKEEPING = frozenset(
+    {
+        *("type", "id", "index", "annotations", "citations", "logprobs", "parsed", "parsed_output", "signature"),
+        *("cache_control", "prompt_cache_breakpoint", "caller", "meta", "_meta", "extras", "icons"),
+    }
+)
+_TEXT_PART_KEYS = _BOOKKEEPING.union(_TEXT_KEYS)
+# One of these makes {"type": "file", ...} a part, and not an entry in a directory's listing.
+_KEYS_THAT_HOLD_A_FILE = frozenset({"source", "resource", "file", "file_data", "file_id", "file_url"})
+_MCP_RESULT_KEYS = frozenset(
+    {"content", "structuredContent", "structured_content", "isError", "is_error", "resultType", "result_type"}
+    | {"meta", "_meta"}
+)
+_MEDIA_TYPE_KEYS = ("media_type", "mimeType", "mime_type")
+_DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w=.-]+)*?;base64,")
+_BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]{200,}")
+_DECLARATION = re.compile(r"\{#-? hfload (\{.*?\}) -?#\}")
+
+
+def kind_of(part: Any) -> PartKind | None:
+    """The kind of a part, or of a part's type. None if it is not known.
+
+    >>> kind_of({"type": "audio_url"}), kind_of({"image": "cat.png"}), kind_of("input_text")
+    ('audio', 'image', 'text')
+    """
+    name = part if isinstance(part, str) else _type_of(part if type(part) is dict else fields_of(part))
+    if not isinstance(name, str):
+        return None
+    return PART_KINDS.get(name) or ("result" if name.endswith("_tool_result") else None)
+
+
+def _type_of(fields: Mapping[str, Any]) -> Any:
+    return fields.get("type") or next((key for key in _KEYS_THAT_IMPLY_A_TYPE if fields.get(key) is not None), None)
+
+
+def _text(text: str) -> Fields:
+    return {"type": "text", "text": text}
+
+
+# One part
+
+
+def part_fields(part: Any, where: str) -> Fields:
+    """A new dict of the part's fields. A string is a text part."""
+    return _text(part) if isinstance(part, str) else present_fields(part, where, "a dict with a 'type'")
+
+
+def read_part(fields: Fields, where: str, notes: list[Note], *, is_history: bool) -> list[Fields]:
+    """What a part stands for in the one form. `is_history` says that a model or a tool wrote it."""
+    name = _type_of(fields)
+    kind = kind_of(name) if isinstance(name, str) else None
+    if kind == "text":
+        text = next((fields[key] for key in _TEXT_KEYS if key in fields), None)
+        if isinstance(text, str):
+            return [_text(text if type(text) is str else checked_data(text, [], where))]
+        if not is_history:
+            raise MessageError(f"{where} has {show(text)} for its text; pass a string under 'text'")
+    if not isinstance(name, str) and not is_history:
+        raise MessageError(f"{where} has no 'type', only {show(list(fields))}; pass {{'type': 'text', 'text': ...}}")
+
+    part: Fields = checked_data({"type": name, **fields}, [], where, lenient=True)
+    if name == "computer_screenshot":  # no template knows that name
+        return [part | {"type": "input_image"}]
+    if kind in MEDIA_KINDS:
+        return [part]
+    if kind == "tool_reference" and isinstance(tool := part.get("tool_name", part.get("name")), str):
+        return [{"type": "tool_reference", "name": tool}]
+    if kind == "file":
+        return _read_file(part, where, notes, is_history)
+    if kind == "link" or is_history:
+        return _described(part, where, notes)
+    return [part]
+
+
+def _read_file(part: Fields, where: str, notes: list[Note], is_history: bool) -> list[Fields]:
+    """A document, a search result, a file or an MCP resource: what it holds, under its title and its address."""
+    inner: Fields = next((part[key] for key in ("source", "resource", "file") if type(part.get(key)) is dict), {})
+    file = part | inner
+    labels = [file.get(key) for key in ("title", "filename", "source", "uri", "context")]
+    heading = [_text(label) for label in labels if label and isinstance(label, str)]
+
+    held = file.get("data") if inner.get("type") == "text" else file.get("text", file.get("content"))
+    if isinstance(held, str):
+        return [*heading, _text(held)]
+    if isinstance(held, list):
+        for block in held:
+            heading += read_part(part_fields(block, where), where, notes, is_history=is_history)
+        return heading
+
+    media_type, data = _encoded_data(file)
+    family = media_type.partition("/")[0]
+    if family in MEDIA_KINDS:
+        return [*heading, {"type": family, "data": data, "mimeType": media_type}]
+    if family == "text" or media_type.endswith(("json", "xml", "yaml")):
+        with suppress(ValueError):
+            return [*heading, _text(base64.b64decode(data).decode())]
+    if not is_history:
+        return [part]
+    notes.append(Note("file_left_out", f"{where} is a file that is not text; the model is told that it is left out"))
+    address = file.get("url", file.get("file_url", file.get("file_id")))
+    known = [detail for detail in (media_type, address) if isinstance(detail, str) and _is_readable(detail)]
+    return [*heading, _text(" ".join(["[A file that is not text is left out here.", *filter(None, known)]) + "]")]
+
+
+def _encoded_data(file: Fields) -> tuple[str, str]:
+    """The media type and the base64 of a file. Either is empty if the file does not have it."""
+    data = file.get("file_data", file.get("data", file.get("blob")))
+    if not isinstance(data, str):
+        return "", ""
+    if start := _DATA_URL.match(data):
+        return start[1] or "", data[start.end() :]
+    return str(next((file[key] for key in _MEDIA_TYPE_KEYS if file.get(key)), "")), data
+
+
+def _described(block: Fields, where: str, notes: list[Note]) -> list[Fields]:
+    """A block as lines, under its type.
+
+    >>> [line["text"] for line in _described({"type": "hit", "url": "a.org", "encrypted_content": "x"}, "", [])]
+    ['[hit]', 'url: a.org']
+    """
+    parts = [_text(f"[{block['type']}]")] if block.get("type") else []
+    for key in sorted(block, key=str):
+        if key not in _BOOKKEEPING and not str(key).startswith("encrypted_"):
+            parts += _lines_of(str(key), block[key], where, notes)
+    return parts
+
+
+def _lines_of(key: str, value: Any, where: str, notes: list[Note]) -> Iterator[Fields]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _lines_of(key, item, where, notes)
+    elif isinstance(value, dict):
+        yield from (
+            read_part(value, where, notes, is_history=True) if _is_part(value) else _described(value, where, notes)
+        )
+    elif isinstance(value, str) and kind_of(key) in MEDIA_KINDS and _DATA_URL.match(value):
+        yield {"type": key, key: value}
+    elif isinstance(value, str) and not _is_readable(value):
+        yield _text(f"{key}: [encoded data is left out here]")
+    elif value is not None and value != "":
+        yield _text(f"{key}: {value}")
+
+
+def _is_readable(text: str) -> bool:
+    return not _DATA_URL.match(text) and not _BASE64.fullmatch(text)
+
+
+# A tool's result
+
+
+def parts_of_result(result: Any, *, is_body: bool) -> list[Any] | None:
+    """The parts of a result that is not text, or None if it is JSON data.
+
+    [{"type": "text", "text": "sunny"}] is in parts, and so is MCP's whole {"content": [...], "isError": false}.
+    [{"type": "text", "text": "hit", "url": "..."}] is data, except in a body, whose API has only parts there.
+    """
+    if isinstance(result, list | tuple):
+        blocks = [fields_of(item) for item in result]
+        is_typed = all("type" in block or isinstance(item, str) for item, block in zip(result, blocks, strict=True))
+        if is_typed and any(_is_part(block) or (is_body and "type" in block) for block in blocks):
+            return list(result)
+        return None
+    fields = fields_of(result)
+    if kind_of(fields.get("type")) in MEDIA_KINDS and not all(map(_is_readable, _strings_in(fields))):
+        return [fields]
+    if fields.keys() <= _MCP_RESULT_KEYS and isinstance(fields.get("content"), list):
+        return parts_of_result(fields["content"], is_body=is_body)
+    return None
+
+
+def _strings_in(fields: Fields) -> list[str]:
+    strings: list[str] = []
+    checked_data(fields, strings, "a result", lenient=True)
+    return strings
+
+
+def _is_part(fields: Fields) -> bool:
+    """Whether an object with a type is surely a part, and not a tool's own data."""
+    kind = kind_of(fields.get("type"))
+    if kind == "text":
+        has_text = any(isinstance(fields.get(key), str) for key in _TEXT_KEYS)
+        return has_text and all(key in _TEXT_PART_KEYS or value is None for key, value in fields.items())
+    if kind == "file":
+        return not _KEYS_THAT_HOLD_A_FILE.isdisjoint(fields)
+    return kind in (*MEDIA_KINDS, "link", "tool_reference")
+
+
+def as_json(result: str) -> str:
+    """A tool's result as JSON with Python's spacing: {"a":1} becomes {"a": 1}, and sunny becomes "sunny"."""
+    if not result:
+        return result
+    try:
+        text = json.dumps(json.loads(result), ensure_ascii=False)
+        text.encode()  # fails if an escape stood for half a character
+    except (ValueError, RecursionError):
+        return json.dumps(result, ensure_ascii=False)
+    return text
+
+
+# What a template declares
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a template declares about its messages' content, in a comment at its very start.
+
+        {#- hfload {"text_part_separator": "", "tool_results_are_json": true} -#}
+
+    The templates that hfload has for Mistral's own files need this, because Jinja cannot do what that format does: text
+    parts are joined before a template sees them, and Jinja cannot parse JSON. Messages are changed as they are read, so
+    escaping and tracing see the final text. The defaults hold for a template with no such comment.
+    """
+
+    text_part_separator: str = "\n"  # between the parts of a content that is all text
+    tool_results_are_json: bool = False  # a result is printed inside JSON, as it is
+    trims_only_spaces: bool = False  # from the end of a reply; other templates that trim take all whitespace
+
+    @property
+    def skips_empty_parts(self) -> bool:
+        """A declared separator does not stand beside an empty part."""
+        return self.text_part_separator != Declared.text_part_separator
+
+    def joined(self, texts: list[str]) -> str:
+        """Text parts as one text."""
+        if self.skips_empty_parts:
+            texts = [text for text in texts if text]
+        return self.text_part_separator.join(texts)
+
+
+def read_declared(source: str, where: str) -> Declared:
+    """What a template's first comment declares. Raises `TemplateError` for a key or a value that is not known."""
+    comment = _DECLARATION.match(source)
+    if comment is None:
+        return Declared()
+    try:
+        fields = json.loads(comment[1])
+    except (ValueError, RecursionError):
+        raise TemplateError(f"{where}: line 1: {show(comment[1])} is not JSON; correct or remove it") from None
+    defaults = asdict(Declared())
+    for key, value in fields.items():
+        if key not in defaults or type(value) is not type(defaults[key]):
+            raise TemplateError(f"{where}: line 1: cannot follow {show(key)}: {show(value)}; {choices(key, defaults)}")
+    return Declared(**fields)
