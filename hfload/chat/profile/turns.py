@@ -98,7 +98,7 @@ class _Learner:
         text_ending = _learn_text_ending(self.sampler, headers["user"], self.added, self.setup.eos)
         call_ending = text_ending
         if self.prints_calls:
-            call_ending = _learn_call_ending(self.sampler, text_ending, self.added, self.setup.eos)
+            call_ending = _learn_call_ending(self.sampler, headers["user"], text_ending, self.added, self.setup.eos)
         format = TurnFormat(
             headers,
             openings,
@@ -268,7 +268,9 @@ def _plain_text(after: _AfterReply) -> Ending:
     return Ending(after.shared)
 
 
-def _learn_call_ending(sampler: Sampler, text_ending: Ending, added: AddedTokens, eos: Collection[str]) -> Ending:
+def _learn_call_ending(
+    sampler: Sampler, header: Header | None, text_ending: Ending, added: AddedTokens, eos: Collection[str]
+) -> Ending:
     """What ends a reply whose last part is a tool call."""
     last = sampler.traced(USER, CALL).after(1)
     if last is None:
@@ -280,10 +282,13 @@ def _learn_call_ending(sampler: Sampler, text_ending: Ending, added: AddedTokens
         if match.token.content == text_ending.token or match.token.content in eos:
             return _through(match, last)
 
-    # A stop token of its own, like gpt-oss's <|call|>. One that also stands between two calls only closes a call.
+    # A stop token of its own, like gpt-oss's <|call|>. One that also stands between two calls only closes a call,
+    # unless a new header follows it there: then each call is a turn of its own.
     if found and found[-1].token.special and not last[found[-1].end :].strip():
         between_calls = sampler.traced(USER, TWO_CALLS).within(1)
-        if found[-1].token.content not in between_calls:
+        _, is_between, next_call = between_calls.partition(found[-1].token.content)
+        opening = header.core.removeprefix(header.closing).strip() if header else ""
+        if not is_between or (opening and next_call.lstrip().startswith(opening)):
             return _through(found[-1], last)
 
     # The header of the result, like GLM's <|observation|>.

@@ -65,6 +65,21 @@ def test_a_call_is_trained_through_its_own_ending(closing, after_call):
     assert trained(tok, chat) == [call + after_call, "ok<|end|>"]
 
 
+def test_a_token_that_closes_only_a_part_of_the_turn_is_no_stop():
+    parts = "{% if m.reasoning_content %}{{ m.reasoning_content }}</result>{% endif %}{{ m.content }}</result>"
+    tok = with_turn(HEADER + parts + "message<|pad|>")
+    assert trained(tok, tok.tokenize_messages([U("q"), A("a"), U("q")])) == ["a</result>message<|pad|>"]
+    assert tok.token_to_id("<|pad|>") in tok.stop_ids
+    assert tok.token_to_id("</result>") not in tok.stop_ids
+
+
+@pytest.mark.parametrize(("between", "is_stop"), [("", False), ("<|turn|>assistant\n", True)])
+def test_a_token_between_two_calls_is_a_stop_only_before_a_new_header(between, is_stop):
+    calls = "{% for c in m.tool_calls %}{{ BETWEEN if not loop.first }}{{ c.function | tojson }}<|pad|>{% endfor %}"
+    tok = with_turn(HEADER + calls.replace("BETWEEN", repr(between)) + "{{ m.content ~ '<|end|>' if m.content }}")
+    assert (tok.token_to_id("<|pad|>") in tok.stop_ids) == is_stop
+
+
 def test_a_numbered_header_is_not_trained():
     header = "{{ 'Round ' ~ loop.index ~ ' Q: ' if m.role == 'user' else ' ' ~ loop.index ~ ' Answer: ' }}"
     tok = with_turn(
