@@ -23,6 +23,7 @@ from hfload.notes import Note
 
 Retrace = Callable[[Request, Profile], str]  # gives a request's text with a span for every string of the caller's
 
+_PROMPT_THE_TOOLS = "it has no format for tools, so load with prompted_tools=True (--prompted-tools) to give it one"
 _NO_TOOLS = AdaptedTools([], [])
 
 
@@ -149,9 +150,11 @@ def context_of(
     request: Request, profile: Profile, messages: Sequence[AnyMessage], tools: list[Fields] | None
 ) -> Fields:
     """All that the template can read."""
+    choice = request.reply.tool_choice.mode  # Kimi K3 tells the model of one that is not "auto"
     return {
         "strftime_now": Clock(request.now),
         **profile.tokens,
+        **({"tool_choice": choice} if choice != "auto" and request.tools and request.is_prompt else {}),
         **(request.variables or {}),
         "add_generation_prompt": request.add_generation_prompt,
         "messages": messages,
@@ -175,6 +178,15 @@ def trace_other_inputs(context: Fields, request: Request, profile: Profile, trac
 
 def run(inputs: Inputs) -> Printout:
     """Run the template. Raises `TemplateError` if it fails on these inputs."""
+    try:
+        return _run(inputs)
+    except TemplateError as error:
+        if type(error) is TemplateError and _lacks_tools(inputs.request, inputs.profile):
+            raise TemplateError(f"{error}; {_PROMPT_THE_TOOLS}") from None
+        raise
+
+
+def _run(inputs: Inputs) -> Printout:
     program = inputs.profile.program
     if program.uses_random:
         raise TemplateError(f"{program.where}: gives another text each time it runs; remove its use of random")
@@ -225,7 +237,7 @@ def check(printout: Printout) -> Rendering:
     omissions = find_omissions(request, inputs.tracer.origins, printout.text, inputs.window)
     notes += omissions.notes
     if lost := [*adaptation.omitted_parts, *omissions.lost]:
-        notes.append(_report(lost, request, profile.where))
+        notes.append(_report(lost, request, profile))
     return Rendering(
         request,
         profile,
@@ -247,11 +259,23 @@ def _is_plainly_whole(printout: Printout) -> bool:
     return shows_everything(adaptation.messages, printout.inputs.tools.tools, printout.printed_ids or set())
 
 
-def _report(lost: list[str], request: Request, where: str) -> Note:
+def _report(lost: list[str], request: Request, profile: Profile) -> Note:
+    where = profile.where
     listed = first_few(list(dict.fromkeys(lost)))
     problem = f"{where} would leave out {listed}"
+    if request.on_loss == "raise" and _lacks_tools(request, profile):
+        raise LossError(f"{problem}; {_PROMPT_THE_TOOLS}")
     if request.on_loss == "raise":
         raise LossError(f"{problem}; change the request or the template, or pass on_loss='warn' to go on without")
     if request.on_loss == "warn":
         warn(problem)
     return Note("left_out", f"{where} left out {listed}")
+
+
+def _lacks_tools(request: Request, profile: Profile) -> bool:
+    """Whether the request has tools, calls or results, and the template has no way to print those."""
+    accepts = profile.accepts
+    if request.tools and not accepts.takes_tools:
+        return True
+    has_calls = any("tool_calls" in message or message["role"] == "tool" for message in request.messages)
+    return has_calls and not (accepts.calls.is_printed and accepts.content_form("tool"))

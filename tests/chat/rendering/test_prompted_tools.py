@@ -54,6 +54,14 @@ def test_a_call_is_parsed_and_extended(template):
     assert longer.text == tok.render([U("Hi"), calling({"city": "Oslo"}), T("Sun")], tools=TOOLS)
 
 
+@pytest.mark.parametrize(
+    "request_", [{"messages": [U("Hi")], "tools": TOOLS}, {"messages": [U("Hi"), calling({}), T("Sun")]}]
+)
+def test_the_error_without_it_names_it(template, request_):
+    with pytest.raises(hfload.HfloadError, match="prompted_tools=True"):
+        hfload.load(FIXTURES / "tokenizer-json", chat_template=template).render(**request_)
+
+
 def test_a_template_with_tools_of_its_own_is_left_alone():
     own = hfload.load(FIXTURES / "tokenizer-json")
     assert prompted(None).render([U("Hi")], tools=TOOLS) == own.render([U("Hi")], tools=TOOLS)

@@ -1,5 +1,5 @@
 import pytest
-from support import CHATML, A, U, fixture, trained, with_template
+from support import CHATML, TOOLS, A, U, fixture, trained, with_template
 
 import hfload
 from hfload.chat.profile import accepts
@@ -46,3 +46,13 @@ def test_a_value_in_the_header_is_not_trained():
     tok = with_template(source)
     for name in ("Ann", "Bo the bot"):
         assert trained(tok, tok.tokenize_messages([U("q"), A("r")], variables={"bot": name})) == ["r<|end|>"]
+
+
+@pytest.mark.parametrize(
+    ("choice", "printed"),
+    [(None, "unset"), ("none", "none"), ("required", "required"), (TOOLS[0], "required")],
+)
+def test_a_template_that_reads_tool_choice_gets_the_requests(choice, printed):
+    tok = with_template("{{ tool_choice | default('unset') }}|{{ tools | tojson }}" + CHATML)
+    chat = tok.tokenize_request({"messages": [U("q")], "tools": TOOLS, "tool_choice": choice})
+    assert chat.text.partition("|")[0] == printed
