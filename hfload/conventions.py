@@ -95,28 +95,21 @@ COMMON_VARIABLES = ("enable_thinking", "thinking", "reasoning_effort", "preserve
 
 # --- Images ---
 
-# What a processor writes for one image, where that is more than its token repeated. The key is how the name of its
-# class, or the model's type, begins, in lower case and without underscores; the first that fits counts. {start} and
-# {end} are the tokens that the model's files name. None: it depends on the image's shape, so a count of tokens is not
-# enough.
+# What a processor writes for one image. The key is the name of its class less "Processor", or else the model's type, in
+# lower case and without underscores. {start} and {end} are the tokens that the model's files name. A processor that is
+# not here may lay out rows or tiles, or add tokens that no file names, so a count of tokens is not enough for it.
+REPEATED_IMAGE_TOKEN = "{tokens}"
+_ONLY_REPEAT = """
+    aria coherecompass cosmos3edge deepseekvl deepseekvlhybrid dots3note ernie45vlmoe exaone45 glm4v glm4vmoe glm46v
+    glm5next granite4vision hunyuanvl hyv4vl hyperclovaxvisionv2 inkling inkling2 kimik25 lfm3vl llava llavanext
+    llavanextvideo llavaonevision paddleocrvl perceptionlm phi4multimodal qwen2vl qwen25vl qwen25omni qwen3vl qwen3vlmoe
+    qwen3omnimoe qwen35 qwen35moe videollama3 videollava
+"""
 IMAGE_LAYOUTS = {
-    "gemma3": "\n\n{start}{tokens}{end}\n\n",
-    "gemma4": "{start}{tokens}{end}",
-    "internvl": "{start}{tokens}{end}",
-    "ayavision": None,
-    "cohere2vision": None,
-    "idefics": None,
-    "kimivl": None,
-    "lfm2vl": None,
-    "llama4": None,
-    "minicpm": None,
-    "mistral3": None,
-    "mllama": None,
-    "molmo": None,
-    "paligemma": None,
-    "phi3v": None,
-    "pixtral": None,
-    "smolvlm": None,
+    **dict.fromkeys(_ONLY_REPEAT.split(), REPEATED_IMAGE_TOKEN),
+    **dict.fromkeys(("gemma3", "gemma3n"), "\n\n{start}{tokens}{end}\n\n"),
+    **dict.fromkeys(("gemma4", "gemma4unified", "internvl", "internvlchat", "qianfanocr"), "{start}{tokens}{end}"),
+    "museglimmer": "<|image_start|>{tokens}<|image_end|>",
 }
 
 # With these, every image has the number of tokens that the processor's settings state.

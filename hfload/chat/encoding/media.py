@@ -10,11 +10,10 @@ from hfload.chat.encoding.masks import TokenRange
 from hfload.chat.request import Conversation, Image, Request
 from hfload.chat.tracing import Origin, join, plain, slice_traced, traced_whole
 from hfload.config import Config
-from hfload.conventions import FIXED_SIZE_IMAGE_LAYOUTS, IMAGE_LAYOUTS
+from hfload.conventions import FIXED_SIZE_IMAGE_LAYOUTS, IMAGE_LAYOUTS, REPEATED_IMAGE_TOKEN
 from hfload.errors import ArgumentError
 from hfload.notes import Note
 
-_REPEATED = "{tokens}"
 _USE_THE_PROCESSOR = "leave media_tokens out, and give the prompt's text to the model's processor"
 
 
@@ -37,33 +36,34 @@ def learn_image_format(config: Config, engine: Engine, template_text: str) -> Im
             f"media_tokens needs the model's image token, and its files name none; {_USE_THE_PROCESSOR}"
         )
     token = str(images.token)
-    layout = _layout_of(config)
-    markers = [marker for marker in (images.start_token, images.end_token) if marker]
+    layout = _layout_of(images.processor_class or config.model_type)
+    if layout is None:
+        raise ArgumentError(
+            f"media_tokens cannot give the ids of {images.processor_class or config.model_type}, which may do more "
+            f"than repeat {token!r}; {_USE_THE_PROCESSOR}"
+        )
+    before, _, after = layout.format(start=images.start_token, end=images.end_token, tokens="\0").partition("\0")
     has_more_tokens = images.break_token or images.tiled or images.token_id not in (None, engine.added.ids[token])
-    if layout == _REPEATED:  # GLM-4.1V's template prints its start and end tokens itself
-        is_known = all(marker in template_text for marker in markers)
+    if layout == REPEATED_IMAGE_TOKEN:  # GLM-4.1V's template prints its start and end tokens itself
+        is_known = all(marker in template_text for marker in (images.start_token, images.end_token) if marker)
     else:
-        is_known = bool(images.start_token and images.end_token)
-    if layout is None or has_more_tokens or not is_known:
+        is_known = before.strip() in engine.added.ids and after.strip() in engine.added.ids
+    if has_more_tokens or not is_known:
         raise ArgumentError(
             f"this model's processor does more than repeat {token!r}, so media_tokens cannot give its ids; "
             + _USE_THE_PROCESSOR
         )
-    if layout == _REPEATED:
+    if layout == REPEATED_IMAGE_TOKEN:
         return ImageFormat(token, (token,))
-    before, _, after = layout.format(start=images.start_token, end=images.end_token, tokens="\0").partition("\0")
     exact_count = images.tokens_per_image if layout in FIXED_SIZE_IMAGE_LAYOUTS else None
-    return ImageFormat(token, (token, str(images.start_token)), before, after, exact_count)
+    return ImageFormat(token, (token, before.strip()), before, after, exact_count)
 
 
-def _layout_of(config: Config) -> str | None:
-    processor = config.images.processor_class if config.images else None
-    for name in (processor, config.model_type):
-        key = (name or "").lower().replace("_", "")
-        for start, layout in IMAGE_LAYOUTS.items():
-            if key.startswith(start):
-                return layout
-    return _REPEATED
+def _layout_of(name: str | None) -> str | None:
+    """The layout of a processor or a type of model, if it is known. Files that name neither leave only the token."""
+    if name is None:
+        return REPEATED_IMAGE_TOKEN
+    return IMAGE_LAYOUTS.get(name.removesuffix("Processor").lower().replace("_", ""))
 
 
 def expand(traced: str, images: Sequence[Image], format: ImageFormat, engine: Engine) -> str:

@@ -93,17 +93,29 @@ def test_a_processor_that_frames_the_image_is_followed(tmp_path):
         tok.tokenize_messages([U([IMAGE])], media_tokens=[4])
 
 
+def test_a_processor_whose_tokens_no_file_names_is_followed(tmp_path):
+    model(tmp_path, processor_class="MuseGlimmerProcessor")
+    template = CHATML.replace("{{ m.content }}", PARTS.replace("PLACEHOLDER", "'<img>'"))
+    tok = hfload.load(tmp_path, chat_template=template, add_tokens=["<img>", "<|image_start|>", "<|image_end|>"])
+    assert (
+        "user\n<|image_start|><img><img><|image_end|>Hi"
+        in tok.tokenize_messages([U([IMAGE, TEXT])], media_tokens=[2]).text
+    )
+
+
 @pytest.mark.parametrize(
     "settings",
     [
         {"image_break_token": "<stop>"},
         {"processor_class": "MllamaProcessor"},
+        {"processor_class": "Qwen9VLProcessor"},
+        {"processor_class": "MuseGlimmerProcessor"},  # this vocabulary lacks its tokens
         {"boi_token": "<start>"},
         GEMMA | {"do_pan_and_scan": True},
     ],
 )
 def test_a_processor_that_does_more_is_refused(tmp_path, settings):
-    with pytest.raises(hfload.ArgumentError, match="does more than repeat"):
+    with pytest.raises(hfload.ArgumentError, match="more than repeat"):
         model(tmp_path, "<img>", **settings).tokenize_messages([U([IMAGE])], media_tokens=[3])
 
 
