@@ -14,7 +14,7 @@ from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.config import Config, PartialConfig, resolve
 from hfload.config.readers import read, read_caller, with_base_model
-from hfload.errors import FileError, SourceError, TemplateError, require_choice
+from hfload.errors import ArgumentError, FileError, SourceError, TemplateError, require_choice
 from hfload.families import Family
 from hfload.families.vendors import vendor_format
 from hfload.sources import HubOptions, ModelFiles, Source, locate
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # these bring Jinja, which `read_config` does without
     from hfload.chat.rendering import ChatTemplate
     from hfload.tokenizer import Tokenizer
 
-Backend = Literal["tokenizers", "sentencepiece", "tiktoken"]
+Backend = Literal["tokenizers", "fastokens", "sentencepiece", "tiktoken"]
 
 
 def load(
@@ -60,7 +60,8 @@ def load(
         local_files_only: Make no request, and fail if the model is not cached.
         refresh: Ask the hub for a newer commit than the cached one.
         gguf_file: Which GGUF file of a folder or repository to read, where they disagree. It is loaded alone.
-        backend: The engine, where a model has several vocabularies.
+        backend: The engine, where a model has several vocabularies. "fastokens", from the extra `fast`, gives the ids
+            of "tokenizers" sooner, and takes longer to load.
         family: Special tokens or a chat format that the model's files lack: a name such as "llama3", or a `Family`.
         pattern: The split pattern of a rank file, vocab.json or GGUF: a regular expression, or a name such as "qwen2".
         chat_template: Jinja text, or a `pathlib.Path` to it, in place of the model's own.
@@ -95,6 +96,24 @@ def load(
     engine, config = attach(vocabulary, _with_source(config, files))
     config = _with_tools(config, prompted_tools)
     return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
+
+
+def fastest(tokenizer: "Tokenizer") -> "Tokenizer":
+    """A loaded tokenizer on fastokens, if that is installed and takes the vocabulary; otherwise the same one.
+
+    The ids are the same. It adds a second or so to the start, so it is for a server or a large dataset.
+    """
+    from hfload.base.fastokens import FastokensTokenizer
+    from hfload.tokenizer import Tokenizer, chats_of
+
+    chats = chats_of(tokenizer)
+    if chats.engine.name != "tokenizers":
+        return tokenizer
+    try:
+        engine = FastokensTokenizer.of(chats.engine)
+    except (ArgumentError, FileError):
+        return tokenizer
+    return Tokenizer(engine, tokenizer.template, config=tokenizer.config, cache_bytes=chats.cache.limit)
 
 
 def read_config(

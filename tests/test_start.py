@@ -7,6 +7,8 @@ from pathlib import Path
 MODEL = Path(__file__).parent.parent / "fixtures" / "tokenizer-json"
 LOAD = f"hfload.load({str(MODEL)!r}).tokenize_messages([dict(role='user', content='Hi')]).ids"
 NEEDLESS = [
+    "fastokens",
+    "hfload.base.fastokens",
     "hfload.base.formats.bpe_files",
     "hfload.base.formats.gguf",
     "hfload.base.formats.openvino",

@@ -21,6 +21,7 @@ from hfload.errors import ArgumentError, FileError, show
 from hfload.families import Family
 from hfload.notes import Note
 from hfload.sources import ModelFiles
+from hfload.sources.files import reading_backend
 
 Chosen = str | Family | None  # the caller's `family=`
 
@@ -56,7 +57,7 @@ def open_vocabulary(
     file = VocabularyFile(path, files, config, pattern)
     vocabulary = row.read(file)
     engine, found_family = _checked_engine(vocabulary, file, family)
-    if backend not in (None, engine.name):
+    if reading_backend(backend) not in (None, engine.name):
         raise wrong_backend(files, backend)
 
     frame = vocabulary.frame
@@ -72,15 +73,21 @@ def open_vocabulary(
 
         defaults.append(family_config(found_family, engine, is_callers=found_family is family))
     numbered = number_tokens(engine, new_tokens)
+    notes = (*vocabulary.notes, *_class_notes(vocabulary, engine, found_family, file))
+    engine = with_numbered(engine, numbered)
+    if backend == "fastokens":
+        from hfload.base.fastokens import FastokensTokenizer
+
+        engine = FastokensTokenizer.of(engine)
     return OpenVocabulary(
-        engine=with_numbered(engine, numbered),
+        engine=engine,
         file_name=path.name,
         family=found_family,
         tokenizer_class=tokenizer_class,
         stated_frame=frame,
         defaults=tuple(defaults),
         new_tokens=numbered,
-        notes=(*vocabulary.notes, *_class_notes(vocabulary, engine, found_family, file)),
+        notes=notes,
     )
 
 

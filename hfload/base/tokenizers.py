@@ -18,7 +18,7 @@ from hfload.sources.reading import decode
 
 _GENTLE_NORMALIZERS = ("NFC", "ByteLevel")  # these never turn other text into a token's spelling
 _PIECE_DECODERS = {"Metaspace", "Replace", "ByteFallback", "Fuse", "Strip"}
-_WORTH_CACHING_WHEN_COMPILED = 16_000  # characters; 1.x encodes a shorter text faster than its segments are looked up
+WORTH_CACHING_WHEN_FAST = 16_000  # characters; 1.x encodes a shorter text faster than its segments are looked up
 _GAP_SEARCH = 64  # how many ids past the count of tokens are tried, to see whether the ids have gaps
 
 
@@ -134,7 +134,7 @@ class HuggingFaceTokenizer(Engine):
         self._prefixes_first_only = "first" in schemes
         self.adds_prefix_space = self._normalizer_prefixes or bool(schemes - {"never"})
         self.may_fold_into_special = self._normalizes or not self.pipeline.is_bpe
-        self.worth_caching = _WORTH_CACHING_WHEN_COMPILED if self.pipeline.compiled else 0
+        self.worth_caching = WORTH_CACHING_WHEN_FAST if self.pipeline.compiled else 0
         self.splits_at_spaces = any(map(_splits_at_spaces, self.pipeline.pre_tokenizer))
         self.trims_offsets = tokenizer_file.trims_offsets(self.spec)
 

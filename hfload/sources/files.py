@@ -147,13 +147,18 @@ def settings_files(names: Iterable[str]) -> list[str]:
     return [name for name in names if name in SETTINGS_FILES or _NAMED_TEMPLATE.fullmatch(name)]
 
 
+def reading_backend(backend: str | None) -> str | None:
+    """The backend that reads the files for this one. fastokens only encodes, on what tokenizers has read."""
+    return "tokenizers" if backend == "fastokens" else backend
+
+
 def vocabulary_files(names: Iterable[str], backend: str | None = None, *, local: bool = False) -> list[str]:
     """The files that may be a vocabulary for `backend`, best first. Of Mistral's, the latest version comes first.
 
     >>> vocabulary_files(["tokenizer.model.v3", "tokenizer.model.v11", "tokenizer.json", "onnx/tokenizer.json"])
     ['tokenizer.json', 'tokenizer.model.v11', 'tokenizer.model.v3']
     """
-    patterns = (*_VOCABULARIES, _ANY_MODEL) if local else _BY_BACKEND.get(str(backend), _VOCABULARIES)
+    patterns = (*_VOCABULARIES, _ANY_MODEL) if local else _BY_BACKEND.get(str(reading_backend(backend)), _VOCABULARIES)
     at_top = [name for name in names if "/" not in name and "\\" not in name]
     at_top.sort(key=lambda name: (len(name), name), reverse=True)
     found: list[str] = []

@@ -9,6 +9,7 @@ from hfload.base.formats import tokenizer_file
 from hfload.base.formats.contents import PieceModel, Vocabulary, VocabularyFile, declared_class, followed_class
 from hfload.errors import FileError, require_choice, show
 from hfload.sources import ModelFiles
+from hfload.sources.files import reading_backend
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, encoding_of, read_bytes
 
 # --- Every format, one row each. A reader is imported when a file needs it ---
@@ -116,7 +117,7 @@ FORMATS = (
 
 # --- Finding a model's row ---
 
-BACKENDS = ("tokenizers", "sentencepiece", "tiktoken")
+BACKENDS = ("tokenizers", "fastokens", "sentencepiece", "tiktoken")
 _HEAD_BYTES = 1 << 14
 _SHOWN_BYTES = 24
 _TOKENIZERS_FILES = ("tokenizer.json", "vocab.json", "vocab.txt")  # not even opened for another backend
@@ -142,11 +143,12 @@ def choose_vocabulary(files: ModelFiles, backend: str | None) -> tuple[Path, Fil
         require_choice("backend", backend, BACKENDS)
     if files.gguf is not None:
         return files.folder / files.gguf.name, GGUF
+    reader = reading_backend(backend)
     for name in files.vocabularies:
-        if name in _TOKENIZERS_FILES and backend not in (None, "tokenizers"):
+        if name in _TOKENIZERS_FILES and reader not in (None, "tokenizers"):
             continue
         row = format_of(files.folder / name)
-        if backend is None or backend in row.backends:
+        if reader is None or reader in row.backends:
             return files.folder / name, row
     if files.vocabularies:
         raise wrong_backend(files, backend)

@@ -44,10 +44,15 @@ def _runnable(spec: Spec) -> Spec:
     first_key = spec.data.find(b'"dropout"')
     if first_key >= 0 and (dropout := _DROPOUT.match(spec.data, first_key)):
         spec = Spec(spec.file, spec.data[: dropout.start(1)] + b"null" + spec.data[dropout.end(1) :])
-    if section(spec, "version") == _NEW_VERSION and not library_compiles():
+    if is_version_2(spec) and not library_compiles():
         remedy = "only tokenizers 1.x can run it, so install that"
         spec = Spec(spec.file, json.dumps(in_version_1(spec, remedy)).encode())
     return spec
+
+
+def is_version_2(spec: Spec) -> bool:
+    """Whether it is in the version that tokenizers 1.x saves."""
+    return bool(section(spec, "version") == _NEW_VERSION)
 
 
 def in_version_1(spec: Spec, remedy: str) -> dict[str, Any]:
@@ -68,7 +73,7 @@ def in_version_1(spec: Spec, remedy: str) -> dict[str, Any]:
 
 def _roles(spec: Spec) -> dict[str, str]:
     """The named tokens that version 2.0 may state, such as {"eos_token": "</s>"}."""
-    if section(spec, "version") != _NEW_VERSION:
+    if not is_version_2(spec):
         return {}
     values = JsonObject(Path(spec.file), {"role_to_token": section(spec, "role_to_token")})
     roles = values.get("role_to_token", dict) or {}
