@@ -17,6 +17,7 @@ from typing import NamedTuple
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import Encoder, PromptIds
 from hfload.chat.profile import Profile
+from hfload.chat.profile.samples import ANSWER, REASONED, THOUGHT, USER
 from hfload.chat.rendering import Rendering, Window, check, trace, traced_text
 from hfload.chat.request import AnyMessage, ChatMessage, Conversation, Fields, Request, read_conversation
 from hfload.chat.tracing import join, plain, slice_traced
@@ -38,6 +39,17 @@ class SampledReply(NamedTuple):
     text: str  # with its markers and its stop token
     stop: str | None  # that token; None if it was cut off
     message: Fields  # as it was parsed
+    ends_in_reasoning: bool
+
+
+class Round(NamedTuple):
+    """A prompt, its reply, and the messages that follow."""
+
+    prompt: Request
+    sampled: SampledReply
+    new: Conversation
+    allowed: Collection[str]  # the control tokens that those may spell
+    continued_field: str | None = None  # if the last of them is a prefill
 
 
 class Bridge(NamedTuple):
@@ -63,24 +75,29 @@ class _History(NamedTuple):
     adapting_notes: list[Note]
 
 
-def find_bridge(
-    chats: ChatTokenizer,
-    prompt: Request,
-    sampled: SampledReply,
-    new: Conversation,
-    allowed: Collection[str],
-    prompt_text: str | None,
-) -> tuple[Bridge, Note | None]:
-    """The bridge from a reply to `prompt`, over the `new` messages, to the next reply.
+def find_bridge(chats: ChatTokenizer, round: Round, sampled_text: str | None) -> tuple[Bridge, Note | None]:
+    """The bridge from the round's reply to the next.
 
-    Given `prompt_text`, a note comes with it if the template would print the history otherwise than it was sampled.
+    Given `sampled_text`, the history through that reply, a note comes with it if the template would print it otherwise.
     """
-    if bridge := _bridge_in_window(chats, prompt, sampled, new, allowed, is_compared=prompt_text is not None):
+    if bridge := _bridge_in_window(chats, round, is_compared=sampled_text is not None):
         return bridge, None
-    bridge = _build_bridge(chats, prompt, sampled, new, allowed, left_out=0)
-    if prompt_text is None:
+    bridge = _build_bridge(chats, round, left_out=0)
+    if sampled_text is None:
         return bridge, None
-    return bridge, _difference(prompt_text + sampled.text + bridge.text, bridge.whole_text)
+    return bridge, _difference(sampled_text + bridge.text, bridge.whole_text)
+
+
+def end_of_reasoning(profile: Profile) -> tuple[str, str]:
+    r"""What follows a reply's reasoning: through its closer, and from there to its text.
+
+    For Qwen3 that is "\n</think>" and "\n\n". A template that never prints reasoning shows only the closer.
+    """
+    assert profile.replies.reasoning
+    closer = profile.replies.reasoning.closer
+    printed = profile.sampler().traced(USER, REASONED).text.partition(THOUGHT)[2].partition(ANSWER)[0]
+    before, found, after = printed.partition(closer)
+    return (before + closer, after) if found else (closer, "")
 
 
 def _difference(text: str, templates_text: str) -> Note | None:
@@ -98,15 +115,9 @@ def _difference(text: str, templates_text: str) -> Note | None:
 # The window
 
 
-def _bridge_in_window(
-    chats: ChatTokenizer,
-    prompt: Request,
-    sampled: SampledReply,
-    new: Conversation,
-    allowed: Collection[str],
-    is_compared: bool,
-) -> Bridge | None:
+def _bridge_in_window(chats: ChatTokenizer, round: Round, is_compared: bool) -> Bridge | None:
     """The bridge, or None if the whole history must be rendered."""
+    prompt, sampled, new = round.prompt, round.sampled, round.new
     kept = _kept_in_window(prompt.messages, new.messages)
     left_out = len(prompt.messages) - len(kept)
     if left_out < _FEWEST_LEFT_OUT or prompt.continued_field or not _is_printed_alike(chats, prompt, new):
@@ -114,7 +125,7 @@ def _bridge_in_window(
     # With "raise", an omission ends this attempt in silence, and the whole path reports it under the right index.
     shortened = prompt._replace(conversation=prompt.conversation.select(kept), on_loss="raise")
     try:
-        bridge = _build_bridge(chats, shortened, sampled, new, allowed, left_out)
+        bridge = _build_bridge(chats, round._replace(prompt=shortened), left_out)
         if is_compared and bridge.whole_text != _text_of(chats, shortened) + sampled.text + bridge.text:
             return None
     except HfloadError:
@@ -162,56 +173,53 @@ def _text_of(chats: ChatTokenizer, request: Request) -> str:
 # Rendering the history, and cutting the bridge from it
 
 
-def _build_bridge(
-    chats: ChatTokenizer,
-    prompt: Request,
-    sampled: SampledReply,
-    new: Conversation,
-    allowed: Collection[str],
-    left_out: int,
-) -> Bridge:
-    window = Window(left_out, already_encoded=prompt.reply_index + 1)
-    history = _render_history(chats, prompt, sampled.message, new, window)
-    start = _bridge_start(history, sampled)
-    encoded = _encode_from(chats.encoder, history, start, sampled, allowed)
+def _build_bridge(chats: ChatTokenizer, round: Round, left_out: int) -> Bridge:
+    sampled = round.sampled
+    history = _render_history(chats, round, Window(left_out, already_encoded=round.prompt.reply_index + 1))
+    profile = history.regions.profile
+    closer = ""
+    if sampled.ends_in_reasoning and sampled.stop is None:  # or all that follows would stand inside the block
+        closer = "".join(profile.made(end_of_reasoning))
+        closer = closer[_written_length(closer, sampled.text, profile) :]
+    start = _bridge_start(history, sampled._replace(text=sampled.text + closer))
+    traced = join((closer, slice_traced(history.regions.traced, start, len(history.rendering.text))))
+    encoded = _encode_after(chats.encoder, sampled, traced, history.rendering, round.allowed)
     of_messages = history.regions.stretches()[:-1]
     # DeepSeek moves a later system message to the top. Here the top has its ids already, so it joins a user message.
-    has_system_text = any(message["role"] in _SYSTEM_ROLES for message in new.messages)
+    has_system_text = any(message["role"] in _SYSTEM_ROLES for message in round.new.messages)
     return Bridge(
         encoded.ids,
-        history.rendering.text[start:],
-        [Stretch(end - start, message) for end, message in of_messages if end > start],
+        plain(traced),
+        [Stretch(len(closer) + end - start, message) for end, message in of_messages if end > start],
         history.adapting_notes,
         [note for note in (*history.rendering.notes, *encoded.notes) if note not in history.adapting_notes],
-        closes_the_reply=sampled.stop is None and start < history.reply.end,
+        closes_the_reply=sampled.stop is None and (start < history.reply.end or bool(closer)),
         rendered_reply=history.rendered_reply,
         whole_text=_text_of(chats, history.rendering.request) if has_system_text else history.rendering.text,
     )
 
 
-def _render_history(
-    chats: ChatTokenizer, prompt: Request, reply: Fields, new: Conversation, window: Window
-) -> _History:
+def _render_history(chats: ChatTokenizer, round: Round, window: Window) -> _History:
     """Render with the first form of the reply that the template takes. With none, raise its first complaint."""
     failure: HfloadError | None = None
-    for message in _forms_of_the_reply(reply, new):
+    for message in _forms_of_the_reply(round.sampled.message, round.new):
         try:
-            if history := _render_with(chats, prompt, read_conversation([message]), new, window):
+            if history := _render_with(chats, round, read_conversation([message]), window):
                 return history
         except (TemplateError, LossError, MaskError, MessageError) as error:
             failure = failure or error
     raise failure or TemplateError(
-        f"{chats.profile_for(prompt).where} does not print earlier replies, so a rollout cannot go on; "
+        f"{chats.profile_for(round.prompt).where} does not print earlier replies, so a rollout cannot go on; "
         "use tokenize_messages"
     )
 
 
-def _render_with(
-    chats: ChatTokenizer, prompt: Request, reply: Conversation, new: Conversation, window: Window
-) -> _History | None:
+def _render_with(chats: ChatTokenizer, round: Round, reply: Conversation, window: Window) -> _History | None:
     """None unless the template prints the reply as one turn."""
-    index = prompt.reply_index
-    request = prompt.followed_by(reply, new)._replace(add_generation_prompt=True)
+    index = round.prompt.reply_index
+    request = round.prompt.followed_by(reply, round.new)._replace(
+        add_generation_prompt=round.continued_field is None, continued_field=round.continued_field
+    )
     profile = chats.profile_for(request)
     printout = trace(request, profile, all_inputs=True, window=window)
     rendering = Rendering(
@@ -298,20 +306,19 @@ def _written_length(closing: str, written: str, profile: Profile) -> int:
     return length
 
 
-def _encode_from(
-    encoder: Encoder, history: _History, start: int, sampled: SampledReply, allowed: Collection[str]
+def _encode_after(
+    encoder: Encoder, sampled: SampledReply, traced: str, rendering: Rendering, allowed: Collection[str]
 ) -> PromptIds:
-    """The ids of the history's text from `start` on.
+    """The ids of the bridge's text.
 
     SentencePiece puts a space before the start of a text, so it is encoded after an anchor, whose ids are then dropped.
     """
-    traced = slice_traced(history.regions.traced, start, len(history.rendering.text))
     last_token = encoder.engine.added.by_id.get(sampled.ids[-1]) if sampled.ids else None
     anchor = last_token.content if last_token else "\n"
     anchor_ids = encoder.engine.encode_text(anchor)
 
     def encode(text: str) -> PromptIds:
-        return encoder.encode(history.rendering._replace(text=plain(text), traced=text), allowed)
+        return encoder.encode(rendering._replace(text=plain(text), traced=text), allowed)
 
     anchored = encode(join((anchor, traced)))
     if anchored.ids[: len(anchor_ids)] == anchor_ids:

@@ -5,7 +5,8 @@ the next. `bridge.py` finds the bridge, and this module puts the three together.
 """
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 from hfload.base.inputs import require_ids
 from hfload.base.offsets import token_positions
@@ -13,18 +14,28 @@ from hfload.base.stream import Stream
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import ChatState, KnownMask, TokenizedChat, TokenRange, media, state_of
 from hfload.chat.profile import Profile
-from hfload.chat.request import Conversation, Fields, as_list, read_conversation
+from hfload.chat.request import Conversation, Fields, Request, ToolChoice, as_list, read_conversation
 from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
 from hfload.notes import Note
 from hfload.replies.parser import Replies
 from hfload.replies.start import context_of
-from hfload.rollout.bridge import Bridge, SampledReply, calls_for, find_bridge
+from hfload.rollout.bridge import Bridge, Round, SampledReply, calls_for, find_bridge
 
 _CHECKED_IDS = 4  # how many of a prompt's last ids are compared with its text
 _PADDING_ALLOWANCE = 200  # characters of whitespace that decoding those ids may have lost
 _LAST_REPLY_CUT_OFF = Note("reply_cut_off", "the last reply was cut off, and has no stop token")
+
+
+class Episode(NamedTuple):
+    """A rollout through the end of a reply. Places count from its first id."""
+
+    ids: list[int]
+    text: str
+    trained: list[TokenRange]
+    stretches: list[Stretch] | MaskError
+    media_spans: tuple[TokenRange, ...]
 
 
 def extend(
@@ -41,54 +52,100 @@ def extend(
     _require_prompt(chats, chat)
     _require_one_reply(chats, chat, sampled_ids)
     state = state_of(chat)
-    reply = _read_reply(replies, chat, sampled_ids)
+    reply = sampled_reply(chats, chat, sampled_ids, *_parsed(replies, chat, sampled_ids))
+    episode = episode_of(chat, reply)
 
     new_messages = as_list(new_messages, "new_messages", "a list of messages")
     if not new_messages:
-        return _finished(chats, chat, reply)
+        request = state.request._replace(add_generation_prompt=False, continued_field=None)
+        return finished(chats, episode, state._replace(request=request, given=_given_with(state, reply.message)))
     new = _read_new_messages(chats.profile_for(state.request), new_messages, media_tokens)
+    calls = calls_for(reply.message, new)
+    round = Round(_after_its_call(state.request) if calls else state.request, reply, new, allowed)
 
     is_compared = state.knows_history and not state.history_differs  # one note is enough
-    bridge, difference = find_bridge(chats, state.request, reply, new, allowed, chat.text if is_compared else None)
-    return _next_prompt(chats, chat, reply, new, bridge, difference)
-
-
-def _next_prompt(
-    chats: ChatTokenizer,
-    chat: TokenizedChat,
-    reply: SampledReply,
-    new: Conversation,
-    bridge: Bridge,
-    difference: Note | None,
-) -> TokenizedChat:
-    state = state_of(chat)
-    notes = [*state.notes, *new.notes, *bridge.adapting_notes, *bridge.other_notes, *media.notes_on(new)]
-    if bridge.closes_the_reply:
-        index = state.callers_index(state.request.reply_index)
-        notes.append(Note("reply_cut_off", f"reply {index} was cut off, and has been closed with untrained tokens"))
+    bridge, difference = find_bridge(chats, round, episode.text if is_compared else None)
+    state = state._replace(
+        request=round.prompt.followed_by(bridge.rendered_reply, new)._replace(add_generation_prompt=True),
+        given=_given_with(state, {**reply.message, "tool_calls": calls}).followed_by(new),
+    )
     if difference:
-        notes.append(difference)
+        state = state._replace(history_differs=True)
+        bridge = bridge._replace(other_notes=[*bridge.other_notes, difference])
+    return next_prompt(chats, episode, round, bridge, state)
 
-    bridge_start = len(chat.ids) + len(reply.ids)
-    media_spans = state.media_spans
+
+def _after_its_call(request: Request) -> Request:
+    """A call that was required has been made, and the next reply is free to answer."""
+    if request.reply.tool_choice.mode != "required":
+        return request
+    names = request.reply.tool_choice.names or ()
+    choice = ToolChoice("auto", names if len(names) > 1 else None)  # several names limit the tools; one forced a call
+    return request._replace(reply=request.reply._replace(tool_choice=choice))
+
+
+def sampled_reply(
+    chats: ChatTokenizer, chat: TokenizedChat, ids: list[int], message: Fields, ends_in_reasoning: bool
+) -> SampledReply:
+    engine = chats.engine
+    stream = Stream(engine, context_of(engine, chat.ids), include_special=True, stop=())
+    text = "".join(map(stream.push, ids)) + stream.finish()
+    stop = engine.id_to_token(ids[-1]) if ids and ids[-1] in chats.stop_ids else None
+    return SampledReply(ids, text, stop, message, ends_in_reasoning)
+
+
+def sampled_ranges(start: int, length: int, inserted: Iterable[TokenRange]) -> list[TokenRange]:
+    """The tokens of a reply that begins at `start`, less those of its own that were put in and not sampled.
+
+    >>> sampled_ranges(100, 9, inserted=[(4, 6)])
+    [(100, 104), (106, 109)]
+    """
+    ends = [0, *chain.from_iterable(inserted), length]
+    pairs = zip(ends[::2], ends[1::2], strict=True)
+    return [(start + first, start + stop) for first, stop in pairs if first < stop]
+
+
+def episode_of(chat: TokenizedChat, reply: SampledReply, inserted: Iterable[TokenRange] = ()) -> Episode:
+    """A prompt and its reply. What the prompt trains stays trained only if that was sampled too."""
+    state = state_of(chat)
+    earlier_replies = state.mask.trained() if state.is_rollout else []
+    trained = [*earlier_replies, *sampled_ranges(len(chat.ids), len(reply.ids), inserted)]
+    stretches = _stretches_through_reply(chat, reply)
+    return Episode(chat.ids + reply.ids, chat.text + reply.text, trained, stretches, state.media_spans)
+
+
+def finished(chats: ChatTokenizer, episode: Episode, state: ChatState) -> TokenizedChat:
+    """The episode as a chat, which is no prompt. `state` has its messages."""
+    has_stopped = not chats.stop_ids.isdisjoint(episode.ids[-2:])  # a newline may follow the stop
+    mask = KnownMask(episode.trained, episode.stretches, [] if has_stopped else [_LAST_REPLY_CUT_OFF])
+    state = state._replace(mask=mask, media_spans=episode.media_spans, is_rollout=True)
+    return TokenizedChat(episode.ids, episode.text, state)
+
+
+def next_prompt(
+    chats: ChatTokenizer, episode: Episode, round: Round, bridge: Bridge, state: ChatState
+) -> TokenizedChat:
+    """The episode and the bridge as a chat. `state` has its messages, and the notes so far."""
+    new = round.new
+    notes = [*state.notes, *new.notes, *bridge.adapting_notes, *media.notes_on(new)]
+    if bridge.closes_the_reply:
+        index = state.callers_index(round.prompt.reply_index)
+        notes.append(Note("reply_cut_off", f"reply {index} was cut off, and has been closed with untrained tokens"))
+
+    media_spans = episode.media_spans
     if new.images:
         in_bridge = media.find_spans(bridge.ids, new.images, chats.config, chats.engine)
-        media_spans += tuple((bridge_start + start, bridge_start + stop) for start, stop in in_bridge)
-    stretches = _stretches_through_reply(chat, reply)
+        media_spans += tuple((len(episode.ids) + start, len(episode.ids) + stop) for start, stop in in_bridge)
+    stretches = episode.stretches
     if not isinstance(stretches, MaskError):
         stretches = _stretches_through_bridge(chats, state, stretches, bridge)
-
-    message = {**reply.message, "tool_calls": calls_for(reply.message, new)}
     state = state._replace(
-        request=state.request.followed_by(bridge.rendered_reply, new)._replace(add_generation_prompt=True),
-        given=_given_with(state, message).followed_by(new),
-        mask=KnownMask(_trained_through_reply(chat, reply), stretches, []),
-        notes=tuple(dict.fromkeys(notes)),
+        mask=KnownMask(episode.trained, stretches, []),
+        notes=tuple(dict.fromkeys([*notes, *bridge.other_notes])),
         media_spans=media_spans,
-        history_differs=state.history_differs or difference is not None,
         is_rollout=True,
     )
-    return TokenizedChat([*chat.ids, *reply.ids, *bridge.ids], "".join((chat.text, reply.text, bridge.text)), state)
+    return TokenizedChat(episode.ids + bridge.ids, episode.text + bridge.text, state)
 
 
 def _chat_of_ids(chats: ChatTokenizer, prompt: Iterable[int]) -> TokenizedChat:
@@ -152,29 +209,16 @@ def _require_one_reply(chats: ChatTokenizer, chat: TokenizedChat, sampled_ids: l
         raise ArgumentError("sampled_ids end in padding, which would be trained; cut them after the first stop id")
 
 
-def _read_reply(replies: Replies, chat: TokenizedChat, ids: list[int]) -> SampledReply:
-    engine = replies.chats.engine
-    stream = Stream(engine, context_of(engine, chat.ids), include_special=True, stop=())
-    text = "".join(map(stream.push, ids)) + stream.finish()
-    stop = engine.id_to_token(ids[-1]) if ids and ids[-1] in replies.chats.stop_ids else None
-    return SampledReply(ids, text, stop, _as_message(replies, chat, ids))
-
-
-def _as_message(replies: Replies, chat: TokenizedChat, ids: list[int]) -> Fields:
+def _parsed(replies: Replies, chat: TokenizedChat, ids: list[int]) -> tuple[Fields, bool]:
+    """The reply as a message, and whether it ends inside its reasoning."""
     try:
         parser = replies.parser(chat if state_of(chat).knows_history else chat.ids, None, strict=False)
     except ReplyFormatError:
-        return {"role": "assistant", "content": replies.chats.engine.decode(ids)}
+        return {"role": "assistant", "content": replies.chats.engine.decode(ids)}, False
     message = parser.read_all(ids).message
     if parser.overran:
         raise ArgumentError("sampled_ids go on past the end of the turn; stop sampling at one of stop_ids")
-    return message
-
-
-def _trained_through_reply(chat: TokenizedChat, reply: SampledReply) -> list[TokenRange]:
-    state = state_of(chat)
-    earlier_replies = state.mask.trained() if state.is_rollout else []
-    return [*earlier_replies, (len(chat.ids), len(chat.ids) + len(reply.ids))]
+    return message, parser.in_reasoning
 
 
 def _stretches_through_reply(chat: TokenizedChat, reply: SampledReply) -> list[Stretch] | MaskError:
@@ -201,17 +245,3 @@ def _stretches_through_bridge(
         for boundary, (_, message) in zip(boundaries, bridge.stretches, strict=True)
     ]
     return [*through_reply, *later, Stretch(start + len(bridge.ids), NOBODY)]
-
-
-def _finished(chats: ChatTokenizer, chat: TokenizedChat, reply: SampledReply) -> TokenizedChat:
-    """The whole episode, which is no prompt."""
-    state = state_of(chat)
-    has_stopped = not chats.stop_ids.isdisjoint(reply.ids[-2:])  # a newline may follow the stop
-    notes = [] if has_stopped else [_LAST_REPLY_CUT_OFF]
-    state = state._replace(
-        request=state.request._replace(add_generation_prompt=False, continued_field=None),
-        given=_given_with(state, reply.message),
-        mask=KnownMask(_trained_through_reply(chat, reply), _stretches_through_reply(chat, reply), notes),
-        is_rollout=True,
-    )
-    return TokenizedChat(chat.ids + reply.ids, chat.text + reply.text, state)

@@ -45,6 +45,39 @@ def test_tool_results_cut_off_replies_and_dropped_reasoning():
     assert "sampled ids were kept" in longer.notes[1]
 
 
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "weather"}}])
+def test_a_required_call_is_required_only_until_it_is_made(choice):
+    tok = fixture()
+    prompt = tok.tokenize_request({"messages": [U("q")], "tools": TOOLS, "tool_choice": choice})
+    written_call = tok.encode('<call>{"name": "weather", "arguments": {"city": "Oslo"}}</call><|end|>')
+    answer = tok.encode("Sunny<|end|>")
+    assert tok.parse_response(answer, prompt=tok.extend(prompt, written_call, [T("sun")])).problems == ()
+    assert tok.parse_response(answer, prompt=tok.extend(prompt, answer, [U("Try again")])).problems
+
+
+@pytest.mark.parametrize(
+    ("variables", "sampled"), [({}, "<think>So the"), ({"think": True}, "So the"), ({"think": True}, "")]
+)
+def test_reasoning_that_was_cut_off_is_closed_and_that_is_not_trained(variables, sampled):
+    tok = fixture()
+    prompt = tok.tokenize_messages([U("q")], variables=variables)
+    chat = tok.extend(prompt, tok.encode(sampled), [U("z")])
+    assert chat.text.startswith(f"{prompt.text}{sampled}</think><|end|>\n<|turn|>user\nz<|end|>")
+    assert chat.ids == tok.encode(chat.text)
+    assert "".join(trained(tok, chat)) == sampled
+    assert chat.message_indices[chat.ids.index(tok.token_to_id("</think>"))] == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "closing"), [("qwen3", "\n</think>\n\n<|im_end|>\n<|im_start|>user"), ("glm-4.5", "</think>\n<|user|>")]
+)
+def test_cut_off_reasoning_is_closed_as_the_template_closes_it(corpus, model, closing):
+    tok = hfload.load(corpus / "models" / model)
+    prompt = tok.tokenize_messages([U("q")])
+    chat = tok.extend(prompt, tok.encode("<think>So the", add_bos=False), [U("z")])
+    assert chat.text.startswith(f"{prompt.text}<think>So the{closing}")
+
+
 def test_stop_on_the_next_header():
     tok = with_template(
         "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor "
