@@ -44,8 +44,12 @@ _LOGPROBS = "message.output_text.logprobs"  # how Responses asks for them
 _Found = dict[BodySetting, tuple[Any, str]]
 
 
-def read_body(templates: TemplateSet, given: Any, api: Api | None, options: Mapping[str, Any]) -> Request:
+def read_body(
+    templates: TemplateSet, given: Any, api: Api | None, options: Mapping[str, Any], *, text_only: bool = False
+) -> Request:
     """The request that a body makes. `options` win over what it says, and their variables join its own.
+
+    With `text_only`, for an engine that is given nothing but ids, a line of text stands for each image in a result.
 
     Raises:
         MessageError, ArgumentError: Either names the field that is malformed or cannot be honoured.
@@ -70,7 +74,8 @@ def read_body(templates: TemplateSet, given: Any, api: Api | None, options: Mapp
     answer = _answer_settings(body, found, format)
     system = [(field, body[field]) for field in ("system", "instructions") if body.get(field)]
     tool_choice = _value(found, "tool_choice")
-    envelope = Envelope(field, system, _thinking(found, answer), tool_choice, _reply_settings(found), answer, notes)
+    reply = _reply_settings(found)
+    envelope = Envelope(field, system, _thinking(found, answer), tool_choice, reply, answer, notes, text_only)
     request = templates.read(messages, _options(body, tools, options, templates), envelope)
 
     may_be_anthropics = api is None and format.api == "chat" and "max_tokens" in body  # which both APIs have

@@ -19,7 +19,7 @@ from hfload.chat.request.form import (
     merge_replies,
 )
 from hfload.chat.request.messages import BROKEN_ARGUMENTS, Expected, read_conversation
-from hfload.chat.request.parts import MEDIA_KINDS, Declared, kind_of, read_declared
+from hfload.chat.request.parts import MEDIA_KINDS, Declared, kind_of, left_out_line, read_declared
 from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of
 from hfload.chat.request.reply_settings import AnswerSettings, Api, ReplySettings, ToolChoice, read_tool_choice
 from hfload.chat.request.request import (
@@ -76,6 +76,7 @@ __all__ = [
     "function_of",
     "joined_contents",
     "kind_of",
+    "left_out_line",
     "merge_replies",
     "read_conversation",
     "read_declared",

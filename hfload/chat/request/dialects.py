@@ -7,6 +7,7 @@ messages.py checks them, and joins those that belong together.
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from hfload.chat.request.form import PARAGRAPH
@@ -41,22 +42,19 @@ _REFUSED_ITEMS = {
 }
 
 
+@dataclass(slots=True)
 class Gathered:
     """What reading one list of messages goes by, and what it finds in them beside the messages."""
 
-    __slots__ = ("answer_format", "api", "effort", "field", "notes", "system", "toolbox")
-
-    def __init__(
-        self, toolbox: Toolbox, api: Api | None = None, field: str = "messages", system: Sequence[tuple[str, Any]] = ()
-    ) -> None:
-        self.toolbox = toolbox
-        self.api = api  # None unless the messages are a body's
-        self.field = field
-        self.system = system  # each field of the body that has system text, and its content
-        self.notes: list[Note] = []
-        # The last change of each that the history makes, as given, and its place.
-        self.effort: tuple[Any, str] | None = None
-        self.answer_format: tuple[Any, str] | None = None
+    toolbox: Toolbox
+    api: Api | None = None  # None unless the messages are a body's
+    list_name: str = "messages"
+    system: Sequence[tuple[str, Any]] = ()  # each field of the body that has system text, and its content
+    text_only: bool = False  # see `Envelope`
+    notes: list[Note] = field(default_factory=list)
+    # The last change of each that the history makes, as given, and its place.
+    effort: tuple[Any, str] | None = None
+    answer_format: tuple[Any, str] | None = None
 
 
 def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
@@ -64,9 +62,9 @@ def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
 
     user, reasoning, assistant, function_call, function_call_output  ->  user, assistant, +assistant, +assistant, tool
     """
-    for field, content in gathered.system:
-        yield from _system_pieces({"role": "system", "content": content}, field, gathered)
-    before, after = (f"{gathered.field}[", "]") if gathered.api else ("message ", "")
+    for name, content in gathered.system:
+        yield from _system_pieces({"role": "system", "content": content}, name, gathered)
+    before, after = (f"{gathered.list_name}[", "]") if gathered.api else ("message ", "")
     joins_repeats = gathered.api == "anthropic"  # which takes messages of one role in a row as one turn
     reply_goes_on = False  # the last piece was reasoning, commentary or a call of a Responses reply
     has_calls = False  # and that reply has a call, so that all before the call's result belongs to it

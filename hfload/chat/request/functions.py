@@ -6,7 +6,7 @@ import json
 import re
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -23,7 +23,7 @@ _JSON_TYPES: dict[Any, str] = {
     tuple: "array",
     dict: "object",
 }
-_SECTION = re.compile(r"^\s*(Args|Returns|Raises):", re.MULTILINE)
+_SECTION = re.compile(r"\s*(?P<title>Args|Returns|Raises):(?P<text>.*)")
 _ARGUMENT = re.compile(r"\s*(?P<name>\w+)\s*(?:\(.*?\))?:\s*(?P<text>.*)")  # days (int): How many days
 _CHOICES = re.compile(r"\(choices:\s*(.*?)\)\s*$", re.IGNORECASE)  # The unit (choices: ["c", "f"])
 
@@ -41,21 +41,40 @@ def _describe(function: Callable[..., Any]) -> Fields:
     docstring = inspect.getdoc(function)
     if not docstring:
         raise ValueError("it has no docstring")
-    summary, *titles_and_texts = _SECTION.split(docstring)
-    sections = dict(zip(titles_and_texts[::2], titles_and_texts[1::2], strict=True))
+    sections = _sections(docstring)
     hints = typing.get_type_hints(function)
 
-    described = {"description": summary.strip(), "parameters": _parameters(function, hints, sections.get("Args", ""))}
+    parameters = _parameters(function, hints, sections.get("Args", []))
+    described = {"description": "\n".join(sections[""]).strip(), "parameters": parameters}
     with suppress(KeyError, ValueError):  # few templates print it, so one with no schema may be left out
         returned = _schema_of(hints["return"])
         if "Returns" in sections:
-            returned["description"] = sections["Returns"].strip()
+            returned["description"] = "\n".join(sections["Returns"]).strip()
         described["return"] = returned
     return described
 
 
-def _parameters(function: Callable[..., Any], hints: dict[str, Any], args_section: str) -> Fields:
-    descriptions = _descriptions(args_section)
+def _sections(docstring: str) -> dict[str, list[str]]:
+    """The lines under each title, and under "" those before the first. "Raises: an alarm" in a description is none."""
+    lines: list[str] = []
+    sections = {"": lines}
+    title_indent = None
+    for line in docstring.split("\n"):
+        title = _SECTION.match(line)
+        if title is None or (title["text"].strip() and title_indent is not None and _indent(line) > title_indent):
+            lines.append(line)
+            continue
+        lines = sections[title["title"]] = [title["text"]]
+        title_indent = _indent(line)
+    return sections
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _parameters(function: Callable[..., Any], hints: dict[str, Any], args_section: list[str]) -> Fields:
+    descriptions = _descriptions(args_section, hints)
     properties = {}
     required = []
     for name, parameter in inspect.signature(function).parameters.items():
@@ -72,15 +91,33 @@ def _parameters(function: Callable[..., Any], hints: dict[str, Any], args_sectio
     return parameters
 
 
-def _descriptions(args_section: str) -> dict[str, str]:
-    """Each argument's description, by its name, with its lines joined."""
+def _descriptions(args_section: list[str], known: Container[str]) -> dict[str, str]:
+    """Each argument's description, by its name, with its lines joined.
+
+    A line with a colon goes on with the description above it if it is indented further, or is an address.
+
+    >>> _descriptions(["  url: Such as", "  https://example.com", "  n: How many", "    Default: 3"], ["url", "n"])
+    {'url': 'Such as https://example.com', 'n': 'How many Default: 3'}
+    """
+    entries = [(line, _ARGUMENT.match(line)) for line in args_section if line.strip()]
+    least_indents: dict[str, int] = {}
+    for line, entry in entries:
+        if entry and entry["name"] in known:
+            least_indents[entry["name"]] = min(_indent(line), least_indents.get(entry["name"], len(line)))
+
     descriptions: dict[str, str] = {}
     name = None
-    for line in args_section.splitlines():
-        if entry := _ARGUMENT.match(line):
-            name = entry["name"]
+    name_indent = 0
+    for line, entry in entries:
+        if entry and entry["name"] in known:
+            opens_an_entry = entry["name"] not in descriptions and _indent(line) == least_indents[entry["name"]]
+        else:  # one for an argument that is gone, or the title of another section
+            is_address = entry is not None and line[entry.start("text") - 1] == ":" and entry["text"] != ""
+            opens_an_entry = not is_address and _indent(line) <= name_indent
+        if entry and opens_an_entry:
+            name, name_indent = entry["name"], _indent(line)
             descriptions[name] = entry["text"].strip()
-        elif name and line.strip():
+        elif name:
             descriptions[name] = f"{descriptions[name]} {line.strip()}".strip()
     return descriptions
 

@@ -14,7 +14,16 @@ from hfload.chat.request.form import (
     alias_reasoning,
     merge_replies,
 )
-from hfload.chat.request.parts import Declared, as_json, kind_of, part_fields, parts_of_result, read_part
+from hfload.chat.request.parts import (
+    MEDIA_KINDS,
+    Declared,
+    as_json,
+    kind_of,
+    left_out_line,
+    part_fields,
+    parts_of_result,
+    read_part,
+)
 from hfload.chat.request.plain_data import (
     MAX_CALLS,
     MAX_MESSAGES,
@@ -73,12 +82,12 @@ def read_conversation(
 ) -> Conversation:
     """Check and copy the caller's messages, in any dialect. Raises `MessageError`, which names the message."""
     gathered = gathered or Gathered(Toolbox())
-    items = as_list(given, gathered.field, "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
+    items = as_list(given, gathered.list_name, "a list of messages, such as [{'role': 'user', 'content': 'Hi'}]")
     if len(items) > MAX_MESSAGES:
         raise too_many("messages", MAX_MESSAGES)
     conversation = _Reader(expected, gathered).read(as_pieces(items, gathered))
     if not conversation.messages:
-        raise MessageError(f"{gathered.field} is empty; pass at least one message")
+        raise MessageError(f"{gathered.list_name} is empty; pass at least one message")
     return conversation
 
 
@@ -95,6 +104,7 @@ class _Reader:
         self.toolbox = gathered.toolbox
         self.notes = gathered.notes
         self.is_body = gathered.api is not None
+        self.text_only = gathered.text_only
         self.messages: list[Any] = []
         self.places: list[str] = []
         self.strings: list[str] = []
@@ -282,6 +292,8 @@ class _Reader:
             if is_trained is False:
                 untrained += range(len(parts), len(parts) + len(read))
             parts += read
+        if is_result and self.text_only:
+            parts = [self._without_media(part, where) for part in parts]
         if any(part["type"] == "tool_reference" for part in parts):
             parts = self._with_tools_loaded(parts, is_result)
         if untrained:
@@ -289,6 +301,13 @@ class _Reader:
         if all(part["type"] == "text" for part in parts):
             return self.expected.declared.joined([part["text"] for part in parts])
         return [self._kept_part(part, where, is_history) for part in parts]
+
+    def _without_media(self, part: Fields, where: str) -> Fields:
+        kind = kind_of(part)
+        if kind is None or kind not in MEDIA_KINDS:
+            return part
+        self.notes.append(Note("media_left_out", f"the {kind} in {where} is left out, and the model is told so"))
+        return {"type": "text", "text": left_out_line(kind)}
 
     def _with_tools_loaded(self, parts: list[Fields], is_result: bool) -> list[Fields]:
         """Offer the tools that a search found. GLM-5 prints them in the result; for others it only names them."""
@@ -341,6 +360,10 @@ class _Reader:
             "name": self._kept_text(function["name"], self.is_body),
             "arguments": self._read_arguments(function["arguments"], where),
         }
+        written = function["arguments"]
+        is_sound = read["arguments"] and len(self.messages) not in self.with_broken_calls
+        if self.expected.declared.arguments_as_written and isinstance(written, str) and is_sound:
+            read["arguments_text"] = self._kept_text(written, self.is_body)
         if not self.is_body:
             rest = {**call, "function": {**function, "name": None, "arguments": None}}
             copy: Fields = checked_data(rest, self.strings, where)

@@ -75,6 +75,12 @@ def _type_of(fields: Mapping[str, Any]) -> Any:
     return fields.get("type") or next((key for key in _KEYS_THAT_IMPLY_A_TYPE if fields.get(key) is not None), None)
 
 
+def left_out_line(kind: str) -> str:
+    """What a model that reads only text is told in the place of a result's image, audio or video."""
+    noun = {"image": "An image", "audio": "A recording", "video": "A video"}[kind]
+    return f"[{noun} is left out here.]"
+
+
 def _text(text: str) -> Fields:
     return {"type": "text", "text": text}
 
@@ -255,6 +261,7 @@ class Declared:
 
     text_part_separator: str = "\n"  # between the parts of a content that is all text
     tool_results_are_json: bool = False  # a result is printed inside JSON, as it is
+    arguments_as_written: bool = False  # arguments that came as JSON text are also given as function.arguments_text
     trims_only_spaces: bool = False  # from the end of a reply; other templates that trim take all whitespace
 
     @property

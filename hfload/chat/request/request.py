@@ -45,13 +45,14 @@ class RenderOptions(TypedDict, total=False):
 class Envelope(NamedTuple):
     """What an API's body says around its messages, other than `RenderOptions`."""
 
-    field: str  # the one that holds the messages
+    list_name: str  # the field that holds the messages
     system: list[tuple[str, Any]]  # each field with system text, and its content
     thinking: Thinking | None
     tool_choice: Any  # as given; it is checked against the tools once those have been read
     reply: ReplySettings
     answer: AnswerSettings
     notes: list[Note]
+    text_only: bool  # the model will be given no media, whatever its template takes, so results' media are left out
 
 
 class Templates(Protocol):
@@ -158,9 +159,10 @@ def read_request(
     toolbox = Toolbox(is_body=envelope is not None)
     if options.get("tools") is not None:
         toolbox.declare(options["tools"])
-    gathered = Gathered(toolbox)
-    if envelope:
-        gathered = Gathered(toolbox, envelope.answer.api, envelope.field, envelope.system)
+    if envelope is None:
+        gathered = Gathered(toolbox)
+    else:
+        gathered = Gathered(toolbox, envelope.answer.api, envelope.list_name, envelope.system, envelope.text_only)
 
     named = options.get("template")
     template = templates.name_for(has_tools=toolbox.offers_any) if named is None else named
