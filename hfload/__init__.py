@@ -22,6 +22,7 @@ from hfload.notes import Note
 
 if TYPE_CHECKING:
     from hfload import config
+    from hfload.apis.answer import Answer, api_error
     from hfload.base.protocol import BaseTokenizer
     from hfload.base.sentencepiece import SentencePieceTokenizer
     from hfload.base.stream import Stream
@@ -38,10 +39,12 @@ if TYPE_CHECKING:
     from hfload.loading import load, load_template, read_config
     from hfload.replies.events import CallFragment, Delta, Response
     from hfload.replies.parser import ResponseParser
+    from hfload.rollouts import Rollouts
     from hfload.tokenizer import ModelTokenizer, Tokenizer
 
 __version__ = "0.1.0"
 __all__ = [
+    "Answer",
     "ArgumentError",
     "AutoTokenizer",
     "BaseTokenizer",
@@ -65,6 +68,7 @@ __all__ = [
     "ReplyFormatError",
     "Response",
     "ResponseParser",
+    "Rollouts",
     "SentencePieceTokenizer",
     "SourceError",
     "Stream",
@@ -75,6 +79,7 @@ __all__ = [
     "TokenizedChat",
     "Tokenizer",
     "TooLongError",
+    "api_error",
     "config",
     "load",
     "load_template",
@@ -83,6 +88,7 @@ __all__ = [
 
 # Each is imported on first use, so that a process waits only for what it needs.
 _MODULES = {
+    "apis.answer": ("Answer", "api_error"),
     "base.protocol": ("BaseTokenizer",),
     "base.sentencepiece": ("SentencePieceTokenizer",),
     "base.stream": ("Stream",),
@@ -99,6 +105,7 @@ _MODULES = {
     "loading": ("load", "load_template", "read_config"),
     "replies.parser": ("ResponseParser",),
     "replies.events": ("CallFragment", "Delta", "Response"),
+    "rollouts": ("Rollouts",),
     "tokenizer": ("ModelTokenizer", "Tokenizer"),
 }
 

@@ -25,6 +25,7 @@ from hfload.lazy import lazy
 from hfload.notes import Note
 
 if TYPE_CHECKING:
+    from hfload.apis.answer import Answer
     from hfload.grammar.forcing import ReplyForcing
     from hfload.replies.events import Response
     from hfload.replies.parser import Replies, ResponseParser
@@ -523,6 +524,27 @@ class Tokenizer:
 
         return Replies(self._chats)
 
+    def answer(self, chat: TokenizedChat) -> "Answer":
+        """The answer to a request, in that request's API, whole and as a stream. Push it the sampled ids.
+
+        It follows the request's stop strings and token limit.
+
+            >>> answer = tok.answer(tok.tokenize_request({"messages": [{"role": "user", "content": "Hi"}]}))
+            >>> events = answer.push(tok.encode("Hello<|end|>")) + answer.finish()
+            >>> answer.body["choices"][0]["message"]
+            {'role': 'assistant', 'content': 'Hello'}
+
+        Args:
+            chat: From `tokenize_request`. Any other prompt is answered in Chat Completions.
+
+        Raises:
+            ArgumentError: `chat` is no prompt, or its request asks for several choices.
+            ReplyFormatError: As in `parse_response`.
+        """
+        from hfload.apis.answer import Answer
+
+        return Answer(self._replies, chat)
+
     def response_parser(
         self,
         *,
@@ -655,6 +677,11 @@ class Tokenizer:
 def chats_of(tokenizer: Tokenizer) -> ChatTokenizer:
     """What is behind the facade, with its `engine`, for hfload's own front ends. As a member it would be a promise."""
     return tokenizer._chats
+
+
+def replies_of(tokenizer: Tokenizer) -> "Replies":
+    """Likewise, its reading of replies."""
+    return tokenizer._replies
 
 
 def _all_text_of(template: ChatTemplate) -> str:
