@@ -472,6 +472,21 @@ def _with_parts(schema: Keywords, change: Callable[[Any], Any]) -> Keywords:
     return copy
 
 
+def parts_of(schema: Keywords) -> Iterator[tuple[str, str | None, Keywords]]:
+    """The schemas of a value's fields, items and alternatives as they were written: each one's keyword, key and text.
+
+    >>> list(parts_of({"properties": {"zip": {"type": "string"}}, "anyOf": [{"required": ["zip"]}]}))
+    [('properties', 'zip', {'type': 'string'}), ('anyOf', None, {'required': ['zip']})]
+    """
+    for keyword, value in schema.items():
+        named: list[tuple[str | None, Any]] = []
+        if keyword in ("properties", "patternProperties") and isinstance(value, dict):
+            named += value.items()
+        elif keyword in ("items", "additionalProperties", *_HOLD_LISTED_SCHEMAS):
+            named += [(None, part) for part in _listed(value)]
+        yield from ((keyword, key, part) for key, part in named if isinstance(part, dict))
+
+
 def _without(schema: Keywords, keywords: tuple[str, ...]) -> Keywords:
     return {key: value for key, value in schema.items() if key not in keywords}
 

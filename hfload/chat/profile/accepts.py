@@ -3,22 +3,26 @@
 import json
 import re
 from dataclasses import replace
+from hashlib import sha256
 from string import ascii_lowercase
 
 from hfload.chat.profile import samples
 from hfload.chat.profile.forms import (
+    ANSWER_SLOTS,
+    ANSWER_VARIABLE,
+    AnswerSlot,
     CallForm,
     ContentForm,
     NoText,
     ReasoningForm,
     ResultForm,
-    SchemaPath,
+    TextPlace,
     ToolForm,
-    ToolKey,
+    in_slot,
 )
+from hfload.chat.profile.loops import SampleLoop
 from hfload.chat.profile.sampler import Sampler, Setup
 from hfload.chat.profile.samples import (
-    ABOUT,
     ANSWER,
     ASK,
     ASK_AGAIN,
@@ -32,6 +36,7 @@ from hfload.chat.profile.samples import (
     call,
     says,
 )
+from hfload.chat.profile.tools import Listing, learn_listing, learn_tool_form
 from hfload.chat.request import Fields, alias_reasoning, as_parts
 from hfload.conventions import BRACKETED_REASONING_TAG, REASONING_KEYS, REASONING_TAG_WORDS
 from hfload.lazy import lazy
@@ -40,9 +45,10 @@ from hfload.memo import Memo
 _MAX_ROLES = 100
 _MAX_PART_TYPES = 100  # callers choose them
 _MAX_ORDERS = 200
-_MAX_SCHEMA_PATHS = 1000
+_MAX_LISTINGS = 1000
 _SHORT_ID = ID[:4]
 _LONG_ID = f"call_{ID}{ID}"
+_WORD = re.compile(r"\w+")
 _REASONING_TAG = re.compile(
     rf"</?(?P<angled>[\w:]*(?:{'|'.join(REASONING_TAG_WORDS)})\w*)>|\[/?(?P<bracketed>{BRACKETED_REASONING_TAG})\]",
     re.IGNORECASE,
@@ -57,8 +63,10 @@ class Accepts:
         self.where = setup.program.where
         self._content_forms: Memo[str, ContentForm] = Memo(_MAX_ROLES)
         self._kept_orders: Memo[tuple[tuple[str, ...], bool], bool] = Memo(_MAX_ORDERS)
-        self._shown_paths: Memo[SchemaPath, bool] = Memo(_MAX_SCHEMA_PATHS)
-        self._placeholders: Memo[tuple[str, str], int] = Memo(_MAX_PART_TYPES)
+        self._listings: Memo[bytes, Listing | None] = Memo(_MAX_LISTINGS)
+        self._placeholders: Memo[tuple[str, str], tuple[int, bool]] = Memo(_MAX_PART_TYPES)
+        self._continues_a_loop: Memo[str, bool] = Memo(_MAX_ROLES)
+        self._takes_a_loop_first: Memo[tuple[str, ...], bool] = Memo(_MAX_ROLES)
 
     def sampler(self) -> Sampler:
         """A sampler for one question."""
@@ -84,8 +92,14 @@ class Accepts:
             "content": {role: self.content_form(role) for role in ("system", "user", "assistant", "tool")},
             "knows_developer": self.knows_developer,
             "keeps_later_system": self.keeps(("user", "assistant", "system", "user"), in_place=True),
+            "has_default_system": self.has_default_system,
+            "prints_names": self.prints_names,
+            "answer_slot": self.answer_slot,
             "tools": self.tools,
             "calls": self.calls,
+            "text_beside_calls": self.text_beside_calls,
+            "needs_tidy_rounds": self.needs_tidy_rounds,
+            "roles_that_continue_a_loop": tuple(filter(self.continues_a_loop, ("system", "user"))),
             "results": self.results,
             "reasoning": self.reasoning,
         }
@@ -139,23 +153,59 @@ class Accepts:
         places = [text.rfind(word) for word in words]
         return min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
 
+    @lazy
+    def has_default_system(self) -> bool:
+        """Whether it has a system text of its own, such as "You are Qwen", which a system message replaces."""
+        sampler = self.sampler()
+        own_words = _WORD.findall(sampler.plain(self.question))
+        with_system = sampler.plain(self.message("system", RULES), self.question)
+        return bool(with_system) and not set(_WORD.findall(with_system)).issuperset(own_words)
+
+    @lazy
+    def prints_names(self) -> bool:
+        """Whether it prints the `name` of a user's message."""
+        return samples.SPEAKER in self.sampler().plain(self.question | {"name": samples.SPEAKER})
+
+    @lazy
+    def answer_slot(self) -> AnswerSlot | None:
+        """The form in which its variable for the answer's format takes a schema and prints it as JSON, if any does."""
+        if ANSWER_VARIABLE not in self.setup.program.names:
+            return None
+        sampler = self.sampler()
+        schema = {"type": "object", "properties": {samples.FIELD: {"type": "string"}}}
+        format = {"type": "json_schema", "json_schema": {"name": NAME, "schema": schema}}
+        for slot in ANSWER_SLOTS:
+            text = sampler.plain(self.question, variables={ANSWER_VARIABLE: in_slot(slot, format)})
+            if samples.FIELD in text and f"'{samples.FIELD}'" not in text:
+                return slot
+        return None
+
     def takes_text_parts(self, role: str) -> bool:
         text = self._render_in_place(self.sampler(), role, as_parts(RULES))
         return RULES in text and not _prints_parts_as_data(text)
 
     def placeholders(self, role: str, part_type: str) -> int:
         """How many of two parts of this type, such as "image", leave a placeholder: 0, 1 or 2."""
-        return self._placeholders.get((role, part_type), lambda: self._count_placeholders(role, part_type))
+        count, _ = self._placeholders.get((role, part_type), lambda: self._learn_placeholders(role, part_type))
+        return count
 
-    def _count_placeholders(self, role: str, part_type: str) -> int:
+    def prints_source(self, role: str, part_type: str) -> bool:
+        """Whether the placeholder holds the part's address or data."""
+        _, is_printed = self._placeholders.get((role, part_type), lambda: self._learn_placeholders(role, part_type))
+        return is_printed
+
+    def _learn_placeholders(self, role: str, part_type: str) -> tuple[int, bool]:
         sampler = self.sampler()
-        part = {"type": part_type, part_type: {"url": "zq"} if part_type.endswith("_url") else "zq"}
+        source = {"url": samples.SOURCE} if part_type.endswith("_url") else samples.SOURCE
+        part = {"type": part_type, part_type: source}
         with_none = self._render_in_place(sampler, role, as_parts(RULES))
         with_one = self._render_in_place(sampler, role, [part, *as_parts(RULES)])
-        if not with_one or with_one == with_none or _prints_parts_as_data(with_one):
-            return 0
+        is_data = _prints_parts_as_data(with_one) or re.search(rf"""["']: ["']{samples.SOURCE}""", with_one)
+        if not with_one or with_one == with_none or is_data:
+            return 0, False
         with_two = self._render_in_place(sampler, role, [part, part, *as_parts(RULES)])
-        return 1 if with_two == with_one else 2
+        count = 1 if with_two == with_one else 2
+        return count, samples.SOURCE in with_one
 
     # Tools, calls and results
 
@@ -167,9 +217,10 @@ class Accepts:
     def takes_tools(self) -> bool:
         return "tools" in self.setup.program.names and (self.tools.takes_wrapped or self.tools.takes_bare)
 
-    def shows_parameter(self, path: SchemaPath) -> bool:
-        """Whether it prints the name of a parameter that lies at this path in a tool's schema."""
-        return self._shown_paths.get(path, lambda: shows_parameter(Sampler(self.setup), self.tools, path))
+    def listing(self, function: Fields) -> Listing | None:
+        """What it prints of a sample tool. None if it fails on it."""
+        digest = sha256(ascii(function).encode()).digest()  # a tool may be long, and callers choose them
+        return self._listings.get(digest, lambda: learn_listing(Sampler(self.setup), self.tools, function))
 
     @lazy
     def calls(self) -> CallForm:
@@ -181,15 +232,10 @@ class Accepts:
         def render(*calls: Fields) -> str:
             return sampler.plain(self.question, form.sample(*calls))
 
-        with_text = form.sample(call()) | self.message("assistant", ANSWER)
-        with_both = alias_reasoning(with_text | {"reasoning_content": THOUGHT})
-        prints_text = ANSWER in sampler.plain(self.question, with_text)
         two_calls = render(*samples.TWO_CALLS["tool_calls"])
         reply = render(call()).rpartition(ASK)[2]
         return replace(
             form,
-            text_hides_calls=VALUE not in sampler.plain(self.question, with_text),
-            takes_both_texts=not prints_text or sampler.plain(self.question, with_both) != "",
             takes_parallel_calls=VALUE in two_calls and samples.OTHER_VALUE in two_calls,
             takes_short_ids=render(call(id=_SHORT_ID)) != "",
             takes_long_ids=render(call(id=_LONG_ID)) != "",
@@ -245,8 +291,33 @@ class Accepts:
             linked_by_id=text.count(ID) > 1,
             prints_errors=sampler.plain(*start, result | {"is_error": True}) != text,
             quotes_text=is_string and f'"{RESULT_TEXT}"' in text,
+            makes_a_field=re.search(rf'":\s*"{RESULT_TEXT}"', text) is not None,
             formats_dicts=is_string and RESULT_TEXT in as_data and as_data != as_json and repr(data) not in as_data,
         )
+
+    # Tool loops
+
+    @lazy
+    def text_beside_calls(self) -> TextPlace | None:
+        """Where such text must be put. None if the template prints it itself, in its turn and before the results."""
+        return self._loop().text_place() if self.calls.is_printed else None
+
+    @lazy
+    def needs_tidy_rounds(self) -> bool:
+        """Whether it fails or loses something unless each call has one result, right after it."""
+        return self.content_form("tool") is not None and self._loop().needs_tidy_rounds()
+
+    def continues_a_loop(self, role: str) -> bool:
+        """Whether a message of this role can follow a result, and leave all that came before as it was."""
+        return self._continues_a_loop.get(role, lambda: self._loop().is_continued_by(self.message(role, RULES)))
+
+    def takes_a_loop_first(self, system_roles: tuple[str, ...]) -> bool:
+        """Whether a call may come right after messages of these roles, with no user's before it."""
+        head = [self.message(role, RULES) for role in system_roles]
+        return self._takes_a_loop_first.get(system_roles, lambda: self._loop().may_begin_after(head))
+
+    def _loop(self) -> SampleLoop:
+        return SampleLoop(self.sampler(), self.message, self.calls, self.reasoning.key)
 
     # Reasoning
 
@@ -286,66 +357,3 @@ class Accepts:
 def _prints_parts_as_data(text: str) -> bool:
     """A template that expects a string prints a list of parts as [{'type': 'text', 'text': 'Zqrules'}]."""
     return f"'text': '{RULES}'" in text or f'"text": "{RULES}"' in text
-
-
-# How it lists tools
-
-
-_HIDDEN = "zqhidden"  # the name of a parameter that is deep in a schema
-_PARAMETER = {"type": "string", "description": "Zqfield"}
-
-
-def learn_tool_form(sampler: Sampler) -> ToolForm:
-    functions = [tool["function"] for tool in samples.TOOLS]
-    wrapped = _listing(sampler, samples.TOOLS)
-    bare = _listing(sampler, functions)
-    form = ToolForm(takes_wrapped=NAME in wrapped and KEY in wrapped, takes_bare=NAME in bare and KEY in bare)
-    if not form.takes_wrapped and not form.takes_bare:
-        return form
-
-    def shows(word: str, function: Fields) -> bool:
-        return word in _listing(sampler, [form.shaped({"type": "function", "function": function})])
-
-    whole = functions[0]
-    parameters = whole["parameters"]
-    lacking: dict[ToolKey, Fields] = {
-        "description": _without(whole, "description"),
-        "parameters": _without(whole, "parameters"),
-        "properties": whole | {"parameters": {"type": "object", "required": []}},
-        "required": whole | {"parameters": _without(parameters, "required")},
-        "parameter description": whole | {"parameters": parameters | {"properties": {KEY: {"type": "string"}}}},
-    }
-    needs = frozenset(key for key, function in lacking.items() if not shows(NAME, function))
-    with_definition = whole | {"parameters": parameters | {"$defs": {_HIDDEN: _PARAMETER}}}
-    return replace(form, needs=needs, prints_whole=not needs and shows(_HIDDEN, with_definition))
-
-
-def shows_parameter(sampler: Sampler, form: ToolForm, path: SchemaPath) -> bool:
-    """Whether the template prints the name of a property that these steps lead to."""
-    schema: Fields = _PARAMETER
-    name = _HIDDEN
-    for kind, keyword in reversed(path):
-        outer: Fields = {"description": "Zqfield"}
-        if kind is not None:
-            outer["type"] = list(kind) if isinstance(kind, tuple) else kind
-        if keyword == "properties":
-            outer |= {keyword: {name: schema}, "required": []}
-            name = KEY
-        elif keyword.endswith("Of"):
-            outer[keyword] = [schema]
-        else:
-            outer[keyword] = schema
-        schema = outer
-    tool = {"type": "function", "function": {"name": NAME, "description": ABOUT, "parameters": schema}}
-    return _HIDDEN in _listing(sampler, [form.shaped(tool)])
-
-
-def _listing(sampler: Sampler, tools: list[Fields]) -> str:
-    """A prompt with these tools. How the template takes a user's text is not known yet, so both ways are tried."""
-    variables = {"tools": tools}
-    as_string = sampler.plain(samples.USER, variables=variables)
-    return as_string or sampler.plain(says("user", as_parts(ASK)), variables=variables)
-
-
-def _without(fields: Fields, key: str) -> Fields:
-    return {name: value for name, value in fields.items() if name != key}

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from hfload.chat.request import AnyMessage, Fields, as_parts
 from hfload.conventions import STRICT_CALL_ID_LENGTH
@@ -17,15 +17,27 @@ NoText = Literal["empty string", "null", "no key", "empty part", "empty list"]
 # The keys that a tool may lack.
 ToolKey = Literal["description", "parameters", "properties", "required", "parameter description"]
 
+# What its variable for the answer's format takes: Chat Completions' response_format, the same with the schema as text
+# (Command A), or that text alone (Solar Open).
+AnswerSlot = Literal["format", "format with text", "text"]
+ANSWER_SLOTS: tuple[AnswerSlot, ...] = ("format", "format with text", "text")
+ANSWER_VARIABLE = "response_format"
 
-class SchemaStep(NamedTuple):
-    """One step into a JSON schema, such as from an "array" to its "items"."""
 
-    type: str | tuple[str, ...] | None
-    keyword: str
+def in_slot(slot: AnswerSlot, response_format: Fields) -> Fields | str:
+    """A format in Chat Completions' shape, as the template takes it."""
+    if slot == "text":
+        return schema_text(response_format)
+    if slot == "format with text" and "json_schema" in response_format:
+        return response_format | {"json_schema": schema_text(response_format)}
+    return response_format
 
 
-SchemaPath = tuple[SchemaStep, ...]
+def schema_text(response_format: Fields) -> str:
+    """The format's schema as JSON, with the format's description if it has none of its own."""
+    named = response_format.get("json_schema", {"schema": {"type": "object"}})
+    described = {"description": named["description"]} if named.get("description") else {}
+    return json.dumps(described | named["schema"], ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -58,8 +70,6 @@ class CallForm:
     is_printed: bool = False
     arguments_as_text: bool = False  # it prints the arguments as they are, so they must be JSON already
     no_text: NoText = "empty string"
-    text_hides_calls: bool = False  # DeepSeek-R1 prints a message's calls only if it has no text
-    takes_both_texts: bool = True  # reasoning and text beside one call, which gpt-oss refuses
     takes_parallel_calls: bool = False
     takes_short_ids: bool = True
     takes_long_ids: bool = True  # Mistral's templates insist on nine characters, and OpenAI's ids are longer
@@ -96,6 +106,16 @@ def with_arguments(call: Fields, arguments: object) -> Fields:
 
 
 @dataclass(frozen=True)
+class TextPlace:
+    """Where the text beside calls goes, on a template that does not print it there. The examples are Solar Open's."""
+
+    is_reasoning: bool = False  # it follows the reasoning, as Command R7B's plan for its calls does. Otherwise:
+    before: str = ""  # <|content|>
+    after: str = ""  # <|end|><|begin|>assistant
+    call_opening: str = ""  # the markers that it stands in front of: <|tool_calls|><|tool_call:begin|>
+
+
+@dataclass(frozen=True)
 class ResultForm:
     """How it takes a tool's result."""
 
@@ -105,7 +125,13 @@ class ResultForm:
     linked_by_id: bool = False  # it prints the id beside both call and result, so their order does not matter
     prints_errors: bool = False  # it reads Anthropic's is_error
     quotes_text: bool = False  # it prints every result as JSON, a string too, as Llama 3.1 does
+    makes_a_field: bool = False  # that is a field of its own JSON, {"output": "..."}, so it must stay a string
     formats_dicts: bool = False  # it has a notation of its own for a dict, or that JSON
+
+    @property
+    def quotes_json(self) -> bool:
+        """Whether a result that is JSON text would be encoded a second time, for no reason."""
+        return self.quotes_text and not self.makes_a_field
 
     def encodes(self, data: Any) -> bool:
         """Whether a result that was given as this dict or list should reach the template as that."""

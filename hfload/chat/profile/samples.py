@@ -15,6 +15,10 @@ ANSWER = "Zqanswer"
 RULES = "Zqrules"
 THOUGHT = "Zqthought"
 RESULT_TEXT = "Zqresult"
+OTHER_RESULT_TEXT = "Zqoutcome"
+SPEAKER = "Zqspeaker"  # the name of a user
+SOURCE = "zqsource"  # the address of an image
+FIELD = "zqanswerkey"  # in the schema for an answer
 ABOUT = "Zqabout"  # a tool's description
 
 NAME = "zqtool"

@@ -7,7 +7,7 @@ request where the profile says that the template needs it, runs the template, an
 
 from hfload.chat.rendering.adaptation import Window
 from hfload.chat.rendering.literal import render_literally
-from hfload.chat.rendering.omissions import lost_reasoning
+from hfload.chat.rendering.omissions import last_reasoning_dropped, lost_reasoning
 from hfload.chat.rendering.renderer import Printout, Rendering, Retrace, adapt, check, render, run, trace, traced_text
 from hfload.chat.rendering.template import ChatTemplate, TemplateSet, template_for, templates_of
 
@@ -20,6 +20,7 @@ __all__ = [
     "Window",
     "adapt",
     "check",
+    "last_reasoning_dropped",
     "lost_reasoning",
     "render",
     "render_literally",

@@ -2,8 +2,13 @@
 
 from typing import NamedTuple
 
-from hfload.chat.request import AnyMessage
+from hfload.chat.rendering.splices import Splices
+from hfload.chat.request import AnyMessage, Fields, as_parts, joined_contents, merge_replies
+from hfload.chat.tracing import join, join_with
 from hfload.notes import Note
+
+SYSTEM_ROLES = ("system", "developer")
+PARAGRAPH = "\n\n"
 
 
 class Entry(NamedTuple):
@@ -27,10 +32,12 @@ class Adaptation:
     """A request's messages as one template needs them. `already_encoded` counts the whole history."""
 
     def __init__(self, window: Window) -> None:
+        self.left_out = window.left_out
         self.already_encoded = window.left_out + window.already_encoded
         self.messages: list[AnyMessage] = []
         self.omitted_parts: list[str] = []  # those that the template has no placeholder for
-        self.keeps_all_text = True  # if not, the omission check must trace the request to say what is missing
+        self.untaken_media: set[str] = set()  # the kinds that results have, and that the model cannot take
+        self.splices = Splices()
         self.reorders_results = False
         self._texts: dict[str, dict[str, None]] = {}  # of the notes, by kind, in order
 
@@ -51,3 +58,20 @@ class Adaptation:
             first, *others = texts
             notes.append(Note(kind, f"{first} (and {len(others)} more like it)" if others else first))
         return notes
+
+
+def as_one(row: list[Entry]) -> Entry:
+    return Entry(row[0].number, merge_replies([message for _, message in row], join=join_with))
+
+
+def with_text_before(text: str | list[Fields], message: AnyMessage, separator: str = PARAGRAPH) -> Fields:
+    """The separator follows the text even if the message's own is empty or begins with an image."""
+    content = message["content"]
+    if isinstance(text, str) and isinstance(content, str):
+        return {**message, "content": join((text, separator, content)) if text else content}
+    before = as_parts(join((text, separator))) if isinstance(text, str) else [*text, *as_parts(separator)]
+    return {**message, "content": before + (as_parts(content) if isinstance(content, str) else content)}
+
+
+def with_text_after(message: AnyMessage, text: str | list[Fields]) -> Fields:
+    return {**message, "content": joined_contents([message["content"], text], join=join_with)}

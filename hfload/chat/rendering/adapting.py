@@ -6,48 +6,143 @@ unharmed, so every character of the prompt is still known by the caller's own me
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
 from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import CallForm, with_arguments
-from hfload.chat.rendering.adaptation import Adaptation, Entry, Window
+from hfload.chat.rendering.adaptation import Adaptation, Entry, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
-from hfload.chat.rendering.ordering import is_usual_order, put_in_order, with_reasoning
-from hfload.chat.request import AnyMessage, Fields, as_parts
-from hfload.chat.tracing import carry, join, join_with, plain
+from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
+from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, merge_replies
+from hfload.chat.tracing import NOBODY, carry, join_with, plain
 from hfload.errors import show
 
 _ERROR_LABEL = "Error: "
+_MEDIA_MOVED = "[The {kind} is in the next message.]"
+_MEDIA_LEFT_OUT = "[The {kind} is left out here, since you cannot take it.]"
 
 
 def adapt_messages(
-    messages: Sequence[AnyMessage], result_data: Mapping[int, Any], window: Window, accepts: Accepts
-) -> Adaptation:
-    """The messages as the template needs them. They and `result_data` are the request's, perhaps traced."""
-    first_number = window.left_out  # notes count the messages of the whole history
-    adaptation = Adaptation(window)
-    entries = [
-        Entry(number, _adapt_role_and_parts(message, number, accepts, adaptation))
-        for number, message in enumerate(messages, first_number)
-    ]
-    roles = [message["role"] for _, message in entries]
-    if not is_usual_order(roles, accepts):
-        entries = put_in_order(entries, accepts, adaptation)
-    if any("tool_calls" in message for _, message in entries):
+    messages: Sequence[AnyMessage],
+    result_data: Mapping[int, Any],
+    instruction: str,
+    accepts: Accepts,
+    adaptation: Adaptation,
+) -> None:
+    """Give `adaptation` the messages as the template needs them.
+
+    Args:
+        messages: The request's, perhaps traced.
+        result_data: Its results that were given as dicts or lists, likewise.
+        instruction: What to say after the system text, if anything.
+        accepts: What the template takes.
+        adaptation: One with no messages yet.
+    """
+    first_number = adaptation.left_out  # notes count the messages of the whole history
+    entries = list(map(Entry, count(first_number), messages))
+    roles = {message["role"] for message in messages}
+    if "developer" in roles and not accepts.knows_developer:
+        entries = [_as_system(entry) for entry in entries]
+    entries = _with_speakers_named(entries, accepts)
+    if instruction:
+        entries = _with_instruction(entries, instruction, accepts)
+    if "tool" in roles or any("tool_calls" in message for message in messages):
+        entries = [_with_error_label(entry, accepts, adaptation) for entry in entries]
         entries = link_calls(entries, accepts, adaptation)
+        entries = place_reminders(entries, accepts, adaptation)
+        entries = _move_media_out_of_results(entries, accepts, adaptation)
+    for place, (number, message) in enumerate(entries):
+        if type(message["content"]) is list:
+            entries[place] = Entry(number, {**message, "content": _adapt_parts(message, number, accepts, adaptation)})
+    if not is_usual_order([message["role"] for _, message in entries], accepts):
+        entries = put_in_order(entries, accepts, adaptation)
+
     for number, message in entries:
-        if message["role"] == "tool":
-            message = _adapt_result(message, number, result_data.get(number - first_number), accepts, adaptation)
+        if message["role"] == "tool" and number != NOBODY:
+            index = number - first_number
+            message = _encoded_once(message, messages[index]["content"], result_data.get(index), accepts, adaptation)
         adaptation.messages.append(_adapt_content(message, number, accepts, adaptation))
-    return adaptation
 
 
-def _adapt_role_and_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
-    if message["role"] == "developer" and not accepts.knows_developer:
-        message = {**message, "role": "system"}
-    if type(message["content"]) is list:
-        message = {**message, "content": _adapt_parts(message, index, accepts, adaptation)}
-    return message
+def _as_system(entry: Entry) -> Entry:
+    is_developer = entry.message["role"] == "developer"
+    return Entry(entry.number, {**entry.message, "role": "system"}) if is_developer else entry
+
+
+def _with_speakers_named(entries: list[Entry], accepts: Accepts) -> list[Entry]:
+    """Where users speak under two or more names, each one's name goes before its text."""
+    names = {}
+    for place, (_, message) in enumerate(entries):
+        if "name" in message and message["role"] == "user" and isinstance(message["name"], str):
+            names[place] = message["name"]
+    if len(set(names.values())) < 2 or accepts.prints_names:
+        return entries
+    named = list(entries)
+    for place, name in names.items():
+        named[place] = Entry(entries[place].number, with_text_before(name, entries[place].message, separator=": "))
+    return named
+
+
+def _with_instruction(entries: list[Entry], instruction: str, accepts: Accepts) -> list[Entry]:
+    """It follows the system text. Where that is the template's own default, a system message would replace it."""
+    head = head_length(entries)
+    if head:
+        place = head - 1
+        changed = with_text_after(entries[place].message, instruction)
+    elif entries[0].message["role"] == "user" and accepts.has_default_system:
+        place = 0
+        changed = with_text_before(instruction, entries[0].message)
+    else:
+        return [Entry(NOBODY, {"role": "system", "content": instruction}), *entries]
+    return [*entries[:place], Entry(entries[place].number, changed), *entries[place + 1 :]]
+
+
+# Parts
+
+
+def _move_media_out_of_results(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
+    """An image that the template takes only from a user follows the round's last result, in a user message."""
+    adapted: list[Entry] = []
+    moved: list[Fields] = []
+    for place, entry in enumerate(entries):
+        number, message = entry
+        if type(message["content"]) is list and message["role"] == "tool":
+            parts = _without_untaken_media(message["content"], number, moved, accepts, adaptation)
+            entry = Entry(number, {**message, "content": parts})
+        adapted.append(entry)
+        if moved and (place + 1 == len(entries) or entries[place + 1].message["role"] != "tool"):
+            adapted.append(Entry(number, {"role": "user", "content": moved}))
+            moved = []
+    return adapted
+
+
+def _without_untaken_media(
+    parts: list[Fields], number: int, moved: list[Fields], accepts: Accepts, adaptation: Adaptation
+) -> list[Fields]:
+    """A result's parts, with a line in place of each that is left out, or that `moved` gains."""
+    kept: list[Fields] = []
+    for part in parts:
+        kind = kind_of(part)
+        if kind not in MEDIA_KINDS or _gets_a_placeholder(part, "tool", kept, accepts):
+            kept.append(part)
+        elif _gets_a_placeholder(part, "user", moved, accepts):
+            moved.append(part)
+            kept += as_parts(_MEDIA_MOVED.format(kind=kind))
+            text = f"the template takes no {kind} in a result, so that of message {number} follows in a user message"
+            adaptation.note("media_moved", text, number)
+        else:
+            kept += as_parts(_MEDIA_LEFT_OUT.format(kind=kind))
+            adaptation.untaken_media.add(kind)
+            text = f"the template takes no {kind}, so the model is told that one is left out of message {number}"
+            adaptation.note("media_left_out", text, number)
+    return kept
+
+
+def _gets_a_placeholder(part: Fields, role: str, earlier: list[Fields], accepts: Accepts) -> bool:
+    """One that holds the part's address will not do: for a tool's image that is megabytes of base64."""
+    name = _type_with_room(plain(part["type"]), role, earlier, accepts)
+    return name is not None and not accepts.prints_source(role, name)
 
 
 def _adapt_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> str | list[Fields]:
@@ -86,58 +181,74 @@ def _type_with_room(given_type: str, role: str, earlier: list[Fields], accepts: 
     return None
 
 
-def _adapt_result(message: AnyMessage, index: int, data: Any, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
-    """`data` is the dict or list that the result was given as, if it was."""
-    content = message["content"]
-    form = accepts.results
-    if message.get("is_error") is True and not form.prints_errors and not _says_error(content):
-        text = f"the template cannot mark a result as an error, so {_ERROR_LABEL!r} was put before message {index}"
-        adaptation.note("error_labelled", text, index)
-        labelled = join((_ERROR_LABEL, content)) if isinstance(content, str) else [*as_parts(_ERROR_LABEL), *content]
-        return {**message, "content": labelled}
-    if data is not None and form.encodes(data):
-        return {**message, "content": data}
-    if form.quotes_text and isinstance(content, str) and _is_json_object_or_list(content):
-        remedy = "; pass it as an object" if data is None and form.formats_dicts else ""
-        text = f"the template encodes results itself, so the JSON text of message {index} is quoted twice{remedy}"
-        adaptation.note("result_quoted_twice", text, index)
-    return message
+# Results
+
+
+def _with_error_label(entry: Entry, accepts: Accepts, adaptation: Adaptation) -> Entry:
+    number, message = entry
+    if message.get("is_error") is not True or accepts.results.prints_errors or _says_error(message["content"]):
+        return entry
+    text = f"the template cannot mark a result as an error, so {_ERROR_LABEL!r} was put before message {number}"
+    adaptation.note("error_labelled", text, number)
+    return Entry(number, with_text_before(_ERROR_LABEL, message, separator=""))
+
+
+def _encoded_once(result: AnyMessage, given: Any, data: Any, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
+    """A result that is JSON, for a template that encodes results itself: as its data, or else behind a stand-in.
+
+    `given` is its content before a label or a reminder joined it, and `data` the dict or list that it was given as.
+    """
+    content = result["content"]
+    if data is not None and content is given and accepts.results.encodes(data):
+        return {**result, "content": data}
+    if accepts.results.quotes_json and isinstance(content, str) and isinstance(given, str) and _is_json(given):
+        return {**result, "content": adaptation.splices.stand_in(content, unquoted=True)}
+    return result
 
 
 def _says_error(content: str | list[Fields]) -> bool:
     return isinstance(content, str) and plain(content).lstrip().lower().startswith("error")
 
 
-def _is_json_object_or_list(text: str) -> bool:
+def _is_json(text: str) -> bool:
     try:
-        return text.lstrip().startswith(("{", "[")) and json.loads(text) is not None
+        return text.lstrip().startswith(("{", "[", '"')) and json.loads(text) is not None
     except (ValueError, RecursionError):
         return False
+
+
+# Text, reasoning and calls
 
 
 def _adapt_content(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
     """Put the reasoning, the text and the calls where the template reads them."""
     has_calls = "tool_calls" in message and accepts.calls.is_printed
-    if has_calls and message["content"] and message.get("reasoning_content") and not accepts.calls.takes_both_texts:
-        message = _text_as_reasoning(message, index, adaptation)
+    if has_calls and message["content"] and isinstance(message["content"], str):
+        message = _adapt_text_beside_calls(message, index, accepts, adaptation)
     if accepts.content_form(message["role"]) == "parts" and isinstance(message["content"], str):
         message = {**message, "content": as_parts(message["content"])}
     if has_calls:
-        message = _adapt_calls(message, accepts.calls, adaptation)
+        message = _adapt_calls(message, accepts.calls)
     if "reasoning_content" in message:
         message = _adapt_reasoning(message, accepts)
     return message
 
 
-def _text_as_reasoning(message: AnyMessage, index: int, adaptation: Adaptation) -> AnyMessage:
-    """gpt-oss prints text beside a call as reasoning, and refuses a call that has both."""
-    if not isinstance(message["content"], str) or not isinstance(message["reasoning_content"], str):
+def _adapt_text_beside_calls(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
+    """Where the template would drop the text, or print it after the results, it goes before the calls."""
+    place = accepts.text_beside_calls
+    if place is None:
         return message
-    text = f"the template takes reasoning or text beside a call, so the text of message {index} follows its reasoning"
-    adaptation.note("text_moved_to_reasoning", text, index)
-    adaptation.keeps_all_text = False  # the template may drop earlier reasoning
-    reasoning = join_with("\n\n", [message["reasoning_content"], message["content"]])
-    return with_reasoning({**message, "content": ""}, reasoning)
+    text = message["content"]
+    without_text = {**message, "content": ""}
+    if not text.strip():
+        return without_text
+    if place.is_reasoning:
+        note = f"the template's place for text beside a call is the reasoning, so that of message {index} is there"
+        adaptation.note("text_moved_to_reasoning", note, index)
+        return merge_replies([without_text, {"role": "assistant", "reasoning_content": text}], join=join_with)
+    adaptation.splices.put_before(message["tool_calls"][0], text, place)
+    return without_text
 
 
 def _adapt_reasoning(message: AnyMessage, accepts: Accepts) -> AnyMessage:
@@ -152,7 +263,7 @@ def _adapt_reasoning(message: AnyMessage, accepts: Accepts) -> AnyMessage:
     return message
 
 
-def _adapt_calls(message: AnyMessage, form: CallForm, adaptation: Adaptation) -> AnyMessage:
+def _adapt_calls(message: AnyMessage, form: CallForm) -> AnyMessage:
     if form.arguments_as_text:
         calls = [
             with_arguments(call, carry(json.dumps, call["function"]["arguments"], ensure_ascii=False))
@@ -162,8 +273,5 @@ def _adapt_calls(message: AnyMessage, form: CallForm, adaptation: Adaptation) ->
     if message["content"] == "" and form.no_text == "empty string":
         return message  # with the string that it has, which may be traced
     if message["content"] in ("", as_parts("")):
-        return form.without_text(message)
-    if form.text_hides_calls:
-        adaptation.keeps_all_text = False
         return form.without_text(message)
     return message

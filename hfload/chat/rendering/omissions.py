@@ -1,7 +1,9 @@
 """Find what a template left out, from the spans of a traced render: a text with no span is not in the prompt."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from hfload.chat.rendering.adaptation import Window
 from hfload.chat.request import AnyMessage, Fields, Request, function_of
@@ -10,6 +12,15 @@ from hfload.conventions import MARKER_OPENERS
 from hfload.errors import show
 from hfload.lazy import lazy
 from hfload.notes import Note
+
+# By message and then by text, the start and end of each marker that the template must not see.
+StrayMarkers = dict[int, dict[str, list[tuple[int, int]]]]
+
+_BEFORE_A_MENTION = (
+    " `'\"(\\"  # a marker that follows one of these, or that one of the next follows, is a word of the text
+)
+_AFTER_A_MENTION = " `'\"),.;:?"
+_CODE_FENCE = "```"
 
 
 @dataclass(slots=True)
@@ -26,7 +37,8 @@ class _Printed:
         self.text = plain(traced)
         self._spans = spans_of(traced)
         self.unbroken = {origin for start, end, origin in self._spans if end - start >= len(origin.text)}
-        self._items = {(origin.message, origin.kind, origin.item) for _, _, origin in self._spans}
+        self.origins = {origin for _, _, origin in self._spans}
+        self._items = {(origin.message, origin.kind, origin.item) for origin in self.origins}
 
     @lazy
     def pieces(self) -> dict[Origin, list[str]]:
@@ -52,16 +64,19 @@ def find_omissions(request: Request, origins: list[Origin], traced: str, window:
             _check_text(origin, request, printed, found)
         elif origin.kind == "media" and not printed.has(origin.message, "media"):
             found.lost.append(f"the images or audio of message {origin.message}")
-    found.lost += _missing_calls(request, printed, window)
+    found.lost += _missing_calls(request, origins, printed, window)
 
     last = len(request.messages) - 1
     if request.messages[last].get("reasoning_content") and not printed.has(last, "reasoning"):
-        text = f"the template does not print the reasoning of the last message, {last}"
-        found.notes.append(Note("reasoning_dropped", text))
+        found.notes.append(last_reasoning_dropped(last))
     if not window.already_encoded:
         found.lost += _missing_items("tool", request.tools or [], printed)
         found.lost += _missing_items("document", request.documents or [], printed)
     return found
+
+
+def last_reasoning_dropped(last: int) -> Note:
+    return Note("reasoning_dropped", f"the template does not print the reasoning of the last message, {last}")
 
 
 def _check_text(origin: Origin, request: Request, printed: _Printed, found: Omissions) -> None:
@@ -73,21 +88,12 @@ def _check_text(origin: Origin, request: Request, printed: _Printed, found: Omis
     pieces = printed.pieces.get(origin, [])
     found.text_was_altered |= len(pieces) > 1
 
-    if _is_all_there(origin, pieces, printed.text, message["role"]):
-        closer = _unopened_closer(origin)
-        if closer and len(pieces) <= 1:
-            text = f"the template took message {index} up to {closer!r} for reasoning, and left it out"
-            found.notes.append(Note("reasoning_dropped", text))
-    elif "tool_calls" in message:
-        text = f"the template cannot hold text beside a tool call, so that of message {index} is left out"
-        found.notes.append(Note("text_beside_call_dropped", text))
-    elif pieces:
-        found.lost.append(f"some of message {index} ({message['role']})")
-    else:
-        found.lost.append(f"message {index} ({message['role']})")
+    if not _is_all_there(origin, pieces, printed.text, message):
+        place = f"{request.conversation.place_of(index)} ({message['role']})"
+        found.lost.append(f"some of {place}" if pieces else place)
 
 
-def _is_all_there(origin: Origin, pieces: list[str], prompt: str, role: str) -> bool:
+def _is_all_there(origin: Origin, pieces: list[str], prompt: str, message: AnyMessage) -> bool:
     """Whether the pieces, which are all parts of a text, are as long as what must be printed of it.
 
     Three things may go: whitespace, a marker that the template removes, such as SmolLM3's /think, and the reasoning
@@ -97,7 +103,7 @@ def _is_all_there(origin: Origin, pieces: list[str], prompt: str, role: str) -> 
     if is_letter_by_letter and origin.text.strip() not in prompt:  # the template took it for a list of parts
         return False
     printed = len(without_whitespace("".join(pieces)))
-    reasoning_end = _leading_reasoning_end(origin) if role == "assistant" else 0
+    reasoning_end = _leading_reasoning_end(origin, message)
     answer = _visible_length(origin.text[reasoning_end:], origin)
     # The reasoning may go as a whole, but not in part.
     if answer <= printed <= len(without_whitespace(origin.text[reasoning_end:])):
@@ -114,49 +120,111 @@ def _visible_length(text: str, origin: Origin, openers: bool = False) -> int:
     return len(without_whitespace(text))
 
 
-def _leading_reasoning_end(origin: Origin) -> int:
+def _leading_reasoning_end(origin: Origin, message: AnyMessage) -> int:
     """Where the block of reasoning ends that a reply's text begins with, going by the markers that it was split at.
 
     Qwen3 splits at </think> and keeps the rest:
 
         <think>Hm</think>Yes                        the block ends before "Yes"
         Hm</think>Yes                               likewise; the prompt had opened it
-        Models use <think> and </think> tags.       0, because text comes before the opener
-        <think>a</think> b </think> c               0, because the template cannot tell which closes it
+        Split the text on </think> first.           0, because the marker is a word of the text
+        Use <think>this</think>form.                0, because text comes before the opener
     """
     text = origin.text
-    markers = [separator for separator in origin.split_at if separator[0] in MARKER_OPENERS and separator in text]
+    markers = [marker for marker in _markers_of(origin) if marker in text]
+    if message["role"] != "assistant" or not markers:
+        return 0
+    closer = max(markers, key=lambda marker: ("/" in marker, text.index(marker)))
+    places = [found.span() for found in re.finditer(re.escape(closer), text)]
+    unmentioned = (end for start, end in places if not _is_a_mention(text, start, end))
+    openers = tuple(marker for marker in markers if marker != closer)
+    if text.lstrip().startswith(openers):
+        return next(unmentioned, places[0][1])
+    end = next(unmentioned, 0)
+    is_in_code = text.count(_CODE_FENCE, 0, end) % 2
+    has_opener = any(opener in text[:end] for opener in openers)
+    return 0 if is_in_code or has_opener or message.get("reasoning_content") else end
+
+
+def _markers_of(origin: Origin) -> list[str]:
+    """The markers that the template split a text at, and for a closer such as </think> its opener too."""
+    markers = [separator for separator in origin.split_at if separator[0] in MARKER_OPENERS]
+    return list(dict.fromkeys([*markers, *(marker.replace("/", "") for marker in markers)]))
+
+
+def _is_a_mention(text: str, start: int, end: int) -> bool:
+    return (start > 0 and text[start - 1] in _BEFORE_A_MENTION) or (end < len(text) and text[end] in _AFTER_A_MENTION)
+
+
+def stray_markers(request: Request, origins: list[Origin], traced: str) -> StrayMarkers:
+    """The markers at which the template cut a text that only speaks of them, or so that some of it was lost."""
+    cut = [origin for origin in origins if origin.split_at and origin.kind == "content"]
+    if not cut:
+        return {}
+    printed = _Printed(traced)
+    found: StrayMarkers = {}
+    for origin in cut:
+        message = request.messages[origin.message]
+        places = _places_of_stray_markers(origin, message)
+        is_mentioned = message["role"] == "assistant" and any(_is_a_mention(origin.text, *place) for place in places)
+        if places and (
+            is_mentioned or not _is_all_there(origin, printed.pieces.get(origin, []), printed.text, message)
+        ):
+            found.setdefault(origin.message, {})[origin.text] = places
+    return found
+
+
+def _places_of_stray_markers(origin: Origin, message: AnyMessage) -> list[tuple[int, int]]:
+    """Each marker in the text but those that open and close its leading reasoning."""
+    markers = _markers_of(origin)
     if not markers:
-        return 0
-    closer = max(markers, key=text.index)
-    if "/" in closer and text.count(closer) > 1:
-        return 0
-    block = text[: text.index(closer)]
-    openers = [marker for marker in (*markers, closer.replace("/", "")) if marker in block]
-    if openers and not block.lstrip().startswith(tuple(openers)):
-        return 0
-    return len(block) + len(closer)
+        return []
+    text = origin.text
+    places = [found.span() for found in re.finditer("|".join(map(re.escape, markers)), text)]
+    block_start = len(text) - len(text.lstrip())
+    block_end = _leading_reasoning_end(origin, message)
+    return [(start, end) for start, end in places if not block_end or (start != block_start and end != block_end)]
 
 
-def _unopened_closer(origin: Origin) -> str | None:
-    """A closer with text before it and no opener: "The tag </think> ends it" looks just like opened reasoning."""
-    for separator in origin.split_at:
-        has_text_before = origin.text.partition(separator)[0].strip()
-        if separator.startswith("</") and has_text_before and separator.replace("/", "") not in origin.text:
-            return separator
-    return None
+def _missing_calls(request: Request, origins: list[Origin], printed: _Printed, window: Window) -> list[str]:
+    """A call counts as printed if all its arguments are. One with none has only its name or its id to show."""
+    given = set(origins)
+    unprinted: dict[tuple[int, int], set[str]] = {}
+    for origin in origins:
+        if origin.kind == "arguments" and origin not in printed.origins and origin.text.strip():
+            unprinted.setdefault((origin.message, origin.item), set()).add(origin.text)
+    for origin in printed.origins:
+        if origin.kind == "arguments" and origin not in given:  # it stands for all of them, printed as JSON
+            unprinted.pop((origin.message, origin.item), None)
 
-
-def _missing_calls(request: Request, printed: _Printed, window: Window) -> list[str]:
-    """A call counts as printed if any of its arguments is. One with none has only its name or its id to show."""
     missing = []
     for index in range(window.already_encoded, len(request.messages)):
         for number, call in enumerate(request.messages[index].get("tool_calls", ())):
             function = call["function"]
-            kinds = ("arguments",) if function["arguments"] else ("name", "id")
-            if not any(printed.has(index, kind, number) for kind in kinds):
-                missing.append(f"tool call {number} ({show(function['name'], 42)}) of message {index}")
+            has_arguments = any(value is not None for value in function["arguments"].values())
+            is_begun = any(
+                printed.has(index, kind, number) for kind in (("arguments",) if has_arguments else ("name", "id"))
+            )
+            is_cut = (index, number) in unprinted and not unprinted[index, number] <= _needless_keys(
+                function["arguments"]
+            )
+            if not is_begun or is_cut:
+                which = f"tool call {number} ({show(function['name'], 42)}) of {request.conversation.place_of(index)}"
+                missing.append(f"some arguments of {which}" if is_begun else which)
     return missing
+
+
+def _needless_keys(arguments: Fields) -> set[str]:
+    """MiniMax M3 writes no key whose value is null, and Llama 3.1 only the value of its code interpreter's one key."""
+    return {*_keys_of_nulls(arguments), *(arguments if len(arguments) == 1 else ())}
+
+
+def _keys_of_nulls(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from (key for key, inner in value.items() if inner is None)
+        value = list(value.values())
+    for inner in value if isinstance(value, list) else ():
+        yield from _keys_of_nulls(inner)
 
 
 def _missing_items(noun: str, items: list[Fields], printed: _Printed) -> list[str]:
@@ -179,13 +247,13 @@ def lost_reasoning(request: Request, traced: str) -> list[int]:
         if str(message.get("reasoning_content", "")).strip() and not printed.has(index, "reasoning")
     }
     for origin in printed.pieces:
-        if origin.kind == "content" and origin.split_at and _lost_its_block(origin, printed):
+        if origin.kind == "content" and origin.split_at and _lost_its_block(origin, request, printed):
             lost.add(origin.message)
     return [index for index in sorted(lost) if request.messages[index]["role"] == "assistant"]
 
 
-def _lost_its_block(origin: Origin, printed_text: _Printed) -> bool:
-    end = _leading_reasoning_end(origin)
+def _lost_its_block(origin: Origin, request: Request, printed_text: _Printed) -> bool:
+    end = _leading_reasoning_end(origin, request.messages[origin.message])
     printed = len(without_whitespace("".join(printed_text.pieces[origin])))
     has_thought = _visible_length(origin.text[:end], origin, openers=True) > 0
     return has_thought and printed <= len(without_whitespace(origin.text[end:]))
@@ -230,7 +298,13 @@ def _shows_call(call: Fields, printed: set[int]) -> bool:
         return id(function["name"]) in printed
     if id(arguments) in printed:
         return True
-    return isinstance(arguments, dict) and any(type(key) is str and id(key) in printed for key in arguments)
+    if not isinstance(arguments, dict):
+        return False
+    for key, value in arguments.items():
+        has_text = isinstance(value, str | list | dict) and value
+        if type(key) is not str or id(key) not in printed or (has_text and id(value) not in printed):
+            return False
+    return True
 
 
 def _shows_tool(tool: Fields, printed: set[int]) -> bool:

@@ -3,15 +3,13 @@
 Each step asks whether a sample with those roles comes out whole, and changes nothing if it does.
 """
 
-from collections.abc import Sequence
+from itertools import groupby
 
 from hfload.chat.profile.accepts import Accepts
-from hfload.chat.rendering.adaptation import Adaptation, Entry
-from hfload.chat.request import AnyMessage, Fields, alias_reasoning, as_parts
+from hfload.chat.rendering.adaptation import SYSTEM_ROLES, Adaptation, Entry, as_one, with_text_after, with_text_before
+from hfload.chat.request import AnyMessage, Fields, joined_contents
 from hfload.chat.tracing import NOBODY, join_with
 
-_SYSTEM_ROLES = ("system", "developer")
-_PARAGRAPH = "\n\n"
 _LONGEST_SAMPLE_HEAD = 3  # system messages; a template that takes three takes any number
 
 
@@ -21,16 +19,16 @@ def is_usual_order(roles: list[str], accepts: Accepts) -> bool:
         return False
     before = "start"
     for role in roles:
-        if role in _SYSTEM_ROLES:
+        if role in SYSTEM_ROLES:
             is_usual = before == "start"
         elif role == "assistant":
-            is_usual = before not in ("start", "assistant", *_SYSTEM_ROLES)
+            is_usual = before not in ("start", "assistant", *SYSTEM_ROLES)
         else:
             is_usual = role != "user" or before not in ("user", "tool")
         if not is_usual:
             return False
         before = role
-    return True
+    return "user" in roles
 
 
 def _keeps_leading_system(last_role: str, accepts: Accepts) -> bool:
@@ -44,6 +42,28 @@ def _keeps_leading_system(last_role: str, accepts: Accepts) -> bool:
     )
 
 
+def place_reminders(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
+    """System text right after a tool's result goes where it changes nothing before it.
+
+    Qwen3.5 takes no later system message, and a user's would cost the loop its reasoning, so the text joins the result.
+    """
+    placed: list[Entry] = []
+    seen = 0
+    for is_system, group in groupby(entries, lambda entry: entry.message["role"] in SYSTEM_ROLES):
+        row = list(group)
+        seen += len(row)
+        is_in_a_loop = _roles(placed[-1:]) == ("tool",) and _roles(entries[seen : seen + 1]) != ("user",)
+        if not is_system or not is_in_a_loop or all(map(accepts.continues_a_loop, _roles(row))):
+            placed += row
+        elif accepts.continues_a_loop("user"):
+            placed.append(_as_user(row, True, adaptation))
+        else:
+            result = placed[-1]
+            placed[-1] = Entry(result.number, with_text_after(result.message, _text_of(row)))
+            _note_move(row, "was put at the end of the result before it", True, adaptation)
+    return placed
+
+
 def put_in_order(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     entries = _move_system_text(entries, accepts, adaptation)
     entries = _join_repeats(entries, accepts, adaptation)
@@ -52,10 +72,10 @@ def put_in_order(entries: list[Entry], accepts: Accepts, adaptation: Adaptation)
     return _move_leading_system_text(entries, accepts, adaptation)
 
 
-def _head_length(entries: list[Entry]) -> int:
+def head_length(entries: list[Entry]) -> int:
     """How many system messages lead."""
     return next(
-        (place for place, (_, message) in enumerate(entries) if message["role"] not in _SYSTEM_ROLES), len(entries)
+        (place for place, (_, message) in enumerate(entries) if message["role"] not in SYSTEM_ROLES), len(entries)
     )
 
 
@@ -63,15 +83,19 @@ def _roles(entries: list[Entry]) -> tuple[str, ...]:
     return tuple(message["role"] for _, message in entries)
 
 
+def _text_of(entries: list[Entry]) -> str | list[Fields]:
+    return joined_contents([message["content"] for _, message in entries], join=join_with)
+
+
 def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """A system message that has no place joins the next user message, or with none to join, becomes one."""
-    head = _head_length(entries)
+    head = head_length(entries)
     has_role = accepts.content_form("system") is not None
     moved: list[Entry] = []
     waiting: list[Entry] = []
     for place, entry in enumerate(entries):
         role = entry.message["role"]
-        if role in _SYSTEM_ROLES:
+        if role in SYSTEM_ROLES:
             is_in_place = has_role or role == "developer"
             if place >= head:
                 is_in_place = is_in_place and _takes_later(role, entries[:head], accepts, adaptation)
@@ -79,7 +103,7 @@ def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adapta
                 waiting.append(entry)
                 continue
         if waiting and role == "user":
-            entry = Entry(entry.number, _with_text_before(waiting, entry.message))
+            entry = Entry(entry.number, with_text_before(_text_of(waiting), entry.message))
             _note_move(waiting, f"was put at the start of message {entry.number}", has_role, adaptation)
             waiting = []
         elif waiting and role == "assistant":  # the reply must still come after what it was told
@@ -99,9 +123,7 @@ def _takes_later(role: str, head: list[Entry], accepts: Accepts, adaptation: Ada
 
 def _as_user(waiting: list[Entry], has_role: bool, adaptation: Adaptation) -> Entry:
     _note_move(waiting, "was made a user message", has_role, adaptation)
-    return Entry(
-        waiting[0].number, {"role": "user", "content": _joined([entry.message["content"] for entry in waiting])}
-    )
+    return Entry(waiting[0].number, {"role": "user", "content": _text_of(waiting)})
 
 
 def _note_move(waiting: list[Entry], what: str, has_role: bool, adaptation: Adaptation) -> None:
@@ -109,29 +131,19 @@ def _note_move(waiting: list[Entry], what: str, has_role: bool, adaptation: Adap
     adaptation.note("system_moved", f"the template {reason}, so system text {what}", waiting[-1].number)
 
 
-def _with_text_before(system: list[Entry], user: AnyMessage) -> Fields:
-    """A blank line follows each system text, even if the user's is empty or begins with an image."""
-    texts = [entry.message["content"] for entry in system]
-    if isinstance(user["content"], str):
-        return {**user, "content": _joined([*texts, user["content"]], keep_last=True)}
-    before = _joined([*texts, ""], keep_last=True)
-    return {**user, "content": [*(as_parts(before) if isinstance(before, str) else before), *user["content"]]}
-
-
 def _join_repeats(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
     """Consecutive messages of one role become one. System and developer messages at the start count as one role."""
-    head = _head_length(entries)
+    head = head_length(entries)
     joins_head = head > 1 and not accepts.keeps((*_roles(entries[: min(head, _LONGEST_SAMPLE_HEAD)]), "user"))
-    joined: list[Entry] = []
+    rows: list[list[Entry]] = []
     for place, entry in enumerate(entries):
-        if not joined or not (joins_head if place < head else _must_join(joined[-1].message, entry.message, accepts)):
-            joined.append(entry)
+        if not rows or not (joins_head if place < head else _must_join(rows[-1][-1].message, entry.message, accepts)):
+            rows.append([entry])
             continue
-        first = joined[-1]
-        joined[-1] = Entry(first.number, _as_one(first.message, entry.message))
+        rows[-1].append(entry)
         text = f"the template does not take two such messages in a row, so message {entry.number} joins the one before"
         adaptation.note("messages_joined", text, entry.number)
-    return joined
+    return [row[0] if len(row) == 1 else as_one(row) for row in rows]
 
 
 def _must_join(first: AnyMessage, second: AnyMessage, accepts: Accepts) -> bool:
@@ -142,50 +154,28 @@ def _must_join(first: AnyMessage, second: AnyMessage, accepts: Accepts) -> bool:
         return not (accepts.keeps(("user", "user")) and accepts.keeps(("user", "assistant", "user", "user")))
     if role == "assistant":
         return not accepts.keeps(("user", "assistant", "assistant", "user"))
-    return role in _SYSTEM_ROLES and not accepts.keeps(("user", "assistant", role, role, "user"))
-
-
-def _as_one(first: AnyMessage, second: AnyMessage) -> Fields:
-    message = {**second, **first, "content": _joined([first["content"], second["content"]])}
-    if "tool_calls" in first and "tool_calls" in second:
-        message["tool_calls"] = [*first["tool_calls"], *second["tool_calls"]]
-    thoughts = [thought for part in (first, second) if isinstance(thought := part.get("reasoning_content"), str)]
-    if len(thoughts) > 1:
-        message = with_reasoning(message, _joined(thoughts))
-    return message
-
-
-def with_reasoning(message: AnyMessage, reasoning: object) -> Fields:
-    """The message with other reasoning, under all its names."""
-    rest = {key: value for key, value in message.items() if key not in ("thinking", "reasoning")}
-    return alias_reasoning({**rest, "reasoning_content": reasoning})
-
-
-def _joined(contents: Sequence[str | list[Fields]], keep_last: bool = False) -> str | list[Fields]:
-    """Contents as one, with a blank line between texts. Empty ones are skipped, but for the last if `keep_last`."""
-    kept = [content for content in contents[:-1] if content]
-    if contents[-1] or keep_last or not kept:
-        kept.append(contents[-1])
-    texts = [content for content in kept if isinstance(content, str)]
-    if len(texts) == len(kept):
-        return join_with(_PARAGRAPH, texts)
-    parts: list[Fields] = []
-    for content in kept:
-        if parts:
-            parts += as_parts(_PARAGRAPH)
-        parts += as_parts(content) if isinstance(content, str) else content
-    return parts
+    return role in SYSTEM_ROLES and not accepts.keeps(("user", "assistant", role, role, "user"))
 
 
 def _open_with_a_user(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
-    """An opening greeting gets an empty user turn before it."""
-    head = _head_length(entries)
-    if head == len(entries) or entries[head].message["role"] != "assistant":
+    """Instructions alone, an opening greeting or a loop that no user began may need an empty user turn first."""
+    head = head_length(entries)
+    system = _roles(entries[:head][:1])
+    rest = _roles(entries[head:])
+    if not rest:
+        is_taken = accepts.keeps(system)
+    elif rest[0] != "assistant":
+        is_taken = True
+    elif "tool_calls" in entries[head].message:
+        is_taken = accepts.takes_a_loop_first(system)
+    elif "user" in rest:
+        is_taken = accepts.keeps((*system, "assistant", "user"))
+    else:
+        is_taken = accepts.keeps((*system, "assistant", "user")) and accepts.keeps((*system, "assistant"))
+    if is_taken:
         return entries
-    if accepts.keeps((*_roles(entries[:head][:1]), "assistant", "user")):
-        return entries
-    index = entries[head].number
-    text = f"the template needs the user to speak first, so an empty user message was put before message {index}"
+    index = entries[min(head, len(entries) - 1)].number
+    text = f"the template needs the user to speak first, so an empty user message was put beside message {index}"
     adaptation.note("empty_turn_added", text, index)
     return [*entries[:head], Entry(NOBODY, {"role": "user", "content": ""}), *entries[head:]]
 
@@ -211,6 +201,6 @@ def _move_leading_system_text(entries: list[Entry], accepts: Accepts, adaptation
     system, *rest = entries
     place = max(place for place, (_, message) in enumerate(rest) if message["role"] == "user")
     number, user = rest[place]
-    rest[place] = Entry(number, _with_text_before([system], user))
+    rest[place] = Entry(number, with_text_before(system.message["content"], user))
     _note_move([system], f"was put at the start of message {number}", True, adaptation)
     return rest

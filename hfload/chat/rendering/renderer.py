@@ -8,15 +8,16 @@ from functools import partial
 from typing import NamedTuple
 
 from hfload.chat.profile import Profile, Sampler
+from hfload.chat.profile.forms import ANSWER_VARIABLE, in_slot, schema_text
 from hfload.chat.rendering import prefill
 from hfload.chat.rendering.adaptation import WHOLE_CHAT, Adaptation, Window
 from hfload.chat.rendering.adapting import adapt_messages
-from hfload.chat.rendering.omissions import find_omissions, shows_everything
+from hfload.chat.rendering.omissions import StrayMarkers, find_omissions, shows_everything, stray_markers
 from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
 from hfload.chat.rendering.variables import VariableCheck
-from hfload.chat.request import AnyMessage, Fields, Request, function_of
+from hfload.chat.request import AnyMessage, Conversation, Fields, Request, function_of
 from hfload.chat.sandbox.objects import Clock
-from hfload.chat.tracing import RecordingRuntime, Tracer, TracingRuntime, plain
+from hfload.chat.tracing import NOBODY, RecordingRuntime, Tracer, TracingRuntime, plain
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.errors import LossError, TemplateError, first_few, warn
 from hfload.notes import Note
@@ -24,6 +25,7 @@ from hfload.notes import Note
 Retrace = Callable[[Request, Profile], str]  # gives a request's text with a span for every string of the caller's
 
 _PROMPT_THE_TOOLS = "it has no format for tools, so load with prompted_tools=True (--prompted-tools) to give it one"
+_ANSWER_INSTRUCTION = "Answer with JSON alone, which fits this JSON Schema:\n{schema}"
 _NO_TOOLS = AdaptedTools([], [])
 
 
@@ -40,6 +42,7 @@ class Inputs(NamedTuple):
     all_traced: bool = False  # the variables and the tools' schemas too, as escaping needs
     finish: Callable[[str], str] | None = None  # makes the template's text end where a continued message does
     window: Window = WHOLE_CHAT
+    hides_markers: bool = False  # those in messages' texts at which an earlier run cut them
 
 
 class Printout(NamedTuple):
@@ -98,7 +101,7 @@ def traced_text(request: Request, profile: Profile) -> str:
 def trace_sample(profile: Profile, request: Request, sampler: Sampler) -> str:
     """How a profile renders the samples from which it learns turns and replies."""
     inputs = _adapt_traced(request, profile, all_inputs=False)
-    return sampler.run(inputs.context, _tracing_runtime(inputs))
+    return inputs.adaptation.splices.apply(sampler.run(inputs.context, _tracing_runtime(inputs)))
 
 
 # Adapting
@@ -112,19 +115,33 @@ def adapt(request: Request, profile: Profile, *, traced: bool = False) -> Inputs
     # Documents have no fixed keys to look for, and a prefill is cut out of a longer text.
     if traced or request.documents or request.continued_field:
         return _adapt_traced(request, profile, all_inputs=False, notes=notes)
+    adaptation = Adaptation(WHOLE_CHAT)
+    instruction, slot = _answer_format(request, profile)
+    adapt_messages(request.messages, request.conversation.result_data, instruction, profile.accepts, adaptation)
+    if adaptation.splices:  # they find their places by spans
+        return _adapt_traced(request, profile, all_inputs=False, notes=notes)
     tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
-    adaptation = adapt_messages(request.messages, request.conversation.result_data, WHOLE_CHAT, profile.accepts)
-    context = context_of(request, profile, adaptation.messages, tools.tools)
+    context = context_of(request, profile, adaptation.messages, tools.tools) | slot
     return Inputs(request, profile, context, adaptation, tools, notes)
 
 
 def _adapt_traced(
-    request: Request, profile: Profile, all_inputs: bool, notes: tuple[Note, ...] = (), window: Window = WHOLE_CHAT
+    request: Request,
+    profile: Profile,
+    all_inputs: bool,
+    notes: tuple[Note, ...] = (),
+    window: Window = WHOLE_CHAT,
+    markers: StrayMarkers | None = None,
 ) -> Inputs:
     """The messages are traced first, so that each character is known by the caller's own message however it moves."""
     tracer = Tracer()
     messages: Sequence[AnyMessage] = [tracer.message(message, index) for index, message in enumerate(request.messages)]
     results = {index: tracer.result_data(data, index) for index, data in request.conversation.result_data.items()}
+    adaptation = Adaptation(window)
+    if markers:
+        messages = [
+            adaptation.splices.hiding(message, markers.get(index, {})) for index, message in enumerate(messages)
+        ]
     printed = request  # the part of it that goes through the template
     finish = None
     if field := request.continued_field:
@@ -139,11 +156,27 @@ def _adapt_traced(
             finish = partial(prefill.cut_at_mark, profile=profile)
 
     tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
-    adaptation = adapt_messages(messages, results, window, profile.accepts)
-    context = context_of(printed, profile, adaptation.messages, tools.tools)
+    instruction, slot = _answer_format(request, profile)
+    if request.reply.response_format:
+        instruction = tracer.data(instruction, NOBODY, "schema")
+        slot = tracer.variables(slot)
+    adapt_messages(messages, results, instruction, profile.accepts, adaptation)
+    context = context_of(printed, profile, adaptation.messages, tools.tools) | slot
     trace_other_inputs(context, request, profile, tracer, all_inputs)
     all_traced = all_inputs or not (request.tools or request.variables)
-    return Inputs(request, profile, context, adaptation, tools, notes, tracer, all_traced, finish, window)
+    return Inputs(
+        request, profile, context, adaptation, tools, notes, tracer, all_traced, finish, window, bool(markers)
+    )
+
+
+def _answer_format(request: Request, profile: Profile) -> tuple[str, Fields]:
+    """How the model is told the schema for its answer: by a text after the system's, or by the template's variable."""
+    format = request.reply.response_format
+    if format is None or ANSWER_VARIABLE in (request.variables or ()):
+        return "", {}
+    if slot := profile.accepts.answer_slot:
+        return "", {ANSWER_VARIABLE: in_slot(slot, format)}
+    return _ANSWER_INSTRUCTION.format(schema=schema_text(format)), {}
 
 
 def context_of(
@@ -191,7 +224,10 @@ def _run(inputs: Inputs) -> Printout:
     if program.uses_random:
         raise TemplateError(f"{program.where}: gives another text each time it runs; remove its use of random")
     if inputs.tracer:
-        text = program.run(inputs.context, _tracing_runtime(inputs))
+        text = inputs.adaptation.splices.apply(program.run(inputs.context, _tracing_runtime(inputs)))
+        request = inputs.request
+        if not inputs.hides_markers and (markers := stray_markers(request, inputs.tracer.origins, text)):
+            return _run(_adapt_traced(request, inputs.profile, inputs.all_traced, inputs.notes, inputs.window, markers))
         return Printout(inputs, inputs.finish(text) if inputs.finish else text)
     messages = inputs.adaptation.messages
     tools = inputs.tools.tools
@@ -231,6 +267,8 @@ def check(printout: Printout) -> Rendering:
 
     notes = [*inputs.notes, *printout.notes]
     reordered = adaptation.reorders_results
+    if adaptation.untaken_media:
+        request = request._replace(conversation=_without_media(request.conversation, adaptation.untaken_media))
     if inputs.tracer is None:
         return Rendering(request, profile, printout.text, tuple(notes), traced_text, reorders_results=reordered)
 
@@ -251,10 +289,16 @@ def check(printout: Printout) -> Rendering:
     )
 
 
+def _without_media(conversation: Conversation, kinds: set[str]) -> Conversation:
+    """The conversation as encoding is to know it, if media of these kinds get no placeholder."""
+    images = () if "image" in kinds else conversation.images
+    return conversation._replace(images=images, has_other_media=conversation.has_other_media and kinds <= {"image"})
+
+
 def _is_plainly_whole(printout: Printout) -> bool:
     """Whether an untraced text is sure to hold all the messages and tools."""
     adaptation = printout.inputs.adaptation
-    if not adaptation.keeps_all_text or adaptation.omitted_parts:
+    if adaptation.omitted_parts:
         return False
     return shows_everything(adaptation.messages, printout.inputs.tools.tools, printout.printed_ids or set())
 

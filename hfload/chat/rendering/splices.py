@@ -1,0 +1,91 @@
+"""Put text into a prompt that its template will not print as it is.
+
+Both kinds of splice find their place by spans, so no text of the caller's can pass for one.
+"""
+
+from collections.abc import Mapping
+
+from hfload.chat.profile.forms import TextPlace
+from hfload.chat.request import AnyMessage, Fields
+from hfload.chat.tracing import NOBODY, Edit, Origin, join, plain, spans_of, spliced, traced_whole
+
+_STAND_IN = "Zqstandin"
+_CALL_KINDS = ("name", "id", "arguments")
+
+
+class Splices:
+    """What is to be put into one traced prompt once the template has run. It is false if that is nothing."""
+
+    def __init__(self) -> None:
+        self._hidden: dict[Origin, tuple[str, bool]] = {}  # by stand-in: its text, and whether quotes around it go
+        self._before_calls: dict[tuple[int, int], tuple[str, TextPlace]] = {}  # by a call's message and number
+
+    def __bool__(self) -> bool:
+        return bool(self._hidden or self._before_calls)
+
+    def stand_in(self, text: str, *, unquoted: bool = False) -> str:
+        """A word to give the template, which the text then replaces. With `unquoted` it replaces "word" too."""
+        origin = Origin(NOBODY, "label", 0, _STAND_IN)
+        self._hidden[origin] = (text, unquoted)
+        return traced_whole(_STAND_IN, origin)
+
+    def hiding(self, message: AnyMessage, places: Mapping[str, list[tuple[int, int]]]) -> AnyMessage:
+        """The message with a stand-in at each of these places, which are listed by the text that they are in."""
+
+        def hidden(text: str) -> str:
+            pieces = []
+            done = 0
+            for start, end in places.get(text, ()):
+                pieces += [text[done:start], self.stand_in(text[start:end])]
+                done = end
+            return join([*pieces, text[done:]])
+
+        if not places:
+            return message
+        if isinstance(message["content"], str):
+            return {**message, "content": hidden(message["content"])}
+        parts = [part | {"text": hidden(part["text"])} if "text" in part else part for part in message["content"]]
+        return {**message, "content": parts}
+
+    def put_before(self, call: Fields, text: str, place: TextPlace) -> None:
+        """Have the text stand before this call, which is the first of its message."""
+        key = (NOBODY, 0)  # if the call is not traced, the request will be adapted again with a trace
+        for _, _, origin in spans_of(call["function"]["name"]):
+            key = (origin.message, origin.item)
+        self._before_calls[key] = (text, place)
+
+    def apply(self, traced: str) -> str:
+        """The prompt with every splice. One whose place is not found is left out, for the check to report."""
+        if self._before_calls:
+            traced = spliced(traced, self._insertions(traced))
+        while edits := self._replacements(traced):  # a text that was put in may hold a stand-in
+            traced = spliced(traced, edits)
+        return traced
+
+    def _insertions(self, traced: str) -> list[Edit]:
+        """Each text goes where the markers begin that lead up to its call's first span."""
+        prompt = plain(traced)
+        waiting = dict(self._before_calls)
+        edits = []
+        gap_start = 0
+        for start, end, origin in sorted(spans_of(traced), key=lambda span: span[0]):
+            if origin.kind in _CALL_KINDS and (origin.message, origin.item) in waiting:
+                text, place = waiting.pop((origin.message, origin.item))
+                opening = place.call_opening
+                at = prompt.rfind(opening, gap_start, start + len(opening) - 1) if opening else start
+                if at >= 0:
+                    edits.append((at, at, join((place.before, text, place.after))))
+            gap_start = max(gap_start, end)
+        return edits
+
+    def _replacements(self, traced: str) -> list[Edit]:
+        edits: list[Edit] = []
+        if not self._hidden:
+            return edits
+        prompt = plain(traced)
+        for start, end, origin in spans_of(traced):
+            if origin in self._hidden and prompt[start:end] == _STAND_IN:
+                text, unquoted = self._hidden[origin]
+                is_quoted = prompt[start - 1 : end + 1] == f'"{_STAND_IN}"'
+                edits.append((start - 1, end + 1, text) if unquoted and is_quoted else (start, end, text))
+        return sorted(edits, key=lambda edit: edit[0])
