@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from hfload.dataset.messages import role_of
+from hfload.chat.request.dataset_turns import role_of
 from hfload.dataset.values import decoded
 from hfload.errors import MessageError
 

@@ -6,8 +6,8 @@ A column that says what to train is followed or refused. It is never passed over
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from hfload.chat.request.dataset_turns import read_messages, role_of
 from hfload.dataset.media import MEDIA_COLUMNS, count_media, with_media
-from hfload.dataset.messages import read_messages, role_of
 from hfload.dataset.shapes import MESSAGE_COLUMNS, SHAPE_COLUMNS, Chat, Columns, Example, Text, read_examples
 from hfload.dataset.values import decoded, without_padding
 from hfload.errors import MessageError, show

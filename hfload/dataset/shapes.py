@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hfload.dataset.messages import read_messages, role_of
+from hfload.chat.request.dataset_turns import read_messages, role_of
 from hfload.dataset.values import decoded
 from hfload.errors import MessageError, show
 
