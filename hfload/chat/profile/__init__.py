@@ -6,10 +6,22 @@ A `Sampler` renders the chats of `samples.py`, whose words no template holds. Wh
     thinking.py   the variables that switch its reasoning
     turns.py      the headers, endings, stop tokens and control tokens
     replies.py    how a reply is written, and with calls.py its calls; the result is in reply_format.py
+    reasoning.py  how to write the reasoning that the template leaves out
 """
 
 from hfload.chat.profile.profile import Capabilities, Profile, capabilities_of
+from hfload.chat.profile.reasoning import ReasoningBlock
 from hfload.chat.profile.sampler import Sampler, Setup
 from hfload.chat.profile.turns import Ending, Header, TurnFormat
 
-__all__ = ["Capabilities", "Ending", "Header", "Profile", "Sampler", "Setup", "TurnFormat", "capabilities_of"]
+__all__ = [
+    "Capabilities",
+    "Ending",
+    "Header",
+    "Profile",
+    "ReasoningBlock",
+    "Sampler",
+    "Setup",
+    "TurnFormat",
+    "capabilities_of",
+]

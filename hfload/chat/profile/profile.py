@@ -1,11 +1,13 @@
 """`Profile`, the owner of all that is learned from one template, and `Capabilities`, its summary for users."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hfload.chat.profile.accepts import Accepts
+from hfload.chat.profile.reasoning import ReasoningBlock, learn_reasoning_block
 from hfload.chat.profile.sampler import Sampler, Setup
 from hfload.chat.profile.samples import VARIABLE_NUMBER, VARIABLE_TEXT
 from hfload.chat.profile.thinking import ThinkingSwitch, learn_thinking_switch
@@ -85,6 +87,17 @@ class Profile:
         return learn_reply_format(self.sampler(), self.accepts, self.turns)
 
     @lazy
+    def reasoning_block(self) -> ReasoningBlock:
+        """How to write a reply's reasoning where the template leaves it out."""
+        markers = None
+        with suppress(ReplyFormatError):
+            if brackets := self.replies.reasoning:
+                markers = (brackets.opener, brackets.closer)
+        header = self.turns.headers["user"]
+        prompt = header.prompt if header else ""
+        return learn_reasoning_block(self.sampler(), markers, prompt, self.thinking, self.accepts.question)
+
+    @lazy
     def prints_rounds_alike(self) -> bool:
         """Whether it prints a new round the same, whatever came before."""
         return prints_rounds_alike(self.sampler(), self.accepts)
@@ -131,6 +144,7 @@ class Profile:
             "turns": self.turns,
             "prints_rounds_alike": self.prints_rounds_alike,
             "replies": replies,
+            "reasoning_block": self.reasoning_block,
         }
         return _as_json(whole)
 
