@@ -448,10 +448,10 @@ class Tokenizer:
         return self._chats.tokenize(read_body(self._chats.templates, body, api, options), checked)
 
     def tokenize_turns(self, messages: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
-        """As few chats as train every reply once, each after the prompt that the model really sees.
+        """As few chats as train every reply once, with its reasoning, right after the prompt that a server gives it.
 
-        Many templates drop a reply's reasoning once a later user message follows. With those, each turn gets a chat of
-        its own. With the others, the whole chat is the one sample.
+        The whole chat is one sample, unless its history would then hold reasoning that the template drops. Reasoning,
+        calls and results that a dataset spells out in tags are written in the model's own format.
 
             >>> question = {"role": "user", "content": "Hi"}
             >>> reply = {"role": "assistant", "content": "Hello", "reasoning_content": "Easy."}
@@ -467,8 +467,7 @@ class Tokenizer:
             ArgumentError: `train_on` is "all", or the last message is to be continued.
             HfloadError: As `tokenize_messages` does.
         """
-        checked = self._chats.read_options(options)
-        return self._chats.tokenize_turns(self._chats.templates.read(messages, options), checked)
+        return self._chats.tokenize_turns(messages, options)
 
     def tokenize_batch(self, conversations: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
         """`tokenize_messages` for several conversations, whose texts are encoded on every core.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from hfload.chat.chat_tokenizer import ChatTokenizer
+from hfload.chat.chat_tokenizer import ChatTokenizer, reusable
 from hfload.chat.encoding import PromptIds, TokenizedChat, TokenizeOptions
 from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request, as_list
@@ -22,7 +22,7 @@ def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Ma
     rendered = []
     for index, conversation in enumerate(as_list(conversations, "conversations", "a list of conversations")):
         with _naming(index):
-            rendered.append(chats.render(read_conversation_with_options(chats, conversation, given)))
+            rendered.append(chats.render(_read(chats, conversation, given)))
 
     encoded_together = _encode_together(chats, rendered)
     tokenized = []
@@ -33,11 +33,6 @@ def tokenize_batch(chats: ChatTokenizer, conversations: Iterable[Any], given: Ma
             else:
                 tokenized.append(chats.encoder.tokenize(rendering, options))
     return tokenized
-
-
-def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Options that can be read for each conversation: a generator of tools would serve only the first."""
-    return {name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()}
 
 
 def _encode_together(chats: ChatTokenizer, rendered: list[Rendering]) -> dict[int, PromptIds]:
@@ -54,8 +49,8 @@ def _encode_together(chats: ChatTokenizer, rendered: list[Rendering]) -> dict[in
     return {index: PromptIds(ids) for index, ids in zip(texts, rows, strict=True)}
 
 
-def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, given: Mapping[str, Any]) -> Request:
-    """Read a list of messages, or a dict. Its own options replace those in `given`, and variables are merged."""
+def _read(chats: ChatTokenizer, conversation: Any, given: Mapping[str, Any]) -> Request:
+    """Read a list of messages, or a dict with options of its own."""
     if not isinstance(conversation, Mapping):
         return chats.templates.read(conversation, given)
     if "messages" not in conversation:
@@ -63,7 +58,11 @@ def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, give
     for key, value in conversation.items():
         if key not in _OWN_KEYS and value is not None:
             _refuse_if_meant_as_an_option(str(key), value)
+    return chats.templates.read(conversation["messages"], with_own_options(given, conversation))
 
+
+def with_own_options(given: Mapping[str, Any], conversation: Mapping[str, Any]) -> dict[str, Any]:
+    """A conversation's own options replace those in `given`, and variables are merged."""
     options = dict(given)
     for key in ("tools", "documents", "media_tokens"):
         if conversation.get(key) is not None:
@@ -75,7 +74,7 @@ def read_conversation_with_options(chats: ChatTokenizer, conversation: Any, give
         options["variables"] = variables
     elif variables and not isinstance(variables, Mapping):
         raise MessageError(f"has variables={show(variables)}; make them a dict")
-    return chats.templates.read(conversation["messages"], options)
+    return options
 
 
 def _refuse_if_meant_as_an_option(key: str, value: Any) -> None:

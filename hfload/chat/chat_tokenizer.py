@@ -1,7 +1,7 @@
 """A model's templates on its vocabulary. `ChatTokenizer.tokenize_request` shows a request's whole way."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,8 @@ from hfload.chat.profile import Profile, TurnFormat
 from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, TemplateSet, adapt, check, render, run
 from hfload.chat.request import Request, require_options
-from hfload.chat.turn_samples import tokenize_turns
+from hfload.chat.served import with_last_reasoning
+from hfload.chat.turn_samples import read_for_training, tokenize_turns
 from hfload.config import Config
 from hfload.conventions import MEANT_AS_TOKEN, PLAIN_ROLE_MARKERS
 from hfload.errors import TemplateError, TokenError
@@ -44,19 +45,23 @@ class ChatTokenizer:
         profile = self.profile_for(request)  # what is known of its template
         inputs = adapt(request, profile, traced=not request.is_prompt)  # in the forms that the template takes
         printout = run(inputs)  # the template's text
-        rendering = check(printout)  # from which nothing is missing
+        rendering = with_last_reasoning(check(printout))  # from which nothing is missing
         return self.encoder.tokenize(rendering, options)  # ids, in which the caller's text is never a control token
 
     def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
         """The same way, for a request that has been read."""
         return self.encoder.tokenize(self.render(request), options)
 
-    def tokenize_turns(self, request: Request, options: EncodeOptions) -> list[TokenizedChat]:
+    def tokenize_turns(self, messages: Iterable[Any], given: Mapping[str, Any]) -> list[TokenizedChat]:
+        """As few samples as train every reply once. `given` are `TokenizeOptions`."""
+        options = self.read_options(given)
+        given = reusable(given)
+        [request] = read_for_training(self.templates, [self.templates.read(messages, given)], given)
         return tokenize_turns(self.encoder, request, self.profile_for(request), options)
 
     def render(self, request: Request) -> Rendering:
         """A chat that is no prompt is traced at once, since its mask will need the spans."""
-        return render(request, self.profile_for(request), traced=not request.is_prompt)
+        return with_last_reasoning(render(request, self.profile_for(request), traced=not request.is_prompt))
 
     def read_options(self, given: Mapping[str, Any]) -> EncodeOptions:
         """Check keywords that should be `TokenizeOptions`, and pick out those that do not shape the text."""
@@ -143,3 +148,8 @@ class ChatTokenizer:
             )
             notes.append(Note("markers_not_tokens", text))
         return notes
+
+
+def reusable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Options that can be read for each conversation: a generator of tools would serve only the first."""
+    return {name: list(value) if isinstance(value, Iterator) else value for name, value in given.items()}

@@ -1,102 +1,217 @@
-"""Cut a chat into as few samples as train every reply once, each after the prompt that the model really sees.
+"""Make samples of a chat that train every reply once, as the model writes it when it is served.
 
-Qwen3 drops a reply's reasoning once a later user message follows, so the whole chat holds earlier replies in a form
-that the model never writes. A reply is therefore trained in a longer sample only if that begins with the very text of
-the chat that ends with this reply. Otherwise that chat is a sample of its own.
+`read_for_training` first brings what a dataset spells out to the one form. The whole chat is then one sample, unless a
+reply would stand there without something that it had when it was the last: Qwen3 drops its reasoning once a later user
+message follows, and Mistral moves the tools down to that message. Such a reply ends a shorter sample.
 """
 
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, first_trained
+from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, TrainOn, first_trained, state_of
 from hfload.chat.profile import Profile
-from hfload.chat.rendering import Rendering, render
-from hfload.chat.request import Request
-from hfload.chat.turns import find_regions
-from hfload.errors import ArgumentError, HfloadError, TooLongError
+from hfload.chat.rendering import Rendering, TemplateSet, render
+from hfload.chat.request import Fields, Request, dataset_tags, tool_name
+from hfload.chat.request.dataset_turns import read_tool_list
+from hfload.chat.served import as_served, reasoning_left_out, restored_reasoning
+from hfload.chat.tracing import NOBODY, spans_of
+from hfload.errors import ArgumentError, TooLongError
 from hfload.notes import Note
 
+_SYSTEM_ROLES = ("system", "developer")
+_THINKING_IS_OFF = Note("reasoning_dropped", "thinking is off, so the replies are trained without their reasoning")
 
-@dataclass
-class _Sample:
-    rendering: Rendering  # of the messages up to its last reply
-    replies: list[int]  # those that it trains
-    will_be_cut: bool  # then it would lose an earlier reply, or a part of that reply's prompt
+
+# Reading
+
+
+def read_for_training(templates: TemplateSet, requests: Sequence[Request], given: Mapping[str, Any]) -> list[Request]:
+    """The requests with their tags read, and with thinking switched on if they have reasoning to train.
+
+    They are one chat, or the two of a pair, which must have one prompt. They were read with the `given` options.
+    """
+    requests = [_with_tags_read(templates, request, given) for request in requests]
+    if not any(map(_trains_reasoning, requests)):
+        return requests
+    return [_with_room_for_reasoning(templates, request, given) for request in requests]
+
+
+def _with_tags_read(templates: TemplateSet, request: Request, given: Mapping[str, Any]) -> Request:
+    """A model that has no format of its own for reasoning or for calls is taught the dataset's."""
+    if request.continued_field or not dataset_tags.may_have_tags(request.messages):
+        return request
+    original = request.conversation.as_dicts()
+    messages = original
+    tools = list(request.tools or ())
+    block = templates.profile_for(request).reasoning_block
+    if block.is_own or request.thinking is False:
+        messages = dataset_tags.with_all_reasoning_read(messages, (block.opener, block.closer))
+    calling = templates.profile(given.get("template") or templates.name_for(has_tools=True), has_tools=True).accepts
+    if calling.calls.is_printed:
+        messages, listed = dataset_tags.with_tool_tags_read(messages, lists_tools=calling.takes_tools)
+        names = set(map(tool_name, tools))
+        tools += [tool for tool in read_tool_list(listed, "tools") if tool_name(tool) not in names]
+    messages = dataset_tags.with_whole_replies(messages)
+    messages = dataset_tags.with_a_result_for_each_call(messages, needs_one_each=not calling.results.takes_several)
+    if messages == original:
+        return request
+    return _read_again(templates, request, messages, {**given, "tools": tools or given.get("tools")})
+
+
+def _read_again(
+    templates: TemplateSet, request: Request, messages: list[Fields], given: Mapping[str, Any], *notes: Note
+) -> Request:
+    again = templates.read(messages, given)
+    notes = tuple(dict.fromkeys([*request.conversation.notes, *again.conversation.notes, *notes]))
+    return again._replace(conversation=again.conversation._replace(notes=notes))
+
+
+def _trains_reasoning(request: Request) -> bool:
+    if not request.has_reasoning:
+        return False
+    messages = (request.messages[index] for index in trained_replies(request))
+    return any(str(message.get("reasoning_content") or "").strip() for message in messages)
+
+
+def _with_room_for_reasoning(templates: TemplateSet, request: Request, given: Mapping[str, Any]) -> Request:
+    """Gemma 4's prompt leaves no room for reasoning unless it is asked to. The caller's thinking=False wins."""
+    profile = templates.profile_for(request)
+    if profile.reasoning_block.is_switched_off:
+        explicit = request.variables or {}
+        switch, _ = profile.thinking.variables_for(True, explicit, profile.where)
+        if request.thinking is None and switch.keys() - explicit.keys():
+            return request._replace(variables=switch | explicit)
+        if explicit.keys().isdisjoint(profile.thinking.off):  # it is off, and there is no way to switch it on
+            return request
+    elif profile.reasoning_block.is_own or request.thinking is not False:
+        return request
+    messages = [dataset_tags.without_reasoning(message) for message in request.conversation.as_dicts()]
+    return _read_again(templates, request, messages, {**given, "tools": request.tools}, _THINKING_IS_OFF)
+
+
+# Sampling
+
+
+class Draft(NamedTuple):
+    """A sample as text, and the replies that it leaves to shorter ones."""
+
+    rendering: Rendering
+    trained: list[int]
+    left: list[int]
 
 
 def tokenize_turns(encoder: Encoder, request: Request, profile: Profile, options: EncodeOptions) -> list[TokenizedChat]:
     """The samples, shortest first. There are none if no reply is to be trained."""
+    return tokenize_draft(encoder, request, longest_draft(request, profile, options), options)
+
+
+def longest_draft(request: Request, profile: Profile, options: EncodeOptions) -> Draft | None:
+    """The first half of `tokenize_turns`. A dataset takes many rows through it before the second."""
     if options.train_on == "all" or request.continued_field:
         raise ArgumentError("tokenize_turns trains whole replies; leave out train_on='all' and continue_final_message")
-    roles = [message["role"] for message in request.messages]
-    first = first_trained(roles, options.train_on)
-    replies = [index for index, role in enumerate(roles) if role == "assistant"]
-    request = request._replace(add_generation_prompt=False)
+    replies = trained_replies(request, options.train_on)
+    return _draft(request, profile, replies) if replies else None
 
-    samples: list[_Sample] = []
-    for reply in reversed(replies):
-        if reply < first or reply in request.conversation.masked:
-            continue
-        rendering = render(_up_to(request, reply), profile, traced=True)
-        request = request.without_warnings()  # the longest sample has given them
-        through_reply = _text_through_last_reply(rendering)
-        whole_samples = (sample for sample in samples if not sample.will_be_cut)
-        host = next((sample for sample in whole_samples if sample.rendering.text.startswith(through_reply)), None)
-        if host:
-            host.replies.append(reply)
-        else:
-            samples.append(_Sample(rendering, [reply], _will_be_cut(encoder, rendering, options)))
 
+def tokenize_draft(
+    encoder: Encoder, request: Request, draft: Draft | None, options: EncodeOptions
+) -> list[TokenizedChat]:
+    """The second half: the draft's sample, and those for the replies that it leaves."""
     chats = []
-    for sample in reversed(samples):
-        # The whole chat has the next turn's header to stop a reply, as GLM's do. An earlier sample needs a stop token.
-        add_eos = options.add_eos or len(sample.rendering.request.messages) < len(roles)
-        rendering = _training_only(sample, replies)
-        chats.append(encoder.tokenize(rendering, replace(options, train_on="assistant", add_eos=add_eos)))
-    return chats
+    while draft:
+        chat = _tokenized(encoder, request, draft, options)
+        if len(draft.trained) > 1 and state_of(chat).was_cut and options.truncation != "right":
+            draft = _for_a_cut_start(encoder, request, draft, chat, options)
+            chat = _tokenized(encoder, request, draft, options)
+        chats.append(chat)
+        # The longest sample has given the warnings.
+        draft = _draft(request.without_warnings(), draft.rendering.profile, draft.left) if draft.left else None
+    return chats[::-1]
 
 
-def _will_be_cut(encoder: Encoder, rendering: Rendering, options: EncodeOptions) -> bool:
-    if options.truncation == "error":
+def trained_replies(request: Request, train_on: TrainOn = "assistant") -> list[int]:
+    """The indices of the replies that are to be trained."""
+    roles = [message["role"] for message in request.messages]
+    masked = request.conversation.masked
+    first = first_trained(roles, train_on)
+    return [index for index in range(first, len(roles)) if roles[index] == "assistant" and index not in masked]
+
+
+def _draft(request: Request, profile: Profile, replies: list[int]) -> Draft:
+    """The sample that ends with the last of these replies, and trains as many of them as it can."""
+    conversation = request.conversation
+    if replies[-1] + 1 < len(conversation.messages):
+        conversation = conversation.select(range(replies[-1] + 1))
+    if conversation is not request.conversation or request.add_generation_prompt:
+        request = request._replace(conversation=conversation, add_generation_prompt=False)
+    rendering = render(request, profile, traced=True)
+
+    unfit = _without_their_reasoning(rendering) | _without_their_context(rendering) if len(replies) > 1 else set()
+    unfit.discard(replies[-1])
+    trained = [index for index in replies if index not in unfit]
+    if others := set(trained_replies(request)).difference(trained):
+        masked = conversation._replace(masked=conversation.masked | others)
+        rendering = rendering._replace(request=request._replace(conversation=masked))
+    return Draft(as_served(rendering), trained, [index for index in replies if index in unfit])
+
+
+def _without_their_reasoning(rendering: Rendering) -> set[int]:
+    """The replies that have lost their own reasoning, or that of the calls before them, which a server shows them."""
+    lost = set(reasoning_left_out(rendering))
+    lost -= restored_reasoning(rendering, lost)
+    if not lost or not rendering.profile.reasoning_block.stays_in_a_loop:
+        return lost
+    unfit = set(lost)
+    follows_a_loss = False
+    for index, message in enumerate(rendering.request.messages):
+        if follows_a_loss and message["role"] == "assistant":
+            unfit.add(index)
+        follows_a_loss = message["role"] != "user" and (follows_a_loss or (index in lost and "tool_calls" in message))
+    return unfit
+
+
+def _without_their_context(rendering: Rendering) -> set[int]:
+    """The replies that stand before the tools or the system text that they follow, or after a later system text."""
+    request = rendering.request
+    roles = [message["role"] for message in request.messages]
+    systems = [index for index, role in enumerate(roles) if role in _SYSTEM_ROLES]
+    if not systems and not request.tools and not request.documents:
+        return set()
+    starts: dict[int, int] = {}  # of each message's text, and under NOBODY of the tools or the documents
+    for start, _, origin in spans_of(rendering.traced):
+        if origin.message not in starts and (origin.message != NOBODY or origin.kind in ("tool", "document")):
+            starts[origin.message] = start
+    context = {NOBODY, *systems[:1], *systems[-1:]}.intersection(starts)
+    replies = [index for index in starts if index != NOBODY and roles[index] == "assistant"]
+    return {reply for reply in replies for item in context if (item < reply) != (starts[item] < starts[reply])}
+
+
+def _tokenized(encoder: Encoder, request: Request, draft: Draft, options: EncodeOptions) -> TokenizedChat:
+    """The whole chat may have the next turn's header to stop a reply, as GLM's do. A shorter one needs a stop token."""
+    add_eos = options.add_eos or len(draft.rendering.request.messages) < len(request.messages)
+    if (options.as_served, options.train_on, options.add_eos) != (True, "assistant", add_eos):
+        options = replace(options, as_served=True, train_on="assistant", add_eos=add_eos)
+    return encoder.tokenize(draft.rendering, options)
+
+
+def _for_a_cut_start(
+    encoder: Encoder, request: Request, draft: Draft, chat: TokenizedChat, options: EncodeOptions
+) -> Draft:
+    """A `chat` that has lost its start trains only the replies that it still holds, and that no whole sample could."""
+    request = request.without_warnings()
+    profile = draft.rendering.profile
+
+    def is_too_long(reply: int) -> bool:
+        try:
+            _tokenized(encoder, request, _draft(request, profile, [reply]), replace(options, truncation="error"))
+        except TooLongError:
+            return True
         return False
-    try:
-        encoder.tokenize(rendering, replace(options, truncation="error", add_eos=True))
-    except TooLongError:
-        return True
-    return False
 
-
-def _up_to(request: Request, last: int) -> Request:
-    return request._replace(conversation=request.conversation.select(range(last + 1)))
-
-
-def _text_through_last_reply(rendering: Rendering) -> str:
-    """Without what follows its stop token, such as the EOS that Phi-3 prints after a whole chat."""
-    replies = find_regions(rendering.request, rendering.profile, rendering.traced).replies
-    return rendering.text[: replies[-1].end] if replies else rendering.text
-
-
-def _training_only(sample: _Sample, replies: list[int]) -> Rendering:
-    """The sample's rendering, with the other replies masked."""
-    rendering = sample.rendering
-    conversation = rendering.request.conversation
-    others = frozenset(replies).difference(sample.replies)
-    request = rendering.request._replace(conversation=conversation._replace(masked=others))
-    return rendering._replace(request=request, notes=rendering.notes + _note_on_the_prompt(rendering))
-
-
-def _note_on_the_prompt(rendering: Rendering) -> tuple[Note, ...]:
-    """Some templates never print a reply after its generation prompt: DeepSeek-R1's opens reasoning, and drops it."""
-    last = len(rendering.request.messages) - 1
-    if last == 0:
-        return ()
-    before = _up_to(rendering.request, last - 1)._replace(add_generation_prompt=True, on_loss="ignore")
-    try:
-        prompt = render(before, rendering.profile).text
-    except HfloadError:  # those messages are no chat without the reply
-        return ()
-    if rendering.text.startswith(prompt.rstrip()):
-        return ()
-    text = (
-        f"the template prints message {last} after other text than its generation prompt, which it is trained without"
-    )
-    return (Note("prompt_differs", text),)
+    *earlier, last = draft.trained
+    held = set(chat.message_indices)
+    too_long = earlier[bisect_left(earlier, True, key=is_too_long) :]
+    cut = _draft(request, profile, [*(reply for reply in too_long if reply - 1 in held), last])
+    return cut._replace(left=sorted({*draft.left, *earlier}.difference(cut.trained)))

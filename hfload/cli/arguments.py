@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import hfload
 from hfload.base.formats.detect import BACKENDS
+from hfload.chat.request.dataset_turns import read_tool_list
 from hfload.cli.inputs import read_json
 from hfload.cli.output import one_line
-from hfload.dataset.rows import wrapped_tool
 from hfload.errors import show
 
 _WRONG_USAGE = 2  # the exit status
@@ -141,10 +141,7 @@ def render_options(options: argparse.Namespace) -> dict[str, Any]:
     if options.thinking:
         given["thinking"] = {"off": False, "on": True}.get(options.thinking, options.thinking)
     if options.tools:
-        tools = read_json(options.tools)
-        if isinstance(tools, list):  # as when they are in the chat's file
-            tools = [wrapped_tool(tool) for tool in tools]
-        given["tools"] = tools
+        given["tools"] = read_tool_list(read_json(options.tools), options.tools)  # as when they are in the chat's file
     if options.documents:
         given["documents"] = read_json(options.documents)
     given["variables"] = {name: _variable(text) for name, text in options.var}
@@ -165,8 +162,20 @@ def _variable(text: str) -> Any:
         return text
 
 
-def add_tokenize_options(parser: argparse.ArgumentParser, *, add_eos: bool) -> None:
-    """Declare the flags that shape a chat's ids and mask. `add_eos` is that flag's default."""
+def add_column_option(parser: argparse.ArgumentParser) -> None:
+    """Declare the flag that says what a dataset's column is for."""
+    parser.add_argument(
+        "--column",
+        metavar="NAME=ROLE",
+        type=_assignment,
+        action="append",
+        default=[],
+        help="what a column is for, such as frage=instruction or notes=ignore; may be repeated",
+    )
+
+
+def add_tokenize_options(parser: argparse.ArgumentParser) -> None:
+    """Declare the flags that shape a chat's ids and mask."""
     add = parser.add_argument_group("tokenizing").add_argument
     add(
         "--allowed-special",
@@ -184,8 +193,7 @@ def add_tokenize_options(parser: argparse.ArgumentParser, *, add_eos: bool) -> N
     add(
         "--add-eos",
         action=argparse.BooleanOptionalAction,
-        default=add_eos,
-        help=f"close an open last reply; default: {'on' if add_eos else 'off'}",
+        help="close an open last reply; default: for a dataset's row",
     )
     add("--max-length", metavar="N", type=int, help="the most tokens that a chat may have")
     add(
@@ -198,6 +206,8 @@ def add_tokenize_options(parser: argparse.ArgumentParser, *, add_eos: bool) -> N
 
 def tokenize_options(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords that `tokenize_messages` takes beyond those of `render`."""
-    given = _values(options, "train_on", "add_eos", "max_length", "truncation")
+    given = _values(options, "train_on", "max_length", "truncation")
+    if options.add_eos is not None:
+        given["add_eos"] = options.add_eos
     given["allowed_special"] = "all" if "all" in options.allowed_special else options.allowed_special
     return given

@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 
 import hfload
 from hfload.apis import read_body
+from hfload.chat.encoding import IGNORED
 from hfload.chat.rendering import templates_of
+from hfload.chat.turn_samples import read_for_training
 from hfload.cli import arguments, inputs
 from hfload.cli.output import Output
-from hfload.cli.view import show_chat
-from hfload.dataset.rows import read_row
+from hfload.cli.view import show_chat, show_samples
+from hfload.dataset.columns import EXAMPLE_ROLES, Roles
+from hfload.dataset.rows import ChatExample, RowReader
 from hfload.errors import ArgumentError, show
 
 _MASK_FIELDS = ("loss_mask", "labels", "message_indices")
 _RESPONSE_FIELDS = ("message", "complete", "problems", "finish_reason", "notes")
-_ROW_KEYS = ("instruction", "conversations", "conversation", "variables")  # only a dataset's row has these
+_ROW_KEYS = ("conversations", "conversation", "contents", "variables")  # only a dataset's row has these
+_ROW_ROLES = EXAMPLE_ROLES - {"messages", "input", "prompt", "text"}  # or a column of these
 # Only a request's body has these.
 _BODY_KEYS = (
     *("max_tokens", "max_completion_tokens", "instructions", "tool_choice", "response_format", "output_config"),
@@ -28,6 +32,7 @@ class _Chat(NamedTuple):
     messages: list[Any]
     options: dict[str, Any]  # the keywords for `render`
     body: dict[str, Any] | None = None  # if the file is an API's request, that, and `messages` is empty
+    row: dict[str, Any] | None = None  # if it is a dataset's row and no plain chat, that; `messages` is its first chat
 
 
 def add_render_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +40,9 @@ def add_render_arguments(parser: argparse.ArgumentParser) -> None:
         "chat",
         metavar="CHAT",
         nargs="?",
-        help="a JSON file, or - for stdin: a list of messages, an object with messages and tools, or an API request",
+        help="a JSON file, or - for stdin: a list of messages, a dataset's row, or an API request",
     )
+    arguments.add_column_option(parser)
     add = parser.add_argument_group("messages, in the order given, after any in CHAT").add_argument
     for role in ("system", "user", "assistant"):
         add(
@@ -62,7 +68,8 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
         path = inputs.STDIN
     data: Any = inputs.read_json(path) if path else None
     flags = arguments.render_options(options)
-    if _is_request_body(data):
+    roles = Roles(dict(getattr(options, "column", ())))
+    if _is_request_body(data, roles):
         field = "input" if "input" in data else "messages"
         if extra and isinstance(data.get(field), str):
             data[field] = [_message("user", data[field])]
@@ -72,25 +79,31 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
             del flags["continue_final_message"]
         return _Chat([], flags, data)
 
-    row = read_row(data) if path else {"messages": []}
-    messages = row.pop("messages") + extra
-    variables = row.get("variables", {})
+    if not path:
+        return _Chat(extra, flags)
+
+    is_plain = not isinstance(data, dict) or "messages" in data
+    row = RowReader(roles, keep=list(data) if is_plain and isinstance(data, dict) else ()).read(data)
+    example = row.examples[0]
+    messages = example.prompt + example.completion if isinstance(example, ChatExample) else []
+    variables = row.options.get("variables", {})
     if not isinstance(variables, dict):
         raise ArgumentError(f"the chat's variables are {show(variables)}; make them an object")
-    given = row | flags
+    given = row.options | flags
     given["variables"] = variables | flags["variables"]
-    return _Chat(messages, given)
+    is_plain = is_plain and not example.prompt and not row.layout.has_label
+    return _Chat(messages + extra, given, row=None if is_plain or extra else data)
 
 
-def _is_request_body(data: Any) -> bool:
+def _is_request_body(data: Any, roles: Roles) -> bool:
     """Whether a file holds an API's request, and not just a chat or a dataset's row.
 
     One that ends with a reply and names only a model is a row: a logged conversation, which is to be trained on.
     """
-    if not isinstance(data, dict) or not data.keys().isdisjoint(_ROW_KEYS):
+    if not isinstance(data, dict) or any(key in _ROW_KEYS or roles.of(key) in _ROW_ROLES for key in data):
         return False
     if "messages" not in data:
-        return "input" in data
+        return "input" in data and not isinstance(data.get("text"), str)
     if not data.keys().isdisjoint(_BODY_KEYS):
         return True
     return "model" in data and not _ends_with_a_reply(data["messages"])
@@ -103,7 +116,7 @@ def _ends_with_a_reply(messages: Any) -> bool:
 
 def _tokenized(tokenizer: hfload.Tokenizer, given: _Chat, **options: Any) -> hfload.TokenizedChat:
     if given.body is None:
-        return tokenizer.tokenize_messages(given.messages, **given.options, **options)
+        return tokenizer.tokenize_messages(given.messages, **given.options | options)
     return tokenizer.tokenize_request(given.body, **given.options, **options)
 
 
@@ -111,10 +124,14 @@ def render(options: argparse.Namespace, output: Output) -> None:
     """Print a chat's prompt, and what was adapted for it."""
     given = _read_chat(options.chat, options.messages, options)
     templates = templates_of(hfload.load_template(options.model, **arguments.load_options(options)))
-    if given.body is None:
-        request = templates.read(given.messages, given.options)
-    else:
+    if given.body is not None:
         request = read_body(templates, given.body, None, given.options)
+    elif given.row is None:
+        request = templates.read(given.messages, given.options)
+    elif given.messages:
+        [request] = read_for_training(templates, [templates.read(given.messages, given.options)], given.options)
+    else:
+        raise ArgumentError("the row is text that gets no template, so there is nothing to render; try hfload tokenize")
     rendering = templates.render(request)
     if options.json:
         output.json({"text": rendering.text})
@@ -129,14 +146,57 @@ def add_tokenize_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--media-tokens", metavar="N", type=int, action="append", help="the tokens of an image; one for each"
     )
-    arguments.add_tokenize_options(parser, add_eos=False)
+    arguments.add_tokenize_options(parser)
 
 
 def tokenize(options: argparse.Namespace, output: Output) -> None:
-    """Show a chat's tokens. If its mask cannot be worked out, the ids still hold, and a note gives the reason."""
+    """Show a chat's tokens, or the samples that `hfload dataset` makes of a row."""
     given = _read_chat(options.chat, options.messages, options)
     tokenizer = arguments.load(options.model, options)
-    chat = _tokenized(tokenizer, given, media_tokens=options.media_tokens, **arguments.tokenize_options(options))
+    encoding = arguments.tokenize_options(options) | {"media_tokens": options.media_tokens}
+    if given.row is not None and (_ends_with_a_reply(given.messages) or not given.messages):
+        _show_row(tokenizer, given.row, arguments.render_options(options) | encoding, options, output)
+    else:
+        encoding["media_tokens"] = options.media_tokens or given.options.get("media_tokens")
+        _show_chat(tokenizer, _tokenized(tokenizer, given, **encoding), options, output)
+
+
+def _show_row(
+    tokenizer: hfload.Tokenizer, row: Any, given: dict[str, Any], options: argparse.Namespace, output: Output
+) -> None:
+    """Each sample in turn, and so with `--json` or `--ids` a line for each."""
+    from hfload.dataset.tokenizing import RowTokenizer
+
+    rows = RowTokenizer(tokenizer, given, columns=dict(options.column))
+    [tokenized] = rows.tokenize([row], rows.reader.read)
+    if isinstance(tokenized, hfload.HfloadError):
+        raise tokenized
+    if not tokenized.outputs:
+        raise ArgumentError("the row has nothing to train, so it gives no sample; check its roles and its weights")
+    samples = [sample for each in tokenized.outputs for sample in each.samples]
+    if len(samples) == 1 and samples[0].chat:
+        _show_chat(tokenizer, samples[0].chat, options, output)
+        return
+    for sample in samples:
+        labels = sample.labels()
+        if options.json:
+            text = tokenizer.decode(sample.ids, include_special=True)
+            indices = sample.chat.message_indices if sample.chat else None
+            masks = {"loss_mask": [label != IGNORED for label in labels], "labels": labels, "message_indices": indices}
+            output.json({"ids": sample.ids, "text": text, **masks, "notes": [*tokenizer.notes, *sample.notes]})
+        elif options.ids:
+            print(*sample.ids)
+    if not options.json and not options.ids:
+        titled = [(f"sample {number}", each.samples) for number, each in enumerate(tokenized.outputs, 1)]
+        show_samples(tokenizer, titled, output)
+    if not options.json:
+        output.notes(dict.fromkeys([*tokenizer.notes, *(note for sample in samples for note in sample.notes)]))
+
+
+def _show_chat(
+    tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, options: argparse.Namespace, output: Output
+) -> None:
+    """If its mask cannot be worked out, the ids still hold, and a note gives the reason."""
     notes: list[str] = [*tokenizer.notes, *chat.notes]
     try:
         masks: dict[str, Any] = {name: getattr(chat, name) for name in _MASK_FIELDS}
@@ -149,7 +209,7 @@ def tokenize(options: argparse.Namespace, output: Output) -> None:
     if options.ids or masks["labels"] is None:
         print(*chat.ids)
     else:
-        show_chat(tokenizer, chat, [message["role"] for message in chat.messages], output)
+        show_chat(tokenizer, chat, output)
     output.notes(notes)
 
 

@@ -9,15 +9,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hfload.cli import arguments
 from hfload.cli.output import Output, with_flags
+from hfload.cli.view import show_samples
 from hfload.errors import ArgumentError, first_few
+from hfload.loading import fastest
+from hfload.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from hfload.dataset.run import Report
+    from hfload.dataset.run import Paths, Report
+    from hfload.dataset.samples import Sample
     from hfload.dataset.summary import Summary
 
 _LOG_SECONDS = 10  # between lines of progress, off a terminal
@@ -28,58 +33,97 @@ _FLAGS_IN_NOTES = ("--keep", "--allowed-special")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "inputs",
         metavar="IN",
         type=Path,
         nargs="+",
         help="JSON Lines, a JSON array, CSV, Parquet or Arrow, also compressed; a folder of them; or - for stdin",
     )
-    parser.add_argument(
-        "output", metavar="OUT", type=Path, help="ending in .jsonl, .jsonl.gz or .parquet; or - for stdout"
+    add(
+        "output",
+        metavar="OUT",
+        type=Path,
+        nargs="?",
+        help="ending in .jsonl, .jsonl.gz or .parquet; or - for stdout. --show and --dry-run need none.",
     )
-    parser.add_argument(
-        "--keep", metavar="COLUMN", action="append", default=[], help="copy this column into OUT; may be repeated"
-    )
-    parser.add_argument(
+    arguments.add_column_option(parser)
+    add("--show", metavar="N", type=int, default=0, help="print the first N rows, with what is trained marked")
+    add("--dry-run", action="store_true", help="give the summary, and write nothing")
+    add("--keep", metavar="COLUMN", action="append", default=[], help="copy this column into OUT; may be repeated")
+    add("--attention-mask", action="store_true", help="write that column too, as axolotl needs")
+    add(
         "--per-turn",
-        action="store_true",
-        help="split a chat where the template drops earlier reasoning, so that each reply follows its real prompt",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="train each reply as it is served, which may split a chat; without it, a row has the template's history",
     )
-    parser.add_argument(
-        "--rejects", metavar="FILE", type=Path, help="skip bad rows, and write them here with the reasons"
-    )
-    parser.add_argument("--workers", metavar="N", type=int, help="default: one per core")
+    add("--rejects", metavar="FILE", type=Path, help="skip bad rows, and write them here with the reasons")
+    add("--workers", metavar="N", type=int, help="default: one per core")
     arguments.add_render_options(parser)
-    arguments.add_tokenize_options(parser, add_eos=True)
+    arguments.add_tokenize_options(parser)
 
 
 def run(options: argparse.Namespace, output: Output) -> None:
     """Tokenize files and print a summary, on stderr if the rows go to stdout."""
     # Imported here, so that the other commands do not wait for them.
-    from hfload.dataset.batch import BatchTokenizer
     from hfload.dataset.outputs import is_standard_output
-    from hfload.dataset.run import cores, tokenize_file
+    from hfload.dataset.run import cores, is_large, tokenize_files
+    from hfload.dataset.tokenizing import RowTokenizer
 
     if options.workers is not None and options.workers < 1:
         raise ArgumentError(f"--workers is {options.workers}; pass 1 or more")
+    if options.show < 0:
+        raise ArgumentError(f"--show is {options.show}; pass how many rows to print")
+    paths = _paths(options)
+    has_summary = options.dry_run or paths.target is not None  # otherwise only the rows to show are read
     given = arguments.render_options(options) | arguments.tokenize_options(options)
     given["now"] = given["now"] or datetime.now()  # one date for all rows, even past midnight
     tokenizer = arguments.load(options.model, options)
+    if options.backend is None and has_summary and is_large(paths.sources):
+        tokenizer = fastest(tokenizer)
     output.notes(tokenizer.notes)
+    rows = RowTokenizer(
+        tokenizer,
+        given,
+        keep=options.keep,
+        columns=dict(options.column),
+        per_turn=options.per_turn,
+        attention_mask=options.attention_mask,
+    )
     progress = _progress_bar if sys.stderr.isatty() else _progress_log
     with _interrupted_by_sigterm(), progress() as report:
-        summary = tokenize_file(
-            BatchTokenizer(tokenizer, keep=options.keep, per_turn=options.per_turn, **given),
-            source=options.inputs,
-            target=options.output,
-            rejects=options.rejects,
+        summary = tokenize_files(
+            rows,
+            paths,
             workers=options.workers or cores(),
             report=report,
+            reword=output.with_flags,
+            to_show=options.show,
+            writes=not options.dry_run,
         )
-    uses_stdout = any(path and is_standard_output(path) for path in (options.output, options.rejects))
+    uses_stdout = not options.dry_run and any(path and is_standard_output(path) for path in paths[1:])
     with redirect_stdout(sys.stderr if uses_stdout else sys.stdout):
-        _summarize(summary, options, output)
+        if options.json:
+            shown = {"shown": [_as_json(tokenizer, *row) for row in summary.shown]} if options.show else {}
+            output.json((_summary_as_json(summary) if has_summary else {}) | shown)
+            return
+        show_samples(tokenizer, summary.shown, output)
+        if has_summary:
+            _summarize(summary, None if options.dry_run else paths, output)
+
+
+def _paths(options: argparse.Namespace) -> "Paths":
+    """The last of several is the output. In a dry run, which needs none, it may as well be one more input."""
+    from hfload.dataset.run import Paths, is_an_input
+
+    *sources, last = options.inputs  # argparse gives all the paths to IN
+    if not sources and not (options.show or options.dry_run):
+        raise ArgumentError("OUT is missing; name the file to write last, or pass --show N or --dry-run")
+    if not sources or (options.dry_run and (last.is_dir() or is_an_input(last))):
+        return Paths(options.inputs, None, options.rejects)
+    return Paths(sources, last, options.rejects)
 
 
 @contextmanager
@@ -129,28 +173,50 @@ def _progress_bar() -> Iterator["Report"]:
         yield report
 
 
-def _summarize(summary: "Summary", options: argparse.Namespace, output: Output) -> None:
+def _as_json(tokenizer: Tokenizer, place: str, samples: "list[Sample]") -> dict[str, Any]:
+    """A row that is shown: each sample's text, and the text of each stretch of it that is trained."""
+    decode = partial(tokenizer.decode, include_special=True)
+    texts = [
+        {"text": decode(sample.ids), "trained": [decode(sample.ids[start:stop]) for start, stop in sample.trained]}
+        for sample in samples
+    ]
+    return {"at": place, "samples": texts}
+
+
+def _summary_as_json(summary: "Summary") -> dict[str, Any]:
+    counts = summary.totals()
+    return {
+        **counts,
+        "trained_share": counts["trained_tokens"] / max(counts["tokens"], 1),
+        "lengths": summary.histogram(),
+        "percentiles": summary.percentiles(),
+        "notes": _notes(summary),
+        "unread_columns": sorted(summary.unread_columns),
+    }
+
+
+def _notes(summary: "Summary") -> dict[str, int]:
+    return {with_flags(note, _FLAGS_IN_NOTES): count for note, count in summary.notes.most_common()}
+
+
+def _summarize(summary: "Summary", written: "Paths | None", output: Output) -> None:
     counts = summary.totals()
     share = counts["trained_tokens"] / max(counts["tokens"], 1)
-    lengths = dict(sorted(summary.lengths.items()))
-    notes = {with_flags(note, _FLAGS_IN_NOTES): count for note, count in summary.notes.most_common()}
-    unread = sorted(summary.unread_columns)
-    if options.json:
-        output.json({**counts, "trained_share": share, "lengths": lengths, "notes": notes, "unread_columns": unread})
-        return
-    facts = {"wrote": str(options.output)}
+    facts = {"wrote": str(written.target) if written else "nothing"}
     for name, count in counts.items():
         facts[name.replace("_", " ")] = f"{count:,}"
     facts["trained tokens"] += f" ({share:.1%})"
-    if counts["replies_without_reasoning"] and not options.per_turn:
-        facts["replies without reasoning"] += " (--per-turn keeps it where the template can)"
-    if unread:
-        facts["unread columns"] = first_few(unread, _SHOWN_COLUMNS)
-    if counts["rejected"]:
-        facts["rejects in"] = str(options.rejects)
+    if extra := counts["tokens_from_splitting"]:
+        times = counts["tokens"] / (counts["tokens"] - extra)
+        facts["tokens from splitting"] += f" ({times:.1f} times the tokens of one row for each chat)"
+    facts["lengths"] = ", ".join(f"{percent}% up to {length:,}" for percent, length in summary.percentiles().items())
+    if summary.unread_columns:
+        facts["unread columns"] = first_few(sorted(summary.unread_columns), _SHOWN_COLUMNS)
+    if counts["rejected"] and written:
+        facts["rejects in"] = str(written.rejects)
     output.table("Summary", facts.items())
-    output.table("Lengths", _length_chart(lengths), header=("tokens", "rows", ""))
-    commonest = [(f"{count:,}", note) for note, count in notes.items()][:_SHOWN_NOTES]
+    output.table("Lengths", _length_chart(summary.histogram()), header=("tokens", "rows", ""))
+    commonest = [(f"{count:,}", note) for note, count in _notes(summary).items()][:_SHOWN_NOTES]
     output.table("Notes", commonest, header=("rows", "note"))
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,8 @@ _KEYWORD = re.compile(
     (?<!\S) (?P<name>[a-z_]+)
     (?:
         = (?P<value> '[\w-]+' (?: (?:,|[ ]or) [ ] '[\w-]+' )* | \d+ )  # truncation='left' or 'right', max_length=2
+      | = \{ '(?P<key>[^']+)': [ ] '(?P<item>\w+)' \}                 # columns={'frage': 'instruction'}
+      | = (?P<off> False )                                            # per_turn=False
       | = (?: True | \{[^}]*\} | (?!\w) )                             # refresh=True, special_tokens={...}, family=
       | (?=[ ]too\b)                                                  # pass max_length too
     )
@@ -61,12 +64,16 @@ def with_flags(message: str, flags: Container[str]) -> str:
 
     def as_flag(keyword: re.Match[str]) -> str:
         flag = "--" + keyword["name"].replace("_", "-")
+        if keyword["off"]:
+            flag = f"--no-{flag.removeprefix('--')}"
         if flag not in flags:
             flag = flag.removesuffix("s")  # a flag that is repeated takes one item at a time
         if flag not in flags:
             return keyword.group()
         if keyword["value"]:
             return flag + " " + keyword["value"].replace("'", "")
+        if keyword["key"]:
+            return flag + " " + shlex.quote(f"{keyword['key']}={keyword['item']}")
         return flag
 
     return _KEYWORD.sub(as_flag, message)

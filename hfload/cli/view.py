@@ -1,14 +1,19 @@
-"""Show a tokenized chat: its token boundaries, its control tokens and its trained spans."""
+"""Show a tokenized chat or a sample: its token boundaries, its control tokens and its trained spans."""
 
 from collections import Counter
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from itertools import compress, groupby
+from typing import TYPE_CHECKING
 
 import hfload
-from hfload.chat.encoding import state_of
+from hfload.chat.encoding import IGNORED, state_of
 from hfload.chat.tracing import NOBODY
-from hfload.cli.output import Output, visible
+from hfload.cli.output import Output, counted, visible
 from hfload.tokenizer import chats_of
+
+if TYPE_CHECKING:
+    from hfload.dataset.samples import Sample
 
 _MARKS = "|⟦⟧⟪⟫"
 _MARKS_LEGEND = "| between tokens   ⟪control token⟫   ⟦trained⟧   ↵ newline"
@@ -27,24 +32,35 @@ class _Token:
     is_trained: bool
 
 
-def show_chat(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, roles: list[str], output: Output) -> None:
-    """Print the tokens, in colour or with marks, and then a count for each message. `roles` are the messages'."""
-    tokens = _tokens(tokenizer, chat)
-    if output.color:
-        _print_in_color(tokens, output)
-    else:
-        print(f"{_marked(tokens)}\n\n{_MARKS_LEGEND}\n")
+def show_chat(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, output: Output) -> None:
+    """Print the tokens, and then a count for each message."""
+    control = chats_of(tokenizer).profile_for(state_of(chat).request).control_tokens
+    _print_tokens(_tokens(tokenizer, chat.ids, chat.labels, control), output)
+    _print_legend(output)
+    roles = [message["role"] for message in chat.messages]
     output.table("Tokens", _counts(chat, roles), header=("message", "role", "tokens", "trained"))
 
 
-def _tokens(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat) -> list[_Token]:
+def show_samples(tokenizer: hfload.Tokenizer, rows: "Sequence[tuple[str, Sequence[Sample]]]", output: Output) -> None:
+    """Print each row's sample, or the two of a pair, under the row's title."""
+    control = set(filter(None, map(tokenizer.id_to_token, tokenizer.control_ids)))
+    for title, samples in rows:
+        sides = [" (chosen)", " (rejected)"] if len(samples) > 1 else [""]
+        for side, sample in zip(sides, samples, strict=True):
+            trained = sum(stop - start for start, stop in sample.trained)
+            print(f"{title}{side}: {counted(len(sample.ids), 'token')}, {trained} trained")
+            _print_tokens(_tokens(tokenizer, sample.ids, sample.labels(), control), output)
+    if rows:
+        _print_legend(output)
+
+
+def _tokens(tokenizer: hfload.Tokenizer, ids: list[int], labels: list[int], control: Container[str]) -> list[_Token]:
     """Each token's text. A character that takes several tokens shows in the last of them."""
-    control = chats_of(tokenizer).profile_for(state_of(chat).request).control_tokens
     stream = tokenizer.stream(include_special=True)
     tokens = []
-    for id, is_trained in zip(chat.ids, chat.loss_mask, strict=True):
+    for id, label in zip(ids, labels, strict=True):
         text = visible(stream.push(id)).replace("\n", "↵\n")
-        tokens.append(_Token(text, is_control=tokenizer.id_to_token(id) in control, is_trained=is_trained))
+        tokens.append(_Token(text, is_control=tokenizer.id_to_token(id) in control, is_trained=label != IGNORED))
     return tokens
 
 
@@ -80,7 +96,11 @@ def _spelled(token: _Token) -> str:
     return text
 
 
-def _print_in_color(tokens: list[_Token], output: Output) -> None:
+def _print_tokens(tokens: list[_Token], output: Output) -> None:
+    """In colour, or with marks. An empty line follows."""
+    if not output.color:
+        print(f"{_marked(tokens)}\n")
+        return
     from rich.text import Text
 
     text = Text()
@@ -89,6 +109,14 @@ def _print_in_color(tokens: list[_Token], output: Output) -> None:
         backgrounds = _TRAINED_STYLES if token.is_trained else _UNTRAINED_STYLES
         text.append(token.text, f"{foreground} {backgrounds[index % len(backgrounds)]}")
     output.console.print(text, soft_wrap=True)
+    print()
+
+
+def _print_legend(output: Output) -> None:
+    if not output.color:
+        print(f"{_MARKS_LEGEND}\n")
+        return
+    from rich.text import Text
 
     legend = [
         Text.styled("not trained", f"{_TEXT_STYLE} {_UNTRAINED_STYLES[0]}"),
@@ -97,4 +125,4 @@ def _print_in_color(tokens: list[_Token], output: Output) -> None:
         Text("↵ newline"),
         Text("shades alternate by token"),
     ]
-    output.console.print(Text.assemble("\n", Text("   ").join(legend), "\n"))
+    output.console.print(Text.assemble(Text("   ").join(legend), "\n"))

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hfload.dataset.arrow import import_pyarrow
+from hfload.dataset.columns import EXAMPLE_ROLES, Roles, giving
 from hfload.dataset.input_files import READ_ERRORS, STDIN, Opened, name_of, opened, seekable
-from hfload.dataset.rows import COLUMNS
-from hfload.dataset.shapes import SHAPE_COLUMNS
 from hfload.errors import FileError, MessageError, show
 from hfload.sources.reading import encoding_of, reject_stand_ins
 
@@ -31,6 +30,7 @@ _LIST_OF_MESSAGES = re.compile(r'\[[ \t]*\{[ \t]*"(role|from|content|value)"')
 _SEPARATOR = re.compile(r"\s*,?\s*")
 _LONGEST_LITERAL = 16  # characters; more than -Infinity or an escaped surrogate pair takes
 
+_USUAL_ROLES = Roles()
 _DELIMITERS = ",\t;|"
 _MAX_LINES_ABOVE_HEADER = 10  # a title, blank lines, or Excel's "sep=;"
 
@@ -89,13 +89,13 @@ class Chunk:
     progress: float | None  # the share of the input that has been read, unless some of it is a pipe
 
 
-def read_chunks(paths: Sequence[Path]) -> Generator[Chunk, None, None]:
+def read_chunks(paths: Sequence[Path], roles: Roles) -> Generator[Chunk, None, None]:
     """The rows of each file in turn. A file of text ends with a chunk that is not full, and may be empty."""
     sizes = [path.stat().st_size if path != STDIN and path.is_file() else None for path in paths]
     total = sum(size or 0 for size in sizes)
     done = 0
     for path, size in zip(paths, sizes, strict=True):
-        for chunk in _chunks_of(path):
+        for chunk in _chunks_of(path, roles):
             progress = None
             if size and None not in sizes:
                 progress = (done + size * (chunk.progress or 0)) / total
@@ -103,14 +103,14 @@ def read_chunks(paths: Sequence[Path]) -> Generator[Chunk, None, None]:
         done += size or 0
 
 
-def _chunks_of(path: Path) -> Iterator[Chunk]:
+def _chunks_of(path: Path, roles: Roles) -> Iterator[Chunk]:
     name = name_of(path)
     try:
         with opened(path) as file:
             if is_arrow(file.head):
                 yield from _arrow_chunks(file, name)
             elif file.head:
-                yield from _text_chunks(file, path)
+                yield from _text_chunks(file, path, roles)
     except READ_ERRORS as error:
         raise FileError(f"{name}: is cut off or damaged ({error}); download or copy it again") from None
 
@@ -122,11 +122,11 @@ def _arrow_chunks(file: Opened, name: str) -> Iterator[Chunk]:
             yield Chunk(name, batch.rows, batch.share or file.share_read())
 
 
-def _text_chunks(file: Opened, path: Path) -> Iterator[Chunk]:
+def _text_chunks(file: Opened, path: Path, roles: Roles) -> Iterator[Chunk]:
     name = name_of(path)
     rows = []
     characters = 0
-    for row in _text_rows(file, path):
+    for row in _text_rows(file, path, roles):
         rows.append(row)
         characters += len(row.content if row.is_json else str(row.content))
         if characters >= CHUNK_CHARACTERS:
@@ -136,7 +136,7 @@ def _text_chunks(file: Opened, path: Path) -> Iterator[Chunk]:
     yield Chunk(name, rows, progress=1.0)
 
 
-def _text_rows(file: Opened, path: Path) -> Iterable[Row]:
+def _text_rows(file: Opened, path: Path, roles: Roles) -> Iterable[Row]:
     name = name_of(path)
     if file.head.startswith(_ZIP_MAGIC):
         raise FileError(f"{name}: is a zip archive or a workbook; unpack it, or save it as CSV")
@@ -146,12 +146,12 @@ def _text_rows(file: Opened, path: Path) -> Iterable[Row]:
         reject_stand_ins(name, file.head)
     # Bytes that are not text are kept as surrogates, so that only their own row is refused.
     errors = "surrogateescape" if encoding == "utf-8-sig" else "surrogatepass"
-    if header := find_header(head):
+    if header := find_header(head, roles):
         return csv_rows(io.TextIOWrapper(file.stream, encoding, errors, newline=""), header, name)
     if _TABLE_SUFFIXES.intersection(path.suffixes) and head.strip() and not head.lstrip().startswith(("{", "[")):
         raise FileError(
-            f"{name}: its header, {show(head.lstrip().splitlines()[0])}, names no column that holds an example; use "
-            "'messages', 'prompt' and 'completion', 'instruction' and 'output', 'chosen' and 'rejected', or 'text'"
+            f"{name}: its header, {show(head.lstrip().splitlines()[0])}, names no column that holds an example; say "
+            f"what its columns are for, as in {giving('NAME', 'instruction')} and {giving('NAME', 'output')}"
         )
     text = io.TextIOWrapper(file.stream, encoding, errors)
     if is_array(head):
@@ -264,7 +264,7 @@ class ArrayRows:
         return True
 
 
-class Header(NamedTuple):
+class CsvHeader(NamedTuple):
     """The line that names the columns."""
 
     lines_above: int
@@ -273,40 +273,36 @@ class Header(NamedTuple):
     is_spaced: bool  # a space follows each delimiter; otherwise one that starts a cell is part of its text
 
 
-def find_header(head: str) -> Header | None:
+def find_header(head: str, roles: Roles) -> CsvHeader | None:
     """The first line of a file that names a column such as `prompt` or `text`, if the file is CSV.
 
-    >>> find_header("My data\\nID;Instruction;Output\\n")
-    Header(lines_above=1, delimiter=';', names=['ID', 'instruction', 'output'], is_spaced=False)
+    >>> find_header("My data\\nID;Instruction;Output\\n", Roles())
+    CsvHeader(lines_above=1, delimiter=';', names=['ID', 'instruction', 'output'], is_spaced=False)
     """
     lines = head.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for lines_above, line in enumerate(lines[: _MAX_LINES_ABOVE_HEADER + 1]):
         if line.lstrip().startswith(("{", "[")):
             return None
         headers = [_as_header(line, lines_above, delimiter) for delimiter in _DELIMITERS]
-        best = max(headers, key=_known_names)
-        if _known_names(best):
-            return best
+        known = [sum(roles.of(name) in EXAMPLE_ROLES for name in header.names) for header in headers]
+        if any(known):
+            return headers[known.index(max(known))]
     return None
 
 
-def _known_names(header: Header) -> int:
-    return sum(name in SHAPE_COLUMNS for name in header.names)
-
-
-def _as_header(line: str, lines_above: int, delimiter: str) -> Header:
+def _as_header(line: str, lines_above: int, delimiter: str) -> CsvHeader:
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
     is_spaced = delimiter in line and line.count(delimiter) == line.count(f"{delimiter} ")
-    return Header(lines_above, delimiter, [_name(cell) for cell in cells], is_spaced)
+    return CsvHeader(lines_above, delimiter, [_name(cell) for cell in cells], is_spaced)
 
 
 def _name(cell: str) -> str:
     """A cell as a column's name. Those that hfload reads may be capitalised."""
     name = cell.lstrip("\ufeff").strip()
-    return name.lower() if name.lower() in COLUMNS else name
+    return name.lower() if _USUAL_ROLES.of(name) else name
 
 
-def csv_rows(text: IO[str], header: Header, name: str) -> Iterator[Row]:
+def csv_rows(text: IO[str], header: CsvHeader, name: str) -> Iterator[Row]:
     """Each row that is not blank. An empty cell is null."""
     for column in header.names:
         if column and header.names.count(column) > 1:
@@ -344,7 +340,7 @@ def _row(place: str, names: list[str], cells: list[str]) -> Row:
     return Row(place, columns)
 
 
-class Batch(NamedTuple):
+class ArrowBatch(NamedTuple):
     """Consecutive rows."""
 
     rows: list[Row]
@@ -361,7 +357,7 @@ def needs_seeking(head: bytes) -> bool:
     return not head.startswith(_ARROW_STREAM_MAGIC)
 
 
-def arrow_batches(file: IO[bytes], head: bytes, name: str, size: int) -> Iterator[Batch]:
+def arrow_batches(file: IO[bytes], head: bytes, name: str, size: int) -> Iterator[ArrowBatch]:
     """The file's rows, at most `size` at a time."""
     arrow = import_pyarrow()
     is_parquet = head.startswith(_PARQUET_MAGIC)
@@ -383,7 +379,7 @@ def arrow_batches(file: IO[bytes], head: bytes, name: str, size: int) -> Iterato
                 values = _plain_rows(batch.slice(start, size))
                 rows = [Row(f"row {number}", columns) for number, columns in enumerate(values, done + 1)]
                 done += len(rows)
-                yield Batch(rows, done / total if total else None)
+                yield ArrowBatch(rows, done / total if total else None)
     except (arrow.ArrowException, OSError, ValueError) as error:
         reason = " ".join(str(error).split())
         kind = "Parquet" if is_parquet else "Arrow"

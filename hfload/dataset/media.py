@@ -5,38 +5,25 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from hfload.chat.request.dataset_turns import role_of
-from hfload.dataset.values import decoded
+from hfload.chat.request import kind_of
+from hfload.chat.request.dataset_turns import decoded, role_of
 from hfload.errors import MessageError
 
-MEDIA_COLUMNS = {  # and the kind of part that each holds; LLaVA's names are singular
-    "images": "image",
-    "image": "image",
-    "videos": "video",
-    "video": "video",
-    "audios": "audio",
-    "audio": "audio",
-}
-_KIND_OF_PART = {"image_url": "image", "input_image": "image", "video_url": "video", "input_audio": "audio"}
 
-
-def count_media(row: Mapping[str, Any]) -> dict[str, int]:
+def count_media(items_by_kind: Mapping[str, Any]) -> dict[str, int]:
     """How many items the row has, of each kind that it has a column for.
 
-    >>> count_media({"images": ["1.jpg", "2.jpg"], "audio": "1.wav"})
+    >>> count_media({"image": ["1.jpg", "2.jpg"], "audio": "1.wav"})
     {'image': 2, 'audio': 1}
     """
     counts: dict[str, int] = {}
-    for column, kind in MEDIA_COLUMNS.items():
-        if column not in row:
-            continue
-        items = row[column]
+    for kind, items in items_by_kind.items():
         if isinstance(items, str) and items.startswith("["):
-            items = decoded(items, column)
+            items = decoded(items, f"the column of {kind}s")
         if isinstance(items, list):
-            counts.setdefault(kind, len(items))
+            counts[kind] = len(items)
         elif not isinstance(items, str) or items:
-            counts.setdefault(kind, 1)
+            counts[kind] = 1
     return counts
 
 
@@ -87,11 +74,5 @@ def _with_parts(message: Any, marker: re.Pattern[str]) -> Any:
     return message | {"content": parts} if has_marker else message
 
 
-def _count_parts(messages: list[Any]) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for message in messages:
-        for part in _parts_of(message):
-            if isinstance(part, dict):
-                kind = str(part.get("type") or next(iter(part), ""))  # Qwen's parts are just {"image": ...}
-                counts[_KIND_OF_PART.get(kind, kind)] += 1
-    return counts
+def _count_parts(messages: list[Any]) -> Counter[str | None]:
+    return Counter(kind_of(part) for message in messages for part in _parts_of(message) if isinstance(part, dict))

@@ -17,17 +17,17 @@ from typing import IO, Any, Literal, NamedTuple
 
 from hfload.chat.encoding import IGNORED
 from hfload.dataset.arrow import import_pyarrow, require_pyarrow
-from hfload.dataset.samples import Result, Sample, SampleColumns
+from hfload.dataset.samples import OutputRow, Sample, SampleColumns
 from hfload.errors import ArgumentError, FileError, MessageError
 from hfload.memo import Table
 
-Format = Literal["parquet", "jsonl", "gzip"]
+OutputFormat = Literal["parquet", "jsonl", "gzip"]
 
 _GZIP_LEVEL = 3  # of 9: speed matters more here than size
 _IGNORED_LABEL = array("i", [IGNORED])
 _NUMERALS = Table(str)  # looking an id up is faster than printing it, and there are only so many
 
-_FORMATS: dict[str, Format] = {
+_FORMATS: dict[str, OutputFormat] = {
     ".parquet": "parquet",
     ".jsonl": "jsonl",
     ".json": "jsonl",
@@ -66,26 +66,26 @@ class Lists(NamedTuple):
         self.offsets.append(len(self.ids))
 
 
-class Columns(NamedTuple):
+class PackedColumns(NamedTuple):
     """A chunk's rows, for Parquet."""
 
     samples: dict[SampleColumns, Lists]
     copied: list[dict[str, Any]]  # for each row
 
 
-Packed = bytes | Columns
+Packed = bytes | PackedColumns
 
 
 class _ColumnPacker:
     def __init__(self, names: tuple[SampleColumns, ...]) -> None:
         # Ids go into an unsigned array, which takes a list several times as fast.
-        self._columns = Columns({name: Lists(array("I", [0]), array("I"), array("i")) for name in names}, [])
+        self._columns = PackedColumns({name: Lists(array("I", [0]), array("I"), array("i")) for name in names}, [])
 
-    def add(self, results: list[Result]) -> None:
-        for result in results:
-            for lists, sample in zip(self._columns.samples.values(), result.samples, strict=True):
+    def add(self, rows: list[OutputRow]) -> None:
+        for row in rows:
+            for lists, sample in zip(self._columns.samples.values(), row.samples, strict=True):
                 lists.add(sample)
-            self._columns.copied.append(result.copied)
+            self._columns.copied.append(row.copied)
 
     def packed(self) -> Packed:
         return self._columns
@@ -97,13 +97,13 @@ class _LinePacker:
         self._compress = compress
         self._lines: list[str] = []
 
-    def add(self, results: list[Result]) -> None:
-        """Add all of a row's results, or raise `MessageError` and add none."""
-        self._lines += [self._line(result) for result in results]
+    def add(self, rows: list[OutputRow]) -> None:
+        """Add all that a row has become, or raise `MessageError` and add none."""
+        self._lines += [self._line(row) for row in rows]
 
-    def _line(self, result: Result) -> str:
-        fields = [_json_fields(sample, names) for sample, names in zip(result.samples, self._names, strict=True)]
-        for name, value in result.copied.items():
+    def _line(self, row: OutputRow) -> str:
+        fields = [_json_fields(sample, names) for sample, names in zip(row.samples, self._names, strict=True)]
+        for name, value in row.copied.items():
             fields.append(_json_field(name, value))
         return "{" + ",".join(fields) + "}\n"
 
@@ -117,20 +117,23 @@ class _LinePacker:
 Packer = _ColumnPacker | _LinePacker
 
 
-def packer_for(format: Format, names: tuple[SampleColumns, ...]) -> Packer:
-    """Something to `add` each row's results to, which then gives them `packed`."""
+def packer_for(format: OutputFormat, names: tuple[SampleColumns, ...]) -> Packer:
+    """Something to `add` rows to, which then gives them `packed`."""
     if format == "parquet":
         return _ColumnPacker(names)
     return _LinePacker(names, compress=format == "gzip")
 
 
 def _json_fields(sample: Sample, names: SampleColumns) -> str:
-    """A sample as two members of a JSON object. It is put together by hand, so that the labels reuse the numerals."""
+    """A sample as members of a JSON object. It is put together by hand, so that the labels reuse the numerals."""
     ids = list(map(_NUMERALS.__getitem__, sample.ids))
     labels = [str(IGNORED)] * len(ids)
     for start, stop in sample.trained:
         labels[start:stop] = ids[start:stop]
-    return f'"{names.ids}":[{",".join(ids)}],"{names.labels}":[{",".join(labels)}]'
+    fields = f'"{names.ids}":[{",".join(ids)}],"{names.labels}":[{",".join(labels)}]'
+    if names.attention_mask:
+        fields += f',"{names.attention_mask}":[{",".join("1" * len(ids))}]'
+    return fields
 
 
 def _json_field(name: str, value: Any) -> str:
@@ -145,7 +148,7 @@ def _json_field(name: str, value: Any) -> str:
     return text.removeprefix("{").removesuffix("}")
 
 
-def format_for(path: Path) -> Format:
+def format_for(path: Path) -> OutputFormat:
     """The format that a file's name asks for, or that of the file it links to. A pipe or device need not say."""
     for name in (str(path), os.path.realpath(path)):
         for suffix, format in _FORMATS.items():
@@ -157,7 +160,7 @@ def format_for(path: Path) -> Format:
 
 
 @contextmanager
-def writing(path: Path, format: Format) -> Iterator[Callable[[Any], object]]:
+def writing(path: Path, format: OutputFormat) -> Iterator[Callable[[Any], object]]:
     """A function that writes what this format's packer gives. A pipe gets Parquet only once it is whole."""
     if format == "parquet":
         require_pyarrow()
@@ -189,7 +192,7 @@ class ParquetTable:
         self._tables: list[Any] = []
         self._waiting_bytes = 0
 
-    def add(self, columns: Columns) -> None:
+    def add(self, columns: PackedColumns) -> None:
         """Take a chunk's rows."""
         if not columns.copied:
             return
@@ -199,6 +202,9 @@ class ParquetTable:
             offsets = _as_arrow(lists.offsets)
             arrays[names.ids] = arrow.ListArray.from_arrays(offsets, _as_arrow(lists.ids))
             arrays[names.labels] = arrow.ListArray.from_arrays(offsets, _as_arrow(lists.labels))
+            if names.attention_mask:
+                ones = _as_arrow(array("i", [1]) * len(lists.ids))
+                arrays[names.attention_mask] = arrow.ListArray.from_arrays(offsets, ones)
         for name in dict.fromkeys(name for copied in columns.copied for name in copied):
             with _needing_one_type(f"the column {name!r}"):
                 arrays[name] = arrow.array([copied.get(name) for copied in columns.copied])

@@ -1,50 +1,59 @@
 """Read a dataset's row: its examples, the options that it sets, and the columns that go along with its ids.
 
-A column that says what to train is followed or refused. It is never passed over.
+The roles of its columns tell its shape: a chat, a prompt with its answer, a pair of answers, or a text.
 """
 
-from collections.abc import Collection, Mapping
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from hfload.chat.request.dataset_turns import read_messages, role_of
-from hfload.dataset.media import MEDIA_COLUMNS, count_media, with_media
-from hfload.dataset.shapes import MESSAGE_COLUMNS, SHAPE_COLUMNS, Chat, Columns, Example, Text, read_examples
-from hfload.dataset.values import decoded, without_padding
+from hfload.chat.request.dataset_turns import decoded, read_messages, read_tool_list, role_of
+from hfload.chat.tracing import without_whitespace
+from hfload.dataset.columns import (
+    MEDIA_ROLES,
+    VERDICTS,
+    Columns,
+    Roles,
+    giving,
+    parameters_by_name,
+    shows_padding,
+    without_padding,
+)
+from hfload.dataset.media import count_media, with_media
 from hfload.errors import MessageError, show
 from hfload.notes import Note
+from hfload.prefixes import common_prefix_length
 
-_OPTION_COLUMNS = {  # and the option that each gives
-    "tools": "tools",
-    "functions": "tools",
-    "documents": "documents",
-    "chat_template_kwargs": "variables",
-    "variables": "variables",
-    "media_tokens": "media_tokens",
-}
-_SYSTEM_COLUMNS = ("system", "system_prompt", "instructions")  # Alpaca's, Orca's and that of OpenAI's Responses
-_LABEL_COLUMNS = ("label", "kto_tag")  # TRL's and LLaMA-Factory's
-_VERDICTS = {  # as text, which is all that CSV has
-    **dict.fromkeys(("true", "1", "1.0", "yes", "desirable"), True),
-    **dict.fromkeys(("false", "0", "0.0", "no", "undesirable"), False),
-}
-# What other trainers read from a row to weigh or mask it. Only a value that changes nothing is accepted.
-_UNFOLLOWED_COLUMNS = frozenset(
-    {
-        *("weight", "weights", "sample_weight", "loss_weight", "loss_weights", "loss_scale", "loss"),
-        *("mask", "masked", "loss_mask", "loss_masks", "step_loss_mask", "completion_mask", "assistant_masks"),
-        *("train", "trainable", "train_on", "train_on_inputs", "train_on_prompt", "train_detail", "roles_to_train"),
-        *("mask_history", "labels", "completions", "segments", "rejected_images"),
-    }
+_OPTION_ROLES = ("documents", "variables", "media_tokens")  # each gives the option of its name
+_PART_ROLES = (  # of the columns that must not be passed over
+    *("unplaced", "system", "history", "instruction", "input", "reasoning"),
+    *("prompt", "raw_prompt", "text", "completion", "output"),
 )
-_OFF_BY_DEFAULT = ("masked", "mask_history", "train_on_inputs", "train_on_prompt")
-COLUMNS = (  # all that are looked at
-    *SHAPE_COLUMNS,
-    *_SYSTEM_COLUMNS,
-    *_OPTION_COLUMNS,
-    *_LABEL_COLUMNS,
-    *MEDIA_COLUMNS,
-    *sorted(_UNFOLLOWED_COLUMNS),
-)
+_SOURCE_ROLES = ("prompt", "text", "completion", "output")  # beside a whole chat or a pair, what it was made from
+_SYSTEM_BESIDE_A_CHAT = ("system", "systeminstruction", "system_instruction")  # other names may say how it was made
+_OPENING_ROLES = ("system", "developer", "user")
+_STARTS_AS_MESSAGES = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:""")
+_SHOWN_CHARACTERS = 100  # of a row's column names, in an error
+
+
+class ChatExample(NamedTuple):
+    """Messages for the template. Only the replies in `completion` are trained."""
+
+    prompt: list[Any]
+    completion: list[Any]
+
+
+class TextExample(NamedTuple):
+    """Text that gets no template. Only `completion` is trained."""
+
+    prompt: str
+    completion: str
+    open_column: str | None = None  # the prompt's column, if it may as well be meant as a user's message
+
+
+Example = ChatExample | TextExample
 
 
 class Layout(NamedTuple):
@@ -58,83 +67,81 @@ class Layout(NamedTuple):
         return f"{kind} with a true or false label" if self.has_label else kind
 
 
-class Record(NamedTuple):
+class TrainingRow(NamedTuple):
     """A row, read."""
 
     examples: list[Example]  # one, or the chosen and the rejected
     options: dict[str, Any]  # its own tools, documents, variables and media_tokens
     copied: dict[str, Any]  # the columns that go into the output
     layout: Layout
-    unread: Collection[str]  # the names of the columns that play no part
-    absent: Collection[str]  # the names of the columns to keep that it lacks
+    names: Collection[str]  # of all its columns
+    unread: Collection[str]  # the names of those that play no part
     notes: list[Note]
 
 
-def read_record(row: Any, keep: Collection[str] = (), *, is_padded: bool = False) -> Record:
-    """Read a row of any shape.
+class RowReader:
+    """Reads rows of any shape.
 
-        >>> record = read_record({"id": 7, "instruction": "Hi", "output": "Hello", "label": False}, keep=["id"])
-        >>> record.examples[0].completion, record.copied
-        ([{'role': 'assistant', 'content': 'Hello'}], {'label': False, 'id': 7})
+        >>> row = RowReader(Roles(), keep=["id"]).read({"id": 7, "question": "2 + 2?", "answer": 4, "label": True})
+        >>> row.examples[0].completion, row.copied
+        ([{'role': 'assistant', 'content': '4'}], {'label': True, 'id': 7})
 
     Args:
-        row: Its columns, or just a list of messages.
-        keep: The columns to copy as they are. A weight or mask among them is left to the trainer.
-        is_padded: Whether it comes from Arrow, which fills objects up with nulls.
+        roles: What each column is for.
+        keep: The columns to copy as they are. A weight or a mask among them is left to the trainer.
+        tools: Those of a row that has none of its own.
     """
-    row = _as_columns(row)
-    columns = Columns(_present(without_padding(row) if is_padded else row))
-    for name in sorted(_UNFOLLOWED_COLUMNS.intersection(columns.values).difference(keep)):
-        _require_no_effect(name, columns.values[name])
 
-    examples = read_examples(columns)
-    options = _options(columns)
-    system = _system(columns)
-    media = count_media(columns.values)
-    if isinstance(examples[0], Text):
-        _require_no_template(system=system, **options, **media)
-    elif system or media:
-        examples = [_completed(example, system, media) for example in examples if isinstance(example, Chat)]
+    def __init__(self, roles: Roles, keep: Collection[str] = (), tools: Any = None) -> None:
+        self.roles = roles
+        self.keep = keep
+        self._tools = tools
 
-    notes: list[Note] = []
-    copied = _label(columns, keep, notes)
-    layout = Layout(is_pair=len(examples) > 1, has_label=bool(copied))
-    if media:
-        copied |= {name: row[name] for name in MEDIA_COLUMNS if name in columns.values}
-    for name in keep:
-        copied.setdefault(name, row.get(name))
-    unread = columns.values.keys() - columns.read - copied.keys()
-    absent = [name for name in keep if name not in row]
-    return Record(examples, options, copied, layout, unread, absent, notes)
+    def read(self, given: Any, *, is_padded: bool = False) -> TrainingRow:
+        """`given` has the row's columns, or is a list of messages. `is_padded`: it comes from Arrow."""
+        row = _as_columns(given)
+        columns = Columns(row, self.roles)
+        columns.refuse_weights(self.keep)
+        options = self._options(columns, is_padded)
 
+        examples = _examples(columns, options.get("tools") or self._tools)
+        system = _system(columns)
+        media_names = {kind: name for role, kind in MEDIA_ROLES.items() if (name := columns.first(role))}
+        media = count_media({kind: columns.values[name] for kind, name in media_names.items()})
+        if isinstance(examples[0], TextExample):
+            _require_no_template(columns, system=system, **options, **media)
+        elif system or media:
+            examples = [_completed(example, system, media) for example in examples if isinstance(example, ChatExample)]
 
-def read_row(row: Any) -> dict[str, Any]:
-    """The chat in a row, as `tokenize_batch` takes it: messages, and any tools, documents and variables of its own.
+        notes: list[Note] = []
+        copied = _label(columns, self.keep, notes)
+        layout = Layout(is_pair=len(examples) > 1, has_label=bool(copied))
+        if media:
+            copied |= {name: row[name] for name in media_names.values()}
+        for name in self.keep:
+            copied.setdefault(name, row.get(name))
+        unread = columns.values.keys() - columns.read - copied.keys()
+        if unread:
+            _refuse_parts_left_out(columns, examples, self.keep)
+        return TrainingRow(examples, options, copied, layout, list(row), unread, notes)
 
-    >>> read_row({"system": "Be brief", "conversations": [{"from": "human", "value": "Hi"}]})["messages"][0]
-    {'role': 'system', 'content': 'Be brief'}
-    """
-    columns = Columns(_present(_as_columns(row)))
-    name = columns.first(MESSAGE_COLUMNS)
-    if name is None:
-        raise MessageError(
-            f"the row has no 'messages' or 'conversations', only {show(list(row))}; "
-            "put each chat under 'messages', as a list of roles and contents"
-        )
-    chat = Chat([], read_messages(columns.take(name), name))
-    chat = _completed(chat, columns.take("system"), count_media(columns.values))
-    return {"messages": chat.prompt + chat.completion, **_options(columns)}
-
-
-def wrapped_tool(tool: Any) -> Any:
-    """A tool in OpenAI's wrapper, which models are served with. ShareGPT lists bare functions.
-
-    >>> wrapped_tool({"name": "weather"})
-    {'type': 'function', 'function': {'name': 'weather'}}
-    """
-    if isinstance(tool, dict) and "name" in tool and "type" not in tool:
-        return {"type": "function", "function": tool}
-    return tool
+    def _options(self, columns: Columns, is_padded: bool) -> dict[str, Any]:
+        """The row's own options. Its tools tell which nulls are padding, so this is where that goes."""
+        options: dict[str, Any] = {}
+        if name := columns.first("tools"):
+            stored = columns.take(name)
+            tools = read_tool_list(without_padding(stored) if is_padded else stored, name)
+            if shows_padding(tools, columns.values.get(columns.first("messages") or "")):
+                tools = without_padding(tools)
+                is_padded = is_padded or not isinstance(stored, str)
+            if tools:
+                options["tools"] = tools
+        if is_padded:
+            columns.values = without_padding(columns.values, parameters_by_name(options.get("tools") or self._tools))
+        for role in _OPTION_ROLES:
+            if (name := columns.first(role)) and (value := decoded(columns.take(name), name)):
+                options[role] = value
+        return options
 
 
 def _as_columns(row: Any) -> Mapping[str, Any]:
@@ -148,57 +155,310 @@ def _as_columns(row: Any) -> Mapping[str, Any]:
     return row
 
 
-def _present(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in row.items() if value is not None}
+# Shapes
 
 
-def _require_no_effect(name: str, value: Any) -> None:
-    """Refuse a weight or a mask for the whole row, unless it asks for what happens anyway."""
-    text = str(value).lower() if isinstance(value, str | int | float) else None
-    if name in _OFF_BY_DEFAULT:
-        is_harmless = _VERDICTS.get(text or "") is False
-    elif name == "mask":  # NeMo's names the speaker who is not trained
-        is_harmless = text in ("user", "human")
-    elif name == "labels":  # a list of topics is no mask
-        is_harmless = not isinstance(value, list) or all(isinstance(item, str) for item in value)
-    else:
-        is_harmless = _VERDICTS.get(text or "") is True
-    if is_harmless or value in ("", []):
-        return
-    remedy = "remove the column" if name == "labels" else f"leave it to your trainer with keep={name!r}"
-    raise MessageError(
-        f"the row has {name}: {show(value)}, which says what to train and is not followed; "
-        f"give the replies that are not to be trained a weight of 0, or {remedy}"
+def _examples(columns: Columns, tools: Any) -> list[Example]:
+    """The row's one example, or the chosen and the rejected one."""
+    if columns.first("chosen", "rejected"):
+        return _pair(columns)
+    if name := columns.first("messages"):
+        return [_with_reasoning(_chat(columns, name, tools), columns)]
+    output = columns.first("completion", "output")
+    if output is None and (name := columns.first("text")):
+        return [TextExample("", _text(columns, name))]
+    prompt = _prompt(columns, is_a_message=not columns.first("completion"))
+    if output is None or prompt is None:
+        raise _of_no_shape(columns, "output" if output is None and prompt is not None else "instruction")
+    answer = _answer(columns, output, tools)
+    if isinstance(prompt, str) and isinstance(answer, str):
+        return [_text_example(columns, prompt, answer)]
+    return [_with_reasoning(_answered(prompt, answer), columns)]
+
+
+def _of_no_shape(columns: Columns, missing_role: str) -> MessageError:
+    """Suggests the role for the first column of text that has none."""
+    free = [name for name, value in columns.values.items() if not columns.roles.of(name) and isinstance(value, str)]
+    free = [name for name in free if not name.lower().endswith("id")]
+    if len(free) == 1 and not columns.names:
+        missing_role = "text"
+    return MessageError(
+        f"the row has only {show(list(columns.values), _SHOWN_CHARACTERS)}, and needs 'messages', 'instruction' and "
+        f"'output', 'prompt' and 'completion', 'chosen' and 'rejected', or 'text'; say what its columns are for, as in "
+        f"{giving(free[0] if free else 'NAME', missing_role)}"
     )
 
 
+def _chat(columns: Columns, name: str, tools: Any) -> ChatExample:
+    """A chat, whose last reply may stand in a column of its own, or be repeated there."""
+    messages = read_messages(columns.take(name), name)
+    output = columns.first("completion", "output")
+    if output is None or not messages:
+        return ChatExample([], messages)
+    if role_of(messages[-1]) != "assistant":
+        return _answered(messages, _answer(columns, output, tools))
+    if not columns.first("completion"):  # what the chat was made from
+        return ChatExample([], messages)
+    completion = _as_messages(_answer(columns, output, tools), "assistant")
+    start = len(messages) - len(completion)
+    if not _say_the_same(messages[start:], completion):
+        raise MessageError(f"{name} ends in a reply, and {output!r} is another; remove one of the two")
+    return ChatExample(messages[:start], messages[start:])
+
+
+def _prompt(columns: Columns, *, is_a_message: bool = False) -> str | list[Any] | None:
+    """What a row's answers answer: messages, or text that gets no template.
+
+    A `prompt` of text is TRL's, and so gets none, unless its answer's column shows that it `is_a_message`.
+    """
+    if name := columns.first("messages"):
+        return read_messages(columns.take(name), name)
+    if name := columns.first("raw_prompt"):
+        return _text(columns, name)
+    names = [*columns.names.get("instruction", ()), *columns.names.get("input", ())]
+    has_instruction = any(name == "instruction" or columns.roles.is_given(name) for name in names)
+    if (name := columns.first("prompt")) and not has_instruction:
+        prompt = _text_or_messages(columns, name)
+        if not isinstance(prompt, str) or not is_a_message:
+            return prompt
+        names.insert(0, name)
+    if not names:
+        return None
+    if names == ["input"] and _holds_objects(columns.values["input"]):  # the items of OpenAI's Responses
+        return read_messages(columns.take("input"), "input")
+    pieces: list[str] = []
+    for name in names:
+        piece = _text(columns, name)
+        is_repeated = columns.roles.of(name) == "instruction" and any(piece in earlier for earlier in pieces)
+        if piece and not is_repeated and piece not in pieces:
+            pieces.append(piece)
+    return [*_history(columns), {"role": "user", "content": "\n".join(pieces)}]  # as LLaMA-Factory joins them
+
+
+def _history(columns: Columns) -> list[Any]:
+    """Alpaca's earlier turns, such as [["Hi", "Hello"]]."""
+    name = columns.first("history")
+    if name is None:
+        return []
+    history = decoded(columns.take(name), name) or []
+    if not isinstance(history, list):
+        raise MessageError(f"{name} is {show(history)}; make it a list of [question, answer] pairs")
+    messages = []
+    for turn in history:
+        match turn:
+            case [question, answer]:
+                messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
+            case {"role": _} | {"from": _}:
+                messages.append(turn)
+            case _:
+                raise MessageError(f"{name} has {show(turn)}; make each item a [question, answer] pair")
+    return read_messages(messages, name)
+
+
+def _text_example(columns: Columns, prompt: str, answer: str) -> TextExample:
+    """Strings with no space where they meet, like "Who won?" and "We did.", may be two messages or one text."""
+    is_one_text = not prompt or not answer or prompt[-1].isspace() or answer[0].isspace()
+    if is_one_text or columns.first("raw_prompt"):
+        return TextExample(prompt, answer)
+    return TextExample(prompt, answer, open_column=columns.first("prompt"))
+
+
+def _pair(columns: Columns) -> list[Example]:
+    chosen_name = columns.first("chosen")
+    rejected_name = columns.first("rejected")
+    if rejected_name is None:
+        raise MessageError(f"the row has {chosen_name!r} but no 'rejected'; a pair needs both")
+    rejected = _text_or_messages(columns, rejected_name)
+    prompt = _prompt(columns)
+    ends_in_a_reply = isinstance(prompt, list) and bool(prompt) and role_of(prompt[-1]) == "assistant"
+    chosen: str | list[Any]
+    if chosen_name is not None:
+        chosen = _text_or_messages(columns, chosen_name)
+    elif isinstance(prompt, list) and ends_in_a_reply:  # ms-swift's chat ends in the chosen answer
+        chosen = prompt if _is_whole(rejected) else prompt[-1:]
+    else:
+        raise MessageError(f"the row has {rejected_name!r} but no 'chosen'; a pair needs both")
+
+    if isinstance(chosen, str) and isinstance(rejected, str) and not isinstance(prompt, list):
+        if prompt is not None:
+            return [_text_example(columns, prompt, answer) for answer in (chosen, rejected)]
+        shared = chosen[: common_prefix_length(chosen, rejected)].removesuffix(" ")  # as in TRL
+        return [TextExample(shared, text.removeprefix(shared)) for text in (chosen, rejected)]
+    if _is_whole(chosen) and _is_whole(rejected):
+        return _whole_pair(prompt, list(chosen), list(rejected))
+    if prompt is None:
+        raise MessageError("the row's answers have no prompt; add 'prompt', or make each answer a whole chat")
+    if isinstance(prompt, list) and ends_in_a_reply and _say_the_same(prompt[-1:], _as_messages(chosen, "assistant")):
+        prompt = prompt[:-1]
+    return [_answered(prompt, chosen), _answered(prompt, rejected)]
+
+
+def _whole_pair(prompt: str | list[Any] | None, chosen: list[Any], rejected: list[Any]) -> list[Example]:
+    """Two whole chats. Their prompt is the one given if both repeat it, and otherwise the messages that they share.
+
+    A `prompt` of text, as UltraFeedback has, only repeats the question.
+    """
+    shared = min(common_prefix_length(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
+    if isinstance(prompt, list) and prompt and prompt != chosen:
+        if _say_the_same(prompt, chosen[: len(prompt)]) and len(prompt) <= shared:
+            shared = len(prompt)
+        elif not any(_say_the_same(prompt[-1:], [message]) for message in chosen):
+            return [ChatExample(prompt + chat[:shared], chat[shared:]) for chat in (chosen, rejected)]
+    return [ChatExample(chat[:shared], chat[shared:]) for chat in (chosen, rejected)]
+
+
+def _answered(prompt: str | list[Any], answer: str | list[Any]) -> ChatExample:
+    """A prompt and an answer, of which at least one is messages. The answer may repeat the prompt."""
+    before = _as_messages(prompt, "user")
+    after = _as_messages(answer, "assistant")
+    if _is_whole(after) and _say_the_same(before, after[: len(before)]):
+        return ChatExample(after[: len(before)], after[len(before) :])
+    return ChatExample(before, after)
+
+
+def _is_whole(answer: str | list[Any]) -> bool:
+    """Whether an answer starts as a chat does, and so brings its prompt along."""
+    return isinstance(answer, list) and role_of(answer[0]) in _OPENING_ROLES
+
+
+def _say_the_same(first: list[Any], second: list[Any]) -> bool:
+    def said(message: Any) -> Any:
+        return (message.get("role"), message.get("content")) if role_of(message) else message
+
+    return list(map(said, first)) == list(map(said, second))
+
+
+def _as_messages(value: str | list[Any], role: str) -> list[Any]:
+    return [{"role": role, "content": value}] if isinstance(value, str) else value
+
+
+# Values
+
+
+def _text(columns: Columns, name: str) -> str:
+    """A column as text. A number or an object is its JSON, and a list of texts has a line for each."""
+    value = columns.take(name)
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return "\n".join(value)
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError):
+        raise MessageError(f"{name} is {show(value)}; make it a string") from None
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _answer(columns: Columns, name: str, tools: Any) -> str | list[Any]:
+    """An answer's column: text, messages, or as in xLAM's `answers`, calls of the row's tools."""
+    value = columns.take(name)
+    if tools and (calls := _calls_of(value, tools)):
+        return [{"role": "assistant", "content": "", "tool_calls": calls}]
+    if isinstance(value, str):
+        return _text_or_messages(columns, name) if columns.roles.of(name) == "completion" else value
+    if isinstance(value, dict) and value.keys() == {"text", "answer_start"}:  # SQuAD's, which are all one answer
+        value = value["text"][:1]
+    if isinstance(value, list) and all(isinstance(item, str) and not item.startswith("{") for item in value):
+        if len(set(value)) != 1:
+            raise MessageError(f"{name} is {show(value)}, which is not one answer; make it a string")
+        return str(value[0])
+    first = value[0] if isinstance(value, list) else value
+    if isinstance(first, str) or _is_a_message(first):
+        return _text_or_messages(columns, name)
+    return _text(columns, name)
+
+
+def _calls_of(value: Any, tools: Any) -> list[Any] | None:
+    """The calls in '[{"name": "weather", "arguments": {}}]', if it holds nothing else and each is of a tool."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(MessageError):
+            value = decoded(value, "the answer")
+    calls = value if isinstance(value, list) else [value]
+    if not all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls):
+        return None
+    return calls if any(str(call["name"]) in parameters_by_name(tools) for call in calls) else None
+
+
+def _text_or_messages(columns: Columns, name: str) -> str | list[Any]:
+    """A column that holds text, one message or a list of them. Messages may be JSON text, as in a CSV cell."""
+    value = columns.take(name)
+    if isinstance(value, int | float):
+        return _text(columns, name)
+    if isinstance(value, str):
+        if not _is_messages_as_text(value, name):
+            return value
+        value = decoded(value, name)
+    if isinstance(value, dict) and value.get("replies"):  # OpenAssistant's tree
+        raise MessageError(f"{name} is a tree of replies; make a row of 'messages' for each path that is to be trained")
+    if isinstance(value, dict):
+        value = [value]
+    if not isinstance(value, list) or not value:
+        raise MessageError(f"{name} is {show(value)}; make it a string or a list of messages")
+    return read_messages(value, name)
+
+
+def _is_messages_as_text(text: str, name: str) -> bool:
+    """'[{"role": "user", "content": "Hi"}]' is. An answer in JSON, such as '{"role": "admin"}', is not."""
+    if not _STARTS_AS_MESSAGES.match(text):
+        return False
+    try:
+        value = decoded(text, name)
+    except MessageError:
+        if re.search(r"""["'](role|from)["']:\s*["'](user|assistant|human|gpt)["']""", text):
+            raise
+        return False
+    return _is_a_message(value[0] if isinstance(value, list) else value)
+
+
+def _is_a_message(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    is_sharegpt = "from" in value and "value" in value
+    is_openai = "role" in value and not value.keys().isdisjoint(("content", "tool_calls", "parts"))
+    return is_sharegpt or is_openai or value.get("type") in ("message", "reasoning", "function_call")
+
+
+# The columns that go with any shape
+
+
+def _with_reasoning(chat: ChatExample, columns: Columns) -> ChatExample:
+    """The chat with the row's reasoning in its last reply. Beside a whole chat that may be a judge's, unless given."""
+    name = columns.first("reasoning")
+    if name is None or not (chat.prompt or columns.roles.is_given(name)) or not chat.completion:
+        return chat
+    *earlier, reply = chat.completion
+    if role_of(reply) != "assistant" or reply.get("reasoning_content"):
+        return chat
+    reasoning = _text(columns, name)
+    if not reasoning.strip() or _holds(_text_of([reply]), reasoning):
+        return chat
+    return ChatExample(chat.prompt, [*earlier, reply | {"reasoning_content": reasoning}])
+
+
 def _system(columns: Columns) -> Any:
-    """Beside a whole chat, only `system` counts. The other names then just record how the chat was made."""
-    name = None if columns.first(MESSAGE_COLUMNS) else columns.first(_SYSTEM_COLUMNS)
-    return columns.take(name or "system")
+    name = columns.first("system")
+    if name is None:
+        return None
+    if columns.first("messages") and name.lower() not in _SYSTEM_BESIDE_A_CHAT and not columns.roles.is_given(name):
+        return None
+    system = columns.take(name)
+    if isinstance(system, dict) and "parts" in system:  # Gemini's
+        return read_messages([system | {"role": "system"}], name)[0]["content"]
+    return system
 
 
-def _options(columns: Columns) -> dict[str, Any]:
-    options = {}
-    for column, option in _OPTION_COLUMNS.items():
-        if column in columns.values and (value := decoded(columns.take(column), column)):
-            options[option] = value
-    tools = options.get("tools")
-    if isinstance(tools, list):
-        options["tools"] = [wrapped_tool(decoded(tool, "a tool")) for tool in tools]
-    return options
-
-
-def _require_no_template(**for_the_template: Any) -> None:
-    for name, value in for_the_template.items():
+def _require_no_template(columns: Columns, /, **for_the_template: Any) -> None:
+    for what, value in for_the_template.items():
         if value:
-            raise MessageError(
-                f"the row's strings get no chat template, so its {name} would be left out; "
-                "rename 'prompt' to 'instruction', or make the row a list of messages"
-            )
+            prompt = columns.first("prompt", "raw_prompt")
+            remedy = f"pass {giving(prompt, 'instruction')}" if prompt else "make the row a list of messages"
+            raise MessageError(f"the row's strings get no chat template, so its {what} would be left out; {remedy}")
 
 
-def _completed(chat: Chat, system: Any, media: Mapping[str, int]) -> Chat:
+def _completed(chat: ChatExample, system: Any, media: Mapping[str, int]) -> ChatExample:
     """The chat with its row's media, and its `system` column first, unless the dataset repeats it there already."""
     messages = chat.prompt + chat.completion
     if system and not _starts_with(messages, system):
@@ -206,7 +466,7 @@ def _completed(chat: Chat, system: Any, media: Mapping[str, int]) -> Chat:
     if media:
         messages = with_media(messages, media)
     start = len(messages) - len(chat.completion) if chat.prompt else 0
-    return Chat(messages[:start], messages[start:])
+    return ChatExample(messages[:start], messages[start:])
 
 
 def _starts_with(messages: list[Any], system: Any) -> bool:
@@ -215,7 +475,7 @@ def _starts_with(messages: list[Any], system: Any) -> bool:
 
 def _label(columns: Columns, keep: Collection[str], notes: list[Note]) -> dict[str, Any]:
     """The row's verdict on its answer, as a column. A label of another kind, such as a topic, gets a note."""
-    name = columns.first(_LABEL_COLUMNS)
+    name = columns.first("label")
     if name is None:
         return {}
     label = columns.take(name)
@@ -223,9 +483,67 @@ def _label(columns: Columns, keep: Collection[str], notes: list[Note]) -> dict[s
         return {"label": label}
     if name in keep:
         return {}
-    verdict = _VERDICTS.get(str(label).strip().lower())
-    if verdict is None or "text" in columns.read:  # the 0 or 1 of a text is its class
+    verdict = VERDICTS.get(str(label).strip().lower())
+    if verdict is None or columns.first("text") in columns.read:  # the 0 or 1 of a text is its class
         text = f"{name} is not true or false, so it is not followed; to copy it, pass keep={name!r}"
         notes.append(Note("label_not_followed", text))
         return {}
     return {"label": verdict}
+
+
+def _refuse_parts_left_out(columns: Columns, examples: list[Example], keep: Collection[str]) -> None:
+    """Refuse a column that plainly holds part of the example, unless the example has its text anyway."""
+    is_whole = bool(columns.first("messages")) or len(examples) > 1
+    roles = [role for role in _PART_ROLES if not (is_whole and role in _SOURCE_ROLES)]
+    for name in columns.unread(roles):
+        if name in keep:
+            continue
+        role = columns.roles.of(name)
+        own = _text_of([columns.values[name]])
+        if role != "unplaced" and own and _holds(_text_of(examples), own):
+            continue
+        if role in ("prompt", "text") and _holds(own, _question_of(examples[0])):  # the example, rendered
+            continue
+        raise MessageError(
+            f"the row's {name!r} would be left out; to train without it, pass {giving(name, 'ignore')}"
+            + _way_to_use(name, columns, examples)
+        )
+
+
+def _way_to_use(name: str, columns: Columns, examples: list[Example]) -> str:
+    """The end of a refusal, where another role would bring the column into the example."""
+    role = columns.roles.of(name)
+    if columns.roles.is_given(name) or name in ("replies", "message_tree_id"):
+        return ""
+    if isinstance(examples[0], TextExample):
+        prompt = columns.first("prompt", "text")
+        return f", or to make the row a chat, {giving(prompt, 'instruction')}" if prompt else ""
+    if role == "system" or (role in ("reasoning", "output") and len(examples) == 1):
+        return f", or to use it, {giving(name, role)}"
+    return "" if columns.first("messages") else f", or to put it after the instruction, {giving(name, 'input')}"
+
+
+def _question_of(example: Example) -> str:
+    """The first line of an example's last question."""
+    if isinstance(example, TextExample):
+        return example.prompt or example.completion
+    return _text_of([message.get("content") for message in example.prompt[-1:] if role_of(message)]).partition("\n")[0]
+
+
+def _holds(text: str, part: str) -> bool:
+    return without_whitespace(part).casefold() in without_whitespace(text).casefold()
+
+
+def _text_of(values: Iterable[Any]) -> str:
+    """All the text in some data."""
+    return "\n".join(_strings_in(values))
+
+
+def _strings_in(values: Iterable[Any]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, str | int | float):
+            yield str(value)
+        elif isinstance(value, dict):
+            yield from _strings_in(item for key, item in value.items() if key not in ("role", "type"))
+        elif isinstance(value, list | tuple):
+            yield from _strings_in(value)

@@ -1,151 +1,203 @@
-"""Turn a row that has been read into rows of ids."""
+"""Turn rows into rows of ids, a group of them at a time."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from hfload.chat.batches import read_conversation_with_options, reusable
+from hfload.chat.batches import with_own_options
+from hfload.chat.chat_tokenizer import reusable
 from hfload.chat.encoding import TokenizedChat, state_of
-from hfload.chat.request import ChatMessage, Request
-from hfload.dataset.rows import Layout, Record
-from hfload.dataset.samples import SAMPLE_COLUMNS, Result, Sample
-from hfload.dataset.shapes import Chat, Text
-from hfload.dataset.stages import Stages
-from hfload.dataset.texts import tokenize_texts
+from hfload.chat.rendering import Rendering
+from hfload.chat.request import Request
+from hfload.chat.turn_samples import Draft, longest_draft, read_for_training, tokenize_draft, trained_replies
+from hfload.dataset.columns import Roles
+from hfload.dataset.rows import ChatExample, Layout, RowReader, TextExample, TrainingRow
+from hfload.dataset.samples import SAMPLE_COLUMNS, OutputRow, Sample, SampleColumns, columns_of_samples, tokenize_texts
 from hfload.errors import ArgumentError, HfloadError, MessageError, TooLongError, show
 from hfload.tokenizer import Tokenizer, chats_of
 
+_GROUP_ROWS = 128
 _SIDES = ("chosen", "rejected")
 
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
-class TokenizedRow(NamedTuple):
-    """A row of the input, and the rows of the output that it became."""
 
-    record: Record
-    results: list[Result]
+@dataclass
+class TokenizedRow:
+    """A row of the input on its way to the rows of the output. Each step fills in one field."""
+
+    row: TrainingRow
+    requests: list[Request] = field(default_factory=list)  # for each of its chats
+    texts: list[Draft | Rendering | None] = field(default_factory=list)  # likewise
+    chats: list[list[TokenizedChat]] = field(default_factory=list)  # likewise
+    outputs: list[OutputRow] = field(default_factory=list)
+    lacks_training: bool = False  # it, or a sample of it, has nothing to train
 
 
 class RowTokenizer:
-    """A tokenizer with the options that hold for every row. `given` are `TokenizeOptions`."""
+    """A tokenizer with the options that hold for every row. They are `BatchTokenizer`'s."""
 
-    def __init__(self, tokenizer: Tokenizer, given: Mapping[str, Any], keep: Iterable[str], per_turn: bool) -> None:
-        self.keep = _read_keep(keep)
-        self._tokenizer = tokenizer
-        self._given = reusable(given)
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        given: Mapping[str, Any],
+        *,
+        keep: Iterable[str] = (),
+        columns: Mapping[str, str] | None = None,
+        per_turn: bool = True,
+        attention_mask: bool = False,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self._given = reusable({"add_eos": True, **given})
         self._options = chats_of(tokenizer).read_options(self._given)  # a bad one fails before any row does
-        self._per_turn = per_turn
-        if per_turn and self._options.train_on == "all":
-            raise ArgumentError("per_turn=True trains each reply once, and train_on='all' every token; pass only one")
-
-    def tokenize(self, record: Record, layout: Layout) -> Stages[list[Result]]:
-        """The row's one result, or with `per_turn` as many as its replies need. `layout` is that of its dataset."""
-        if record.layout != layout:
-            remedy = "put each kind of row in a dataset of its own"
-            if record.layout.has_label != layout.has_label:
-                remedy += ", or if the label is no verdict on the answer, copy it with keep='label'"
-            raise MessageError(f"the row has {record.layout}, but the first row has {layout}; {remedy}")
-        texts = [example for example in record.examples if isinstance(example, Text)]
-        chats = [example for example in record.examples if isinstance(example, Chat)]
-        if texts:
-            samples = tokenize_texts(self._tokenizer, texts, self._options)
-        elif layout.is_pair:
-            samples = yield from self._pair(chats, record)
-        else:
-            tokenized = yield from self._tokenize(self._request(chats[0], record), chats[0], record)
-            return [Result([_sample_of(chat)], record.copied) for chat in tokenized]
-        if layout.is_pair and self._options.truncation == "left":
-            samples = _cut_to_one_prompt(samples)
-        return [Result(samples, record.copied)]
-
-    def _pair(self, chats: list[Chat], record: Record) -> Stages[list[Sample]]:
-        """Both answers must follow the same prompt, so turns that are dropped for one are dropped for both."""
-        sides = dict(zip(_SIDES, chats, strict=True))
-        tokenized = {}
-        for side, example in sides.items():
-            tokenized[side] = yield from self._side(side, example, record)
-        dropped = max((state_of(chat).dropped for chat in tokenized.values()), key=len)
-        samples = []
-        for side, chat in tokenized.items():
-            if state_of(chat).dropped != dropped:
-                chat = yield from self._side(side, sides[side], record, dropped)
-            samples.append(_sample_of(chat))
-        return samples
-
-    def _side(self, side: str, chat: Chat, record: Record, dropped: range = range(0)) -> Stages[TokenizedChat]:
-        try:
-            request = self._request(chat, record)
-            if dropped:
-                if dropped.stop >= len(self._read_prompt(chat, record)):
-                    raise TooLongError("the other answer fits max_length only without the prompt; raise max_length")
-                kept = [index for index in range(len(request.messages)) if index not in dropped]
-                request = request._replace(conversation=request.conversation.select(kept))
-            tokenized = yield from self._tokenize(request, chat, record)
-            if len(tokenized) != 1:
-                raise MessageError(f"per_turn=True makes {len(tokenized)} samples of it, and a pair has room for one")
-        except HfloadError as error:
-            raise type(error)(f"{side}: {error}") from None
-        return tokenized[0]
-
-    def _tokenize(self, request: Request, chat: Chat, record: Record) -> Stages[list[TokenizedChat]]:
-        options = self._options
-        if record.layout.has_label and not chat.prompt and options.train_on != "all":
-            options = replace(options, train_on="last")
-        chats = chats_of(self._tokenizer)
-        yield
+        self._attention_mask = attention_mask
+        self.reader = RowReader(Roles(columns), _read_keep(keep), self._given.get("tools"))
+        self.makes_prompts = bool(given.get("add_generation_prompt") or given.get("continue_final_message"))
+        self._per_turn = per_turn and self._options.train_on != "all" and not self.makes_prompts
         if self._per_turn:
-            return chats.tokenize_turns(request, options)
-        rendering = chats.render(request)
-        yield
-        tokenized = chats.encoder.tokenize(rendering, options)
-        yield
-        return [tokenized]
+            self._options = replace(self._options, as_served=True)
 
-    def _request(self, chat: Chat, record: Record) -> Request:
-        """The whole chat, with the replies in its prompt masked."""
-        given = {"messages": chat.prompt + chat.completion, **record.options}
-        request = read_conversation_with_options(chats_of(self._tokenizer), given, self._given)
-        if not chat.prompt or self._options.train_on == "all":
+    def columns_of(self, layout: Layout) -> tuple[SampleColumns, ...]:
+        return columns_of_samples(is_pair=layout.is_pair, attention_mask=self._attention_mask)
+
+    def tokenize(
+        self, rows: Sequence[Any], read: Callable[[Any], TrainingRow], layout: Layout | None = None
+    ) -> Iterator[TokenizedRow | HfloadError]:
+        """What becomes of each row, in order. All must have the dataset's `layout`.
+
+        One row's work runs through more code and tables than the processor's caches hold. Taking a whole group through
+        each step before the next saves a tenth to a fifth of the time.
+        """
+        for first in range(0, len(rows), _GROUP_ROWS):
+            group: list[TokenizedRow | HfloadError] = []
+            for row in rows[first : first + _GROUP_ROWS]:
+                try:
+                    group.append(TokenizedRow(_with_layout(read(row), layout)))
+                except HfloadError as error:
+                    group.append(error)
+            for step in (self._read_chats, self._render, self._encode, self._mask):
+                for index, work in enumerate(group):
+                    try:
+                        if isinstance(work, TokenizedRow):
+                            step(work)
+                    except HfloadError as error:
+                        group[index] = error
+            yield from group
+
+    # The steps
+
+    def _read_chats(self, work: TokenizedRow) -> None:
+        chats = [example for example in work.row.examples if isinstance(example, ChatExample)]
+        given = with_own_options(self._given, work.row.options) if work.row.options else self._given
+        requests = _by_side(chats, lambda chat: self._request(chat, given, work.row.layout))
+        work.requests = read_for_training(chats_of(self.tokenizer).templates, requests, given)
+
+    def _render(self, work: TokenizedRow) -> None:
+        work.texts = _by_side(work.requests, self._rendered)
+
+    def _encode(self, work: TokenizedRow) -> None:
+        work.chats = _by_side(list(zip(work.requests, work.texts, strict=True)), lambda pair: self._encoded(*pair))
+        if len(work.chats) > 1:
+            work.chats = self._with_one_prompt(work)
+
+    def _mask(self, work: TokenizedRow) -> None:
+        row = work.row
+        if texts := [example for example in row.examples if isinstance(example, TextExample)]:
+            outputs = [tokenize_texts(self.tokenizer, texts, self._options)]
+        else:
+            outputs = [[Sample.of(chat) for chat in chats] for chats in zip(*work.chats, strict=True)]
+        if row.layout.is_pair and self._options.truncation == "left":
+            outputs = [_cut_to_one_prompt(pair) for pair in outputs]
+        training = [samples for samples in outputs if all(sample.trained for sample in samples)]
+        work.lacks_training = not self.makes_prompts and (not outputs or len(training) < len(outputs))
+        work.outputs = [OutputRow(samples, row.copied) for samples in (training if self._per_turn else outputs)]
+
+    # One chat
+
+    def _request(self, chat: ChatExample, given: Mapping[str, Any], layout: Layout) -> Request:
+        """The whole chat, with the replies in its prompt masked. A label is for the last reply."""
+        templates = chats_of(self.tokenizer).templates
+        request = templates.read(chat.prompt + chat.completion, given)
+        if self._options.train_on == "all" or not (chat.prompt or layout.has_label):
             return request
-        prompt = self._read_prompt(chat, record)
-        if prompt[-1]["role"] == "assistant" and _opens_with_a_reply(request, len(prompt)):
-            raise MessageError(
-                "the prompt ends in a reply and the answer starts with one, so they cannot be trained apart; "
-                "end the prompt with a user's message or a tool's result"
-            )
-        replies = {index for index, message in enumerate(prompt) if message["role"] == "assistant"}
+        roles = [message["role"] for message in request.messages]
+        if chat.prompt:  # it is read alone to count its messages: reading splits Anthropic's, and joins some items
+            start = len(templates.read(chat.prompt, {**given, "media_tokens": None}).messages)
+            if roles[start - 1] == "assistant" and roles[start : start + 1] in ([], ["assistant"]):
+                raise MessageError(
+                    "the prompt ends in a reply and the answer starts with one, so they cannot be trained apart; "
+                    "end the prompt with a user's message or a tool's result"
+                )
+        else:
+            start = max((index for index, role in enumerate(roles) if role == "assistant"), default=0)
+            while start and roles[start - 1] == "assistant":  # a reply may be several messages
+                start -= 1
+        replies = {index for index in range(start) if roles[index] == "assistant"}
         conversation = request.conversation
         return request._replace(conversation=conversation._replace(masked=conversation.masked | replies))
 
-    def _read_prompt(self, chat: Chat, record: Record) -> list[ChatMessage]:
-        """The prompt alone, to count its messages: reading splits Anthropic's, and joins the items of Responses."""
-        if not chat.prompt:
-            return []
-        options = {**self._given, **record.options, "media_tokens": None}
-        return chats_of(self._tokenizer).templates.read(chat.prompt, options).messages
+    def _rendered(self, request: Request) -> Draft | Rendering | None:
+        chats = chats_of(self.tokenizer)
+        if self._per_turn and not request.continued_field:
+            return longest_draft(request, chats.profile_for(request), self._options)
+        return chats.render(request)
+
+    def _encoded(self, request: Request, text: Draft | Rendering | None) -> list[TokenizedChat]:
+        encoder = chats_of(self.tokenizer).encoder
+        if isinstance(text, Rendering):
+            return [encoder.tokenize(text, self._options)]
+        return tokenize_draft(encoder, request, text, self._options)
+
+    def _with_one_prompt(self, work: TokenizedRow) -> list[list[TokenizedChat]]:
+        """Both answers of a pair must follow the same prompt, so turns that one has lost are dropped for both."""
+        for side, chats in zip(_SIDES, work.chats, strict=True):
+            if len(chats) != 1:
+                raise MessageError(
+                    f"{side}: its replies need {len(chats)} samples, and a pair has room for one; "
+                    "make each answer one turn, or pass per_turn=False"
+                )
+        dropped = max((state_of(chat).dropped for [chat] in work.chats), key=len)
+        evened = []
+        for request, [chat] in zip(work.requests, work.chats, strict=True):
+            if state_of(chat).dropped != dropped:
+                if dropped.stop >= min(trained_replies(request), default=0):
+                    raise TooLongError("one answer fits max_length only without the prompt; raise max_length")
+                kept = [index for index in range(len(request.messages)) if index not in dropped]
+                shorter = request._replace(conversation=request.conversation.select(kept))
+                [chat] = self._encoded(shorter, self._rendered(shorter))
+            evened.append([chat])
+        return evened
 
 
-def _opens_with_a_reply(request: Request, start: int) -> bool:
-    return start >= len(request.messages) or request.messages[start]["role"] == "assistant"
+def _with_layout(row: TrainingRow, layout: Layout | None) -> TrainingRow:
+    if layout is None or row.layout == layout:
+        return row
+    remedy = "put each kind of row in a dataset of its own"
+    if row.layout.has_label != layout.has_label:
+        remedy += ", or if the label is no verdict on the answer, copy it with keep='label'"
+    raise MessageError(f"the row has {row.layout}, but the first row has {layout}; {remedy}")
 
 
-def _sample_of(chat: TokenizedChat) -> Sample:
-    """The mask is worked out here, and may raise `MaskError`."""
-    mask = state_of(chat).mask
-    return Sample(chat.ids, mask.trained(), chat.notes, len(mask.replies_without_reasoning()))
+def _by_side(items: Sequence[Item], step: Callable[[Item], Done]) -> list[Done]:
+    """The step's result for a row's one chat, or for both of a pair. Then an error says which it is of."""
+    if len(items) < len(_SIDES):
+        return [step(item) for item in items]
+    done = []
+    for side, item in zip(_SIDES, items, strict=True):
+        try:
+            done.append(step(item))
+        except HfloadError as error:
+            raise type(error)(f"{side}: {error}") from None
+    return done
 
 
 def _cut_to_one_prompt(pair: list[Sample]) -> list[Sample]:
     """A cut from the left takes more of the prompt where the answer is longer. Take as much from the other."""
-    was_cut = any(note.kind == "truncated" for sample in pair for note in sample.notes)
-    if not was_cut or not all(sample.trained for sample in pair):
+    if not any(sample.was_cut for sample in pair) or not all(sample.trained for sample in pair):
         return pair
-    prompt_lengths = [sample.trained[0][0] for sample in pair]
-    evened = []
-    for sample, length in zip(pair, prompt_lengths, strict=True):
-        extra = length - min(prompt_lengths)
-        trained = [(start - extra, stop - extra) for start, stop in sample.trained]
-        evened.append(sample._replace(ids=sample.ids[extra:], trained=trained))
-    return evened
+    shortest = min(sample.trained[0][0] for sample in pair)
+    return [sample.cut(range(sample.trained[0][0] - shortest, len(sample.ids))) for sample in pair]
 
 
 def _read_keep(keep: Iterable[str]) -> tuple[str, ...]:

@@ -15,17 +15,16 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 
 from hfload.dataset.input_rows import Chunk, Row
-from hfload.dataset.outputs import Format, Packed, packer_for
-from hfload.dataset.rows import Layout, Record, read_record
-from hfload.dataset.samples import columns_of_samples
-from hfload.dataset.stages import Stages, run_in_stages
+from hfload.dataset.outputs import OutputFormat, Packed, packer_for
+from hfload.dataset.rows import Layout, TrainingRow
 from hfload.dataset.summary import Summary
-from hfload.dataset.tokenizing import RowTokenizer, TokenizedRow
+from hfload.dataset.tokenizing import RowTokenizer
 from hfload.errors import HfloadError, HfloadWarning
 
 _UNTIL_A_ROW_IS_READ = Layout(is_pair=False, has_label=False)
@@ -40,7 +39,8 @@ class Job:
     """What holds for every chunk of a run."""
 
     tokenizer: RowTokenizer
-    format: Format
+    format: OutputFormat | None  # None if nothing is written
+    to_show: int  # how many rows the summary keeps
     layout: Layout = _UNTIL_A_ROW_IS_READ
 
 
@@ -73,34 +73,28 @@ def first_layout(job: Job, chunk: Chunk) -> Layout | None:
 
 def process(job: Job, chunk: Chunk) -> Outcome:
     """Tokenize every row that can be. The caller decides whether a reject ends the run."""
-    packer = packer_for(job.format, columns_of_samples(is_pair=job.layout.is_pair))
+    packer = packer_for(job.format, job.tokenizer.columns_of(job.layout)) if job.format else None
     rejects = []
-    summary = Summary()
+    summary = Summary(job.to_show)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", HfloadWarning)  # the summary counts them
-        endings = run_in_stages(_tokenize(job, row) for row in chunk.rows)
-        for row, ending in zip(chunk.rows, endings, strict=True):
+        tokenized_rows = job.tokenizer.tokenize(chunk.rows, partial(_read, job), job.layout)
+        for row, tokenized in zip(chunk.rows, tokenized_rows, strict=True):
             try:
-                if isinstance(ending, HfloadError):
-                    raise ending
-                packer.add(ending.results)
+                if isinstance(tokenized, HfloadError):
+                    raise tokenized
+                if packer:
+                    packer.add(tokenized.outputs)
             except HfloadError as error:
                 rejects.append(Reject(chunk.file, row, str(error)))
                 continue
-            summary.count(ending.record, ending.results)
+            summary.count(tokenized, row.place)
     summary.counts["rejected"] = len(rejects)
-    return Outcome(packer.packed(), summary, rejects, chunk.progress)
+    return Outcome(packer.packed() if packer else b"", summary, rejects, chunk.progress)
 
 
-def _read(job: Job, row: Row) -> Record:
-    return read_record(row.parsed(), job.tokenizer.keep, is_padded=not row.is_json)
-
-
-def _tokenize(job: Job, row: Row) -> Stages[TokenizedRow]:
-    record = _read(job, row)
-    yield
-    results = yield from job.tokenizer.tokenize(record, job.layout)
-    return TokenizedRow(record, results)
+def _read(job: Job, row: Row) -> TrainingRow:
+    return job.tokenizer.reader.read(row.parsed(), is_padded=not row.is_json)
 
 
 def outcomes(job: Job, chunks: Iterator[Chunk], workers: int) -> Generator[Outcome, None, None]:

@@ -6,9 +6,9 @@ and cuts the chat to `max_length`. The mask is worked out only when it is read.
 
 from hfload.chat.encoding import media
 from hfload.chat.encoding.encoder import Encoder, PromptIds
-from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, KnownMask, MaskSource, TokenRange, first_trained
+from hfload.chat.encoding.masks import NOTHING_TO_TRAIN, KnownMask, MaskSource, TokenRange, cut_ranges, first_trained
 from hfload.chat.encoding.options import EncodeOptions, TokenizeOptions, TrainOn, Truncation
-from hfload.chat.encoding.result import IGNORED, ChatState, TokenizedChat, state_of
+from hfload.chat.encoding.result import IGNORED, ChatState, TokenizedChat, labels_of, state_of
 
 __all__ = [
     "IGNORED",
@@ -24,7 +24,9 @@ __all__ = [
     "TokenizedChat",
     "TrainOn",
     "Truncation",
+    "cut_ranges",
     "first_trained",
+    "labels_of",
     "media",
     "state_of",
 ]

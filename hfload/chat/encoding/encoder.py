@@ -9,6 +9,7 @@ from typing import NamedTuple
 from hfload.base.added import Match
 from hfload.base.engine import Engine
 from hfload.base.inputs import require_text
+from hfload.base.offsets import token_positions
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import media, truncation
 from hfload.chat.encoding.escaping import Screen, separate
@@ -19,13 +20,12 @@ from hfload.chat.profile import Profile, TurnFormat
 from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, render
 from hfload.chat.request import Request
+from hfload.chat.served import as_served, with_last_reasoning
 from hfload.chat.tracing import plain, slice_traced
 from hfload.chat.turns import Reply
 from hfload.config import Config
 from hfload.errors import TokenError, TooLongError
 from hfload.notes import Note
-
-_HUGE_TEXT = 1_000_000  # characters; encoding takes some 150 bytes for each
 
 
 class PromptIds(NamedTuple):
@@ -51,7 +51,10 @@ class Encoder:
             end = self._tokenize_one_end(rendering, kept, options)
             return truncation.cut_tokens(end, options.max_length, options.truncation, self.engine, is_whole=False)
         rendering = self.with_images_expanded(rendering)
-        return self.finish(rendering, self.encode(rendering, options.allowed), options)
+        encoded = self.encode(rendering, options.allowed)
+        if options.as_served and rendering.profile.made(_opens_a_block_with_a_line_break):
+            encoded = encoded._replace(ids=self._parted_after_prompts(rendering, encoded.ids))
+        return self.finish(rendering, encoded, options)
 
     def with_images_expanded(self, rendering: Rendering) -> Rendering:
         images = rendering.request.conversation.images
@@ -70,7 +73,7 @@ class Encoder:
 
     def can_encode_as_it_is(self, rendering: Rendering) -> bool:
         """Whether the engine's ids for the whole text are all that `finish` needs."""
-        is_small = len(rendering.text) < _HUGE_TEXT and not rendering.request.conversation.images
+        is_small = len(rendering.text) < truncation.HUGE_TEXT and not rendering.request.conversation.images
         return is_small and not self.engine.may_fold_into_special and not _may_spell_a_control_token(rendering)
 
     def encode(self, rendering: Rendering, allowed: Collection[str]) -> PromptIds:
@@ -120,6 +123,29 @@ class Encoder:
 
     def _control_ids(self, profile: Profile) -> frozenset[int]:
         return frozenset(self.engine.added.ids[token] for token in profile.control_tokens) - {self.engine.unk_id}
+
+    def _parted_after_prompts(self, rendering: Rendering, ids: list[int]) -> list[int]:
+        r"""The ids with a token that straddles the end of a generation prompt in two, if it is all line breaks.
+
+        A served prompt ends in "<think>" and "\n". An empty block's "\n\n" would train a token that never follows it.
+        """
+        text = rendering.text
+        masked = rendering.request.conversation.masked
+        starts = [reply.start for reply in LazyRegions(rendering).found.replies if reply.run.message not in masked]
+        seams = [start for start in starts if text[start - 1 : start + 1] == "\n\n"]
+        header = rendering.profile.turns.headers["user"]
+        assert header
+        before = header.prompt.removeprefix(header.prompt.rstrip("\n"))
+        parted = []
+        done = 0
+        for first, stop in token_positions(self.engine, text, ids, seams) if seams else ():
+            spelled = self.engine.decode(ids[first:stop])
+            if spelled.startswith(before) and not spelled.strip("\n"):
+                pieces = (before, spelled.removeprefix(before))
+                parted += ids[done:first]
+                parted += [id for piece in pieces for id in self.engine.encode(piece, continuation=True)]
+                done = stop
+        return parted + ids[done:]
 
     # Masks, closing and truncating
 
@@ -179,13 +205,14 @@ class Encoder:
 
     def _tokenize_if_short(self, profile: Profile, options: EncodeOptions, request: Request) -> TokenizedChat | None:
         rendering = render(request, profile, traced=not request.is_prompt)
+        rendering = as_served(rendering) if options.as_served else with_last_reasoning(rendering)
         if self._end_that_fills(rendering, options):
             return None
         return self.tokenize(rendering, replace(options, max_length=None, truncation="error"))
 
     def _end_that_fills(self, rendering: Rendering, options: EncodeOptions) -> range | None:
         """If the text is huge and plainly too long, the characters that are enough to fill `max_length`."""
-        if options.max_length is None or len(rendering.text) < _HUGE_TEXT or rendering.request.conversation.images:
+        if options.max_length is None or rendering.request.conversation.images:
             return None
         return truncation.end_that_fills(rendering.text, options.max_length, options.truncation, self.engine)
 
@@ -202,6 +229,11 @@ class Encoder:
 def _may_spell_a_control_token(rendering: Rendering) -> bool:
     screen = rendering.profile.made(Screen)
     return rendering.text_was_altered or screen.suspects(rendering.request.caller_text(), rendering.text)
+
+
+def _opens_a_block_with_a_line_break(profile: Profile) -> bool:
+    header = profile.turns.headers["user"]
+    return header is not None and header.prompt.endswith("\n") and profile.reasoning_block.is_opened_by(header.prompt)
 
 
 def _closing_token(format: TurnFormat, reply: Reply) -> str:

@@ -3,7 +3,7 @@
 Where a reply starts and ends has been decided by then, in `chat/turns.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple, Protocol
@@ -11,8 +11,9 @@ from typing import NamedTuple, Protocol
 from hfload.base.engine import Engine
 from hfload.base.offsets import Boundary, positions_near, token_positions
 from hfload.chat.encoding.options import TrainOn
-from hfload.chat.rendering import Rendering, lost_reasoning
+from hfload.chat.rendering import Rendering
 from hfload.chat.request import Passage
+from hfload.chat.served import reasoning_left_out
 from hfload.chat.tracing import NOBODY, plain, spans_of
 from hfload.chat.turns import Regions, Reply, Stretch, find_regions
 from hfload.errors import MaskError, first_few
@@ -190,12 +191,9 @@ class ChatMask:
 
     @lazy
     def _replies_without_reasoning(self) -> list[int]:
-        if not self._rendering.text_was_altered and not self._rendering.request.has_reasoning:
-            return []
-        trained = {reply.run.message for reply in self._chosen_replies()}
-        return [
-            index for index in lost_reasoning(self._rendering.request, self._regions.found.traced) if index in trained
-        ]
+        lost = reasoning_left_out(self._rendering)
+        trained = {reply.run.message for reply in self._chosen_replies()} if lost else set()
+        return [index for index in lost if index in trained]
 
 
 # Passages that the caller flagged as not trained
@@ -257,6 +255,16 @@ def without(ranges: list[Range], holes: list[Range]) -> list[Range]:
 _NOTHING_AFTER_THE_CUT = Note("nothing_to_train", "nothing is left to train on after the cut")
 
 
+def cut_ranges(ranges: Iterable[TokenRange], kept: range) -> list[TokenRange]:
+    """What is left of the ranges among the tokens that a cut has kept, counted from the first of those.
+
+    >>> cut_ranges([(0, 2), (3, 6), (8, 12)], range(4, 10))
+    [(0, 2), (4, 6)]
+    """
+    inside = [(max(start, kept.start), min(stop, kept.stop)) for start, stop in ranges]
+    return [(start - kept.start, stop - kept.start) for start, stop in inside if start < stop]
+
+
 @dataclass(frozen=True)
 class SlicedMask:
     """The mask of the tokens from `start` to `stop`."""
@@ -265,15 +273,12 @@ class SlicedMask:
     start: int
     stop: int
 
-    def _moved(self, position: int) -> int:
-        return min(max(position, self.start), self.stop) - self.start
-
     def trained(self) -> list[TokenRange]:
-        moved = [(self._moved(start), self._moved(stop)) for start, stop in self.whole.trained()]
-        return [(start, stop) for start, stop in moved if start < stop]
+        return cut_ranges(self.whole.trained(), range(self.start, self.stop))
 
     def stretches(self) -> list[Stretch]:
-        return [Stretch(self._moved(end), message) for end, message in self.whole.stretches()]
+        stretches = self.whole.stretches()
+        return [Stretch(min(max(end, self.start), self.stop) - self.start, message) for end, message in stretches]
 
     def notes(self) -> list[Note]:
         if self.whole.trained() and not self.trained():

@@ -35,6 +35,7 @@ class EncodeOptions:
     add_eos: bool = False
     max_length: int | None = None
     truncation: Truncation = "error"
+    as_served: bool = False  # for `tokenize_turns`: the replies stand as a server would have them written
 
     def __post_init__(self) -> None:
         require_choice("train_on", self.train_on, _TRAIN_ON)

@@ -25,6 +25,7 @@ class ChatState(NamedTuple):
     given: Conversation | None = None  # the caller's messages, where `request` has others
     knows_history: bool = True  # false if it began as bare ids, for which `request` has one stand-in message
     media_spans: tuple[TokenRange, ...] = ()
+    was_cut: bool = False  # truncation has taken tokens or turns from it
     was_escaped: bool = False  # somewhere its text spells a control token that its ids do not have
     history_differs: bool = False  # a rollout's text is no longer what the template would print for its messages
 
@@ -80,10 +81,7 @@ class TokenizedChat:
     @lazy
     def labels(self) -> list[int]:
         """The ids where the loss applies, and -100 elsewhere. They are not shifted."""
-        labels = [IGNORED] * len(self.ids)
-        for start, stop in self._state.mask.trained():
-            labels[start:stop] = self.ids[start:stop]
-        return labels
+        return labels_of(self.ids, self._state.mask.trained())
 
     @lazy
     def message_indices(self) -> list[int]:
@@ -132,6 +130,18 @@ class TokenizedChat:
     def __reduce__(self) -> tuple[Any, ...]:
         """The mask is worked out now, so that the tokenizer stays behind."""
         return TokenizedChat, (self.ids, self.text, self._state._replace(mask=KnownMask.of(self._state.mask)))
+
+
+def labels_of(ids: list[int], trained: list[TokenRange]) -> list[int]:
+    """The ids where the loss applies, and -100 elsewhere.
+
+    >>> labels_of([5, 6, 7], [(1, 3)])
+    [-100, 6, 7]
+    """
+    labels = [IGNORED] * len(ids)
+    for start, stop in trained:
+        labels[start:stop] = ids[start:stop]
+    return labels
 
 
 def state_of(chat: TokenizedChat) -> ChatState:

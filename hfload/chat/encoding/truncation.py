@@ -4,12 +4,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
 from hfload.base.engine import Engine
-from hfload.chat.encoding.masks import RenumberedMask, SlicedMask, TokenRange
+from hfload.chat.encoding.masks import RenumberedMask, SlicedMask, TokenRange, cut_ranges
 from hfload.chat.encoding.result import TokenizedChat, state_of
 from hfload.chat.request import ChatMessage, Request
 from hfload.errors import TooLongError
 from hfload.notes import Note
 
+HUGE_TEXT = 1_000_000  # characters; encoding takes some 150 bytes for each
 _SPARE_TOKENS = 256  # at the edge of a part, where its tokens could differ from those of the whole text
 _USUAL_CHARACTERS_PER_TOKEN = 4
 
@@ -17,11 +18,13 @@ TokenizeIfShort = Callable[[Request], TokenizedChat | None]  # None: plainly too
 
 
 def end_that_fills(text: str, max_length: int, truncation: str, engine: Engine) -> range | None:
-    """A part of the text that alone has more than `max_length` tokens, at the end that a cut keeps.
+    """A part of a huge text that alone has more than `max_length` tokens, at the end that a cut keeps.
 
     The part is doubled until it has, or is more than half the text. Then it is None, and the whole may as well be
     encoded.
     """
+    if len(text) < HUGE_TEXT:
+        return None
     wanted = max_length + _SPARE_TOKENS
     count = wanted * _USUAL_CHARACTERS_PER_TOKEN
     while count <= len(text) // 2:
@@ -32,6 +35,11 @@ def end_that_fills(text: str, max_length: int, truncation: str, engine: Engine) 
     return None
 
 
+def kept_by_a_cut(total: int, max_length: int, side: str) -> range:
+    """The tokens that stay when the others are cut from the "left" or the "right"."""
+    return range(total - max_length, total) if side == "left" else range(max_length)
+
+
 def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine, is_whole: bool) -> TokenizedChat:
     """Cut ids and mask together, from the "left" or the "right". An image that the cut would go through goes too.
 
@@ -39,8 +47,8 @@ def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine, 
     """
     state = state_of(chat)
     total = len(chat.ids)
-    start = total - max_length if side == "left" else 0
-    stop = start + max_length
+    kept = kept_by_a_cut(total, max_length, side)
+    start, stop = kept.start, kept.stop
     for image_start, image_stop in _with_their_markers(state.media_spans, chat.ids, engine):
         if image_start < start < image_stop:
             start = image_stop
@@ -51,7 +59,7 @@ def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine, 
             f"an image alone has more tokens than max_length={max_length}; raise it, or shrink the image"
         )
     ids = chat.ids[start:stop]
-    spans = tuple((left - start, right - start) for left, right in state.media_spans if start <= left < stop)
+    spans = tuple(cut_ranges(state.media_spans, range(start, stop)))
 
     amount = f"{total - len(ids)} of {total}" if is_whole else f"all but {len(ids)}"
     note = f"cut {amount} tokens from the {side} to fit max_length={max_length}"
@@ -62,7 +70,8 @@ def cut_tokens(chat: TokenizedChat, max_length: int, side: str, engine: Engine, 
         note += ", and with them the generation prompt"
         request = request._replace(add_generation_prompt=False, continued_field=None)
     mask = SlicedMask(state.mask, start, stop)
-    state = state._replace(request=request, mask=mask, media_spans=spans, notes=(*state.notes, Note("truncated", note)))
+    notes = (*state.notes, Note("truncated", note))
+    state = state._replace(request=request, mask=mask, media_spans=spans, notes=notes, was_cut=True)
     return TokenizedChat(ids, engine.decode(ids, include_special=True), state)
 
 
@@ -105,7 +114,7 @@ def drop_turns(
     has_replies = any(message["role"] == "assistant" for message in request.messages)
     mask = RenumberedMask(state.mask, tails.kept(best), has_replies and not request.add_generation_prompt)
     notes = (*state.notes, Note("truncated", note))
-    state = state._replace(mask=mask, notes=notes, dropped=dropped, given=request.conversation)
+    state = state._replace(mask=mask, notes=notes, dropped=dropped, given=request.conversation, was_cut=True)
     return TokenizedChat(shorter.ids, shorter.text, state)
 
 

@@ -1,14 +1,17 @@
-"""The messages of a dataset, in ShareGPT's or LLaMA-Factory's form, as `tokenize_messages` takes them.
+"""A dataset's messages and tools, in ShareGPT's, LLaMA-Factory's, Gemini's or xLAM's form, as the reader takes them.
 
-What is malformed passes through, for the chat layer to name. So do the flags that say what to train.
+What is malformed passes through, for the reader to name. So do the flags that say what to train.
 """
 
+import json
 import re
 from typing import Any
 
-from hfload.chat.request import Fields
+from hfload.chat.request.dataset_tags import with_calls_read, with_reasoning_read
+from hfload.chat.request.parts import MEDIA_KINDS, kind_of
+from hfload.chat.request.plain_data import Fields
 from hfload.chat.request.training import DETAIL_KEYS, take_flag
-from hfload.dataset.values import decoded
+from hfload.conventions import USUAL_REASONING_TAGS
 from hfload.errors import MessageError, show
 
 _USUAL_ROLES = ("user", "assistant", "tool", "system")
@@ -25,16 +28,45 @@ _SHAREGPT_ROLES = {
     "function_response": "tool",
     "tool_response": "tool",
 }
-_LEADING_THOUGHT = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
-_MEDIA_PARTS = {"image_url": "image", "video_url": "video", "audio_url": "audio"}
+_PYTHON_NOTATION = ("[{'", "{'")  # how pandas writes a list of dicts into a CSV cell
+_JSON_TYPES = {  # by the names that xLAM and Gemini have for them
+    **dict.fromkeys(("str", "string"), "string"),
+    **dict.fromkeys(("int", "integer"), "integer"),
+    **dict.fromkeys(("float", "number"), "number"),
+    **dict.fromkeys(("bool", "boolean"), "boolean"),
+    **dict.fromkeys(("list", "set", "tuple", "array"), "array"),
+    **dict.fromkeys(("dict", "object"), "object"),
+}
+_TYPE_HINT = re.compile(r"(?:optional\[)?(\w+)(?:\[(.*)\])?", re.IGNORECASE)  # such as List[int]
+
+
+def decoded(value: Any, name: str) -> Any:
+    """A nested value, which datasets often store as JSON text so that every row has one schema. Blank text is None.
+
+    >>> decoded('[{"name": "weather"}]', "tools")
+    [{'name': 'weather'}]
+    """
+    if not isinstance(value, str):
+        return value
+    if not value or value.isspace():
+        return None
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError) as error:
+        remedy = "correct it"
+        if value.startswith(_PYTHON_NOTATION):
+            remedy = "it is in Python's notation, so write the column with json.dumps"
+        raise MessageError(f"{name} is {show(value)}, which is not valid JSON ({error}); {remedy}") from None
+
+
+# Messages
 
 
 def read_messages(value: Any, column: str) -> list[Any]:
-    """A column's messages in OpenAI's form. Calls that have turns of their own join the reply before them.
+    """A column's messages in OpenAI's form.
 
-    >>> turns = [{"from": "gpt", "value": "Wait"}, {"from": "function_call", "value": '{"name": "f"}'}]
-    >>> read_messages(turns, "conversations")
-    [{'role': 'assistant', 'content': 'Wait', 'tool_calls': [{'name': 'f'}]}]
+    >>> read_messages([{"from": "function_call", "value": '{"name": "f"}'}], "conversations")
+    [{'role': 'assistant', 'content': '', 'tool_calls': [{'name': 'f'}]}]
     """
     turns = decoded(value, column)
     if not isinstance(turns, list):
@@ -44,7 +76,7 @@ def read_messages(value: Any, column: str) -> list[Any]:
         if _is_usual(turn):
             messages.append(turn)
         else:
-            _add_turn(messages, turn, f"message {index}")
+            messages += _messages_of(turn, f"message {index}")
     return messages
 
 
@@ -64,25 +96,20 @@ def _is_usual(turn: Any) -> bool:
     )
 
 
-def _add_turn(messages: list[Any], turn: Any, where: str) -> None:
+def _messages_of(turn: Any, where: str) -> list[Any]:
     if isinstance(turn, str) and turn.startswith("{"):  # how `datasets` stores messages whose keys differ
         turn = decoded(turn, where)
-    speaker = (turn.get("role") or turn.get("from")) if isinstance(turn, dict) else None
+    if not isinstance(turn, dict):
+        return [turn]
+    is_geminis = isinstance(turn.get("parts"), list) and turn.get("content") is None
+    speaker = turn.get("role") or turn.get("from") or ("user" if is_geminis else None)
     if not isinstance(speaker, str):
-        messages.append(turn)
-        return
-
+        return [turn]
     speaker = speaker.strip().lower()
     message = _renamed(turn, _SHAREGPT_ROLES.get(speaker, speaker), where)
-    if speaker in _CALLERS:
-        message = _as_calls(message, where)
-        if messages and role_of(messages[-1]) == "assistant":
-            message = _joined(messages.pop(), message, where)
-        messages.append(message)
-    elif message["role"] == "tool" and turn.get("role") != "tool":
-        messages += _unwrapped_results(message)
-    else:
-        messages.append(message)
+    if is_geminis:
+        return _from_geminis_parts(message, where)
+    return [_as_calls(message, where) if speaker in _CALLERS else message]
 
 
 def _renamed(turn: Fields, role: str, where: str) -> Fields:
@@ -105,7 +132,7 @@ def _renamed(turn: Fields, role: str, where: str) -> Fields:
 def _is_valued_part(part: Any) -> bool:
     if not isinstance(part, dict) or not isinstance(part.get("value"), str):
         return False
-    return part.get("type") in ("text", "reasoning", "tool_call", *_MEDIA_PARTS)
+    return part.get("type") in ("text", "reasoning", "tool_call") or kind_of(part) in MEDIA_KINDS
 
 
 def _from_valued_parts(message: Fields, where: str) -> Fields:
@@ -119,8 +146,8 @@ def _from_valued_parts(message: Fields, where: str) -> Fields:
         flags = {key: value for key, value in part.items() if key not in ("type", "value")}
         if kind == "text":
             parts.append({"type": "text", "text": part["value"], **flags})
-        elif kind in _MEDIA_PARTS:
-            parts.append({"type": _MEDIA_PARTS[kind], "url": part["value"], **flags})
+        elif kind_of(kind) in MEDIA_KINDS:
+            parts.append({"type": kind_of(kind), "url": part["value"], **flags})
         elif _is_masked(part, where) and not is_all_masked:
             raise MessageError(f"{where}: its {kind} part cannot be left out of the loss alone; flag the whole message")
         elif kind == "reasoning":
@@ -137,65 +164,129 @@ def _from_valued_parts(message: Fields, where: str) -> Fields:
     return message
 
 
+def _from_geminis_parts(message: Fields, where: str) -> list[Fields]:
+    """Gemini's and Vertex's parts, such as {"text": "Hi"} or {"functionCall": {"name": "f", "args": {}}}."""
+    results = []
+    parts = []
+    thoughts = []
+    calls = []
+    for given in message["parts"]:
+        match {key.replace("_", "").lower(): value for key, value in given.items()} if type(given) is dict else given:
+            case {"text": str(text), "thought": True}:
+                thoughts.append(text)
+            case {"text": str(text)} | str(text):
+                parts.append({"type": "text", "text": text})
+            case {"functioncall": {"name": name} as call}:
+                calls.append({"name": name, "arguments": call.get("args") or {}})
+            case {"functionresponse": {"name": name} as result}:
+                results.append({"role": "tool", "name": name, "content": result.get("response", "")})
+            case {"filedata": dict(data)} | {"inlinedata": dict(data)} if _kind_of_file(data) in MEDIA_KINDS:
+                parts.append({"type": _kind_of_file(data)})
+            case _:
+                raise MessageError(
+                    f"{where} has the part {show(given)}; use text, calls, results, images or recordings"
+                )
+    rest = {key: value for key, value in message.items() if key != "parts"} | {"content": parts or ""}
+    if all(part["type"] == "text" for part in parts):
+        rest["content"] = "".join(part["text"] for part in parts)
+    if thoughts:
+        rest["reasoning_content"] = "".join(thoughts)
+    if calls:
+        rest["tool_calls"] = calls
+    return results if results and not (parts or thoughts or calls) else [*results, rest]
+
+
+def _kind_of_file(data: Fields) -> str:
+    return str(data.get("mimeType") or data.get("mime_type")).partition("/")[0]
+
+
 def _as_calls(message: Fields, where: str) -> Fields:
     """The message of a turn whose text is its calls. LLaMA-Factory lets `<think>...</think>` stand before them."""
     if any(message.get(key) for key in DETAIL_KEYS):
         raise MessageError(f"{where} has train_detail, but the template writes calls anew; flag the whole message")
-    text = message.get("content")
-    if not text and message.get("tool_calls"):
+    if not message.get("content") and message.get("tool_calls"):
         return message
-    if isinstance(text, str) and (thought := _LEADING_THOUGHT.match(text)):
-        message = message | {"reasoning_content": thought[1].strip()}
-        text = text[thought.end() :]
-    return message | {"content": "", "tool_calls": _calls_in(text, f"the function_call of {where}")}
+    message = with_reasoning_read({"content": None} | message, USUAL_REASONING_TAGS, where)
+    return message | {"content": "", "tool_calls": _calls_in(message["content"], f"the function_call of {where}")}
 
 
 def _calls_in(value: Any, name: str) -> list[Any]:
     """One call or a list of them, such as '{"name": "weather", "arguments": {}}', bare or in `<tool_call>` tags."""
-    calls = []
-    for text in _between_tags(value, "tool_call"):
-        found = decoded(text, name)
-        calls += found if isinstance(found, list) else [found]
-    return calls
-
-
-def _unwrapped_results(message: Fields) -> list[Fields]:
-    """Hermes's datasets put each result in `<tool_response>` tags, and a template adds its own wrapper."""
-    if "content" not in message:
-        return [message]
-    return [message | {"content": result} for result in _between_tags(message["content"], "tool_response")]
-
-
-def _between_tags(value: Any, tag: str) -> list[Any]:
-    """What each pair of tags holds, if the value is text that has nothing outside them; otherwise just the value.
-
-    >>> _between_tags("<a> 1 </a> <a>2</a>", "a"), _between_tags("see <a>1</a>", "a")
-    (['1', '2'], ['see <a>1</a>'])
-    """
-    opening = f"<{tag}>"
-    closing = f"</{tag}>"
-    text = value.strip() if isinstance(value, str) else ""
-    if not text.startswith(opening) or not text.endswith(closing):
-        return [value]
-    pieces = re.split(rf"{closing}\s*{opening}", text.removeprefix(opening).removesuffix(closing))
-    if any(opening in piece or closing in piece for piece in pieces):
-        return [value]
-    return [piece.strip() for piece in pieces]
-
-
-def _joined(reply: Fields, calls: Fields, where: str) -> Fields:
-    """One message for a reply and the turn of calls after it. It can be trained only as a whole."""
-    if _is_masked(reply, where) != _is_masked(calls, where):
-        raise MessageError(
-            f"{where} continues the reply before it, but only one of the two is to be trained; give both the same flag"
-        )
-    joined = calls | reply
-    joined["tool_calls"] = [*(reply.get("tool_calls") or ()), *calls["tool_calls"]]
-    if reply.get("reasoning_content") and calls.get("reasoning_content"):
-        joined["reasoning_content"] = f"{reply['reasoning_content']}\n\n{calls['reasoning_content']}"
-    return joined
+    tagged = with_calls_read({"content": value}, name, is_answered=True)
+    found = tagged["tool_calls"] if tagged["content"] == "" and "tool_calls" in tagged else decoded(value, name)
+    return found if isinstance(found, list) else [found]
 
 
 def _is_masked(fields: Fields, where: str) -> bool:
     """Whether a message's or a part's flags leave it out of the loss."""
     return take_flag({key: value for key, value in fields.items() if value is not None}, where) is False
+
+
+# Tools
+
+
+def read_tool_list(value: Any, column: str) -> Any:
+    """A column's tools, each in OpenAI's wrapper, which models are served with. ShareGPT lists bare functions.
+
+    >>> read_tool_list('[{"name": "weather"}]', "tools")
+    [{'type': 'function', 'function': {'name': 'weather'}}]
+    """
+    listed = decoded(value, column)
+    if not isinstance(listed, list):
+        return listed
+    tools = []
+    for tool in listed:
+        match decoded(tool, "a tool"):
+            case {"functionDeclarations": list(functions)} | {"function_declarations": list(functions)}:
+                tools += [{"type": "function", "function": _with_json_types(function)} for function in functions]
+            case {"name": _} as function if "type" not in function:
+                tools.append({"type": "function", "function": _with_a_schema(function)})
+            case other:
+                tools.append(other)
+    return tools
+
+
+def _with_json_types(value: Any) -> Any:
+    """Gemini's schemas have their types in capitals."""
+    if isinstance(value, list):
+        return [_with_json_types(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item.lower() if key == "type" and isinstance(item, str) else _with_json_types(item)
+        for key, item in value.items()
+    }
+
+
+def _with_a_schema(function: Fields) -> Fields:
+    """xLAM's parameters are a bare dict, such as {"days": {"type": "int, optional", "description": "Days ahead"}}."""
+    parameters = function.get("parameters")
+    if not isinstance(parameters, dict):
+        return function
+    given = {name: parameter for name, parameter in parameters.items() if parameter is not None}
+    if not given or not all(type(item) is dict and isinstance(item.get("type"), str) for item in given.values()):
+        return function
+    properties = {}
+    required = []
+    for name, parameter in given.items():
+        rest = {key: value for key, value in parameter.items() if key not in ("type", "required")}
+        properties[name] = _schema_of_hint(parameter["type"]) | rest
+        is_optional = "optional" in parameter["type"].lower() or "default" in parameter
+        if parameter.get("required", not is_optional):
+            required.append(name)
+    return function | {"parameters": {"type": "object", "properties": properties, "required": required}}
+
+
+def _schema_of_hint(hint: str) -> Fields:
+    """A type that JSON lacks, such as Callable, allows anything.
+
+    >>> _schema_of_hint("List[int], optional")
+    {'type': 'array', 'items': {'type': 'integer'}}
+    """
+    found = _TYPE_HINT.match(hint.strip())
+    json_type = _JSON_TYPES.get(found[1].lower()) if found else None
+    if not found or json_type is None:
+        return {}
+    if json_type == "array" and found[2] and (items := _schema_of_hint(found[2])):
+        return {"type": json_type, "items": items}
+    return {"type": json_type}

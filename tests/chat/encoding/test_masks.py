@@ -173,7 +173,7 @@ def test_a_token_that_closes_every_part_of_a_turn_does_not_stop_it():
 def test_only_one_end_of_a_huge_chat_is_encoded(side, monkeypatch):
     messages = [U("q"), A("the <|end|> fox " * 3000), U("z " * 3), A("ok")]
     expected = fixture().tokenize_messages(messages, max_length=30, truncation=side)
-    monkeypatch.setattr("hfload.chat.encoding.encoder._HUGE_TEXT", 1000)
+    monkeypatch.setattr("hfload.chat.encoding.truncation.HUGE_TEXT", 1000)
     chat = fixture().tokenize_messages(messages, max_length=30, truncation=side)
     assert chat == expected
     assert any(chat.loss_mask)

@@ -1,0 +1,242 @@
+r"""Write a chat's trained replies as the model writes them when it is served.
+
+A template prints a reply as history, which is often not what followed the generation prompt:
+
+    Qwen3.6        the prompt ends in "<think>\n", and an earlier reply has no block at all
+    DeepSeek-R1    no reply has its reasoning
+    gpt-oss        an earlier reply ends in <|end|>, which stops nothing
+
+So the template's text is edited at each such reply, from what its profile has learned. That takes one render however
+many turns there are.
+"""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from hfload.chat.profile import Header, Profile, ReasoningBlock
+from hfload.chat.profile.matching import offset_after_visible, starts_visibly
+from hfload.chat.profile.samples import CALL, REPLY, RESULT, USER, USER_AGAIN
+from hfload.chat.rendering import Rendering, Retrace, lost_reasoning, render
+from hfload.chat.request import Fields, Request, alias_reasoning
+from hfload.chat.request.dataset_tags import with_reasoning_read
+from hfload.chat.tracing import Edit, Origin, join, plain, spliced, traced_whole, without_whitespace
+from hfload.chat.turns import Regions, find_regions
+from hfload.conventions import TAG
+from hfload.errors import MaskError, MessageError, first_few
+from hfload.notes import Note
+from hfload.prefixes import common_prefix_length
+
+_NO_EDIT: Edit = (0, 0, "")
+
+
+class _Plan(NamedTuple):
+    """What to do to a chat. Messages go by their index."""
+
+    replies: Collection[int]  # those that are to stand as they are served
+    thoughts: Collection[int]  # those whose reasoning is to be written in
+
+
+class _Edits(NamedTuple):
+    edits: list[Edit]
+    unserved: list[int]  # the replies that cannot be made to follow their generation prompt
+
+
+def with_last_reasoning(rendering: Rendering) -> Rendering:
+    """The chat as its template has it, but with the last reply's reasoning even where the template leaves that out."""
+    request = rendering.request
+    last = len(request.messages) - 1
+    reply = request.messages[last]
+    may_be_lost = reply.get("reasoning_content") or rendering.text_was_altered
+    if request.is_prompt or not may_be_lost or last not in reasoning_left_out(rendering):
+        return rendering
+    with suppress(MaskError, MessageError):  # then there is no telling where it goes, and a note says that it is lost
+        block = rendering.profile.reasoning_block
+        read = alias_reasoning(with_reasoning_read(dict(reply), (block.opener, block.closer), f"message {last}"))
+        if read["content"] != reply["content"] and last not in request.conversation.untrained:
+            conversation = request.conversation._replace(messages=[*request.messages[:last], read])  # type: ignore[list-item]
+            request = request._replace(conversation=conversation.select(range(last + 1))).without_warnings()
+            rendering = render(request, rendering.profile, traced=True)
+        if rendering.request.messages[last].get("reasoning_content") and last in reasoning_left_out(rendering):
+            return _edited(rendering, _Plan(replies=[last], thoughts=[last]))
+    return rendering
+
+
+def as_served(rendering: Rendering) -> Rendering:
+    """The chat with each reply that is not masked right after its generation prompt, and ended by a stop token."""
+    request = rendering.request
+    profile = rendering.profile.for_variables(request.variables)
+    thoughts = restored_reasoning(rendering, reasoning_left_out(rendering))
+    if not thoughts and profile.made(prints_history_as_served):
+        return rendering
+    replies = set(range(len(request.messages))) - request.conversation.masked
+    return _edited(rendering, _Plan(replies, thoughts))
+
+
+def restored_reasoning(rendering: Rendering, lost: Collection[int]) -> set[int]:
+    """Of the replies whose reasoning is `lost`, those for which `as_served` writes it in.
+
+    They are the last reply, and those whose reasoning a server shows it: gpt-oss drops a loop's once an answer follows.
+    """
+    if not lost:
+        return set()
+    messages = rendering.request.messages
+    restored = {len(messages) - 1}
+    if rendering.profile.reasoning_block.stays_in_a_loop:
+        for index in reversed(range(len(messages) - 1)):
+            if messages[index]["role"] == "user":
+                break
+            if "tool_calls" in messages[index]:
+                restored.add(index)
+    return {index for index in restored.intersection(lost) if messages[index].get("reasoning_content")}
+
+
+def reasoning_left_out(rendering: Rendering) -> list[int]:
+    """The replies whose reasoning is not in the text."""
+    if not rendering.request.has_reasoning and not rendering.text_was_altered:
+        return []
+    return lost_reasoning(rendering.request, rendering.traced or rendering.fully_traced())
+
+
+def prints_history_as_served(profile: Profile) -> bool:
+    """Whether replies without reasoning need no edit, as on most templates."""
+    turns = profile.turns
+    if _stop_for_history(profile):
+        return False
+    sampler = profile.sampler()
+    chats = [[USER, REPLY, USER_AGAIN, REPLY]]
+    if profile.accepts.calls.is_printed:
+        chats.append([USER, CALL, RESULT, REPLY, USER_AGAIN, REPLY])
+    for chat in chats:
+        sample = sampler.traced(*chat)
+        for index in range(1, len(chat), 2):
+            gap = sample.before(index)
+            header = turns.headers.get(chat[index - 1]["role"])
+            if gap and header and _opening_edit(gap, header, profile.reasoning_block, chat[index], "") != _NO_EDIT:
+                return False
+    return True
+
+
+def _edited(rendering: Rendering, plan: _Plan) -> Rendering:
+    request, profile = rendering.request, rendering.profile
+    regions = find_regions(request, profile, rendering.traced, rendering.retrace)
+    edits, unserved = _edits(request, regions, plan)
+    notes = list(rendering.notes)
+    if plan.thoughts:
+        notes = [note for note in notes if note.kind != "reasoning_dropped" or note in request.conversation.notes]
+    if plan.thoughts and not profile.reasoning_block.is_own:
+        text = "the template has no place for reasoning, so it was written in <think> tags before the reply"
+        notes.append(Note("reasoning_in_tags", text))
+    if unserved:
+        listed = first_few([str(index) for index in unserved])
+        notes.append(
+            Note("prompt_differs", f"the template prints message {listed} after another header than it serves")
+        )
+    if not edits:
+        return rendering._replace(notes=tuple(notes))
+    traced = spliced(regions.traced, edits)
+    retrace = partial(_retraced, rendering.retrace, plan)
+    return rendering._replace(text=plain(traced), traced=traced, notes=tuple(notes), retrace=retrace)
+
+
+def _retraced(retrace: Retrace, plan: _Plan, request: Request, profile: Profile) -> str:
+    regions = find_regions(request, profile, None, retrace)
+    return spliced(regions.traced, _edits(request, regions, plan).edits)
+
+
+def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
+    profile = regions.profile
+    text = plain(regions.traced)
+    headers = profile.turns.headers
+    block = profile.reasoning_block
+    history_stop = _stop_for_history(profile)
+    replies = {id(reply.run): reply for reply in regions.replies}
+    found = _Edits([], [])
+    begun = set()  # a message may be printed as several replies
+    gap_start = 0
+    role_before = ""
+    for run in regions.runs:
+        reply = replies.get(id(run))
+        if reply and (run.message in plan.replies or run.message in plan.thoughts):
+            message = {} if run.message in begun else dict(request.messages[run.message])
+            begun.add(run.message)
+            thought = ""
+            if message and run.message in plan.thoughts:
+                written = str(message["reasoning_content"]).strip()
+                thought = traced_whole(written, Origin(run.message, "reasoning", 0, written))
+
+            gap = text[gap_start : run.start]
+            header = headers.get(role_before) or headers["user"]
+            edit = _opening_edit(gap, header, block, message, thought) if header else None
+            if edit is None and role_before in ("user", "tool"):
+                found.unserved.append(run.message)
+            if edit is None and thought:
+                found.edits.append((reply.start, reply.start, join((block.opening, thought, block.closing))))
+            elif edit and edit != _NO_EDIT:
+                found.edits.append((gap_start + edit[0], gap_start + edit[1], edit[2]))
+            if history_stop and reply.stop == history_stop and not run.ends_in_call:
+                found.edits.append((reply.end - len(history_stop), reply.end, str(profile.turns.text_ending.token)))
+        gap_start = reply.end if reply else run.end
+        role_before = regions.roles[run.message]
+    return found
+
+
+def _stop_for_history(profile: Profile) -> str | None:
+    """The token that ends an earlier reply in place of the stop token, if sampling would not stop at it."""
+    turns = profile.turns
+    earlier = turns.text_ending.earlier_token
+    if turns.text_ending.token is None or earlier in turns.stop_tokens or earlier in turns.eos_tokens:
+        return None
+    return earlier
+
+
+def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fields, thought: str) -> Edit | None:
+    """The edit after which the gap before a reply holds the generation prompt, and then what the model writes first.
+
+    That is the `thought`, if there is one to write in. None if the gap has nothing of the prompt to go by.
+    """
+    served, prompt_markers = block.split(header.prompt)
+    place = _find_header(gap, served, header, has_calls="tool_calls" in message)
+    if place is None:
+        return None
+    start, header_end, served = place
+    prompt = served + prompt_markers
+    stop = len(gap) - len(block.after_markers(gap[header_end:]))
+    own_markers = gap[header_end:stop]
+    is_open = block.is_opened_by(prompt)
+    # Then the reply's own text comes with reasoning, which the markers before it open.
+    reasons = bool(message.get("reasoning_content")) or str(message.get("content")).lstrip().startswith(block.opener)
+
+    if thought:
+        if prompt_markers and not is_open:
+            return None
+        text = join((prompt if is_open else served + block.opening, thought, block.closing))
+    elif is_open and not reasons and not (gap.startswith(prompt, start) and block.closer in gap[start + len(prompt) :]):
+        text = prompt + block.empty_closing
+    elif gap.startswith(prompt, start):
+        return _NO_EDIT
+    elif reasons and prompt_markers and not (is_open and block.is_opened_by(own_markers)):
+        return None
+    elif prompt_markers:
+        text = prompt
+    else:
+        text = served + (own_markers.lstrip() if served[-1:].isspace() else own_markers)
+    return start, stop, text
+
+
+def _find_header(gap: str, served: str, header: Header, *, has_calls: bool) -> tuple[int, int, str] | None:
+    """The start and stop of what stands for the `served` header in a gap, and the part of that header it stands for."""
+    if served.strip() and starts_visibly(gap, served):
+        return 0, offset_after_visible(gap, len(without_whitespace(served))), served
+    # Something else comes first, such as the tools, so look for what the generation prompt adds to the chat.
+    added = served[common_prefix_length(served, header.closing) :].lstrip() or served.lstrip()
+    if added and (start := gap.rfind(added.rstrip())) >= 0:
+        return start, start + len(added.rstrip()), added
+    # The prompt goes on otherwise than the history, as CodeLlama's does with "Destination: user".
+    if header.core.strip() and starts_visibly(gap, header.core):
+        stop = offset_after_visible(gap, len(without_whitespace(header.core)))
+        is_the_replys_own = has_calls or re.search(TAG, gap[stop:])
+        return 0, stop if is_the_replys_own else len(gap), served
+    return None
