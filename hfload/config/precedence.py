@@ -34,6 +34,7 @@ PRECEDENCE = (
     "generation_config.json",
     "genai_config.json",
     "config.json",
+    "params.json",
     "adapter_config.json",
     "openvino_tokenizer.xml",
     FAMILY,

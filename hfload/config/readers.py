@@ -100,6 +100,14 @@ def read_genai_config(path: Path) -> PartialConfig:
     )
 
 
+def read_params(path: Path) -> PartialConfig:
+    """Mistral's and Meta's params.json, which stands in for config.json. Other programs' files have that name too."""
+    try:
+        return PartialConfig(file=path.name, context_length=context_length(read_object(path)) or ABSENT)
+    except FileError:
+        return PartialConfig(file=path.name)
+
+
 def read_special_tokens_map(path: Path) -> PartialConfig:
     """special_tokens_map.json, which transformers 5 no longer writes."""
     values = _values(path)
@@ -197,7 +205,7 @@ def read_preprocessor_config(path: Path) -> PartialConfig:
 
 
 def read_chat_template_json(path: Path) -> PartialConfig:
-    """chat_template.json, where processors used to keep their template."""
+    """chat_template.json, where some processors keep their template."""
     values = _values(path)
     if "chat_template" not in values.data:
         raise values.wrong("chat_template", None, "the template's text, or remove the file")
@@ -226,6 +234,7 @@ READERS: dict[str, Callable[[Path], PartialConfig]] = {
     "config.json": read_model_config,
     "generation_config.json": read_generation_config,
     "genai_config.json": read_genai_config,
+    "params.json": read_params,
     "special_tokens_map.json": read_special_tokens_map,
     "tokenizer_config.json": read_tokenizer_config,
     "added_tokens.json": read_added_tokens,
