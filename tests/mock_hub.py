@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+import socket
+import struct
 import threading
 import time
 from contextlib import suppress
@@ -24,8 +26,9 @@ class MockHub(ThreadingHTTPServer):
         self.status = None  # for every request
         self.download_status = None
         self.error_headers = {"Retry_After": 30}
-        self.fail_once = {}  # a request's number, from 1, to its status
-        self.listing_delay = 0
+        self.fail_once = {}  # a request's number, from 1, to its status, or to "reset" or "cut"
+        self.delay = 0
+        self.has_api = True
         self.lists_siblings = True
         self.takes_ranges = True
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -63,8 +66,11 @@ class Handler(BaseHTTPRequestHandler):
         if not is_api and "/resolve/" not in path:  # the client's own housekeeping
             return self.reply(404)
         hub.requests.append((self.command, unquote(path)))
-        if status := hub.fail_once.pop(len(hub.requests), None):
-            return self.reply(status)
+        time.sleep(hub.delay)
+        if failure := hub.fail_once.pop(len(hub.requests), None):
+            return self.fail(failure)
+        if is_api and not hub.has_api:
+            return self.reply(404, b"<html>Not found</html>")
         if status := hub.status or (not is_api and hub.download_status):
             return self.reply(status, **hub.error_headers)
 
@@ -84,10 +90,16 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def fail(self, failure):
+        if failure == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
+        elif failure != "cut":  # which hangs up without a word
+            self.reply(failure)
+
     def send_listing(self, repo, commit, view):
         hub = self.server
         files = hub.commits[repo, commit]
-        time.sleep(hub.listing_delay)
         if view == "tree":
             body = [{"type": "file", "path": name, "size": len(data), "oid": oid(data)} for name, data in files.items()]
         else:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from hfload.errors import ArgumentError, SourceError, show
-from hfload.sources.files import HubOptions, settings_files, vocabulary_files
+from hfload.sources.files import USUAL_VOCABULARIES, HubOptions, settings_files, vocabulary_files
 from hfload.sources.gguf_choice import is_gguf_name
 
 _HUB_ID = re.compile(r"(?!.*(--|\.\.))(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(?<![.-])", re.ASCII)
@@ -91,9 +91,13 @@ def _sites() -> list[str]:
 
 
 def _looks_like_a_file(repo: str) -> bool:
-    """Whether this is a mistyped path. Some repositories are called "owner/name.gguf", so that one may be an id."""
+    """Whether this is a mistyped path, as "out/tokenizer.json" is. A repository may be called "owner/my.model"."""
     owner, name = split(repo)
-    return bool(vocabulary_files([name], local=True) or settings_files([name]) or (not owner and is_gguf_name(name)))
+    if settings_files([name]) or name in USUAL_VOCABULARIES:
+        return True
+    if not owner:
+        return bool(vocabulary_files([name], local=True)) or is_gguf_name(name)
+    return bool(vocabulary_files([name], local=True)) and os.path.isdir(owner)
 
 
 def _parse_path(text: str, path: str, forms: tuple[str, ...]) -> Address:

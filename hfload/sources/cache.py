@@ -7,6 +7,7 @@ headers of GGUF files. docs/hub.md gives their formats. What a release has store
 import json
 import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -17,6 +18,7 @@ from hfload.sources.gguf_choice import GgufChoice
 
 LISTING_VERSION = 1
 HEADER_VERSION = 1
+CONFIRMED_SECONDS = 300  # how long the hub's word on where a branch or a tag points holds
 _OWN_FOLDER = ".hfload"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _UNREADABLE = (OSError, ValueError, LookupError, TypeError)  # a record that is damaged counts as absent
@@ -56,6 +58,26 @@ class RepoCache(NamedTuple):
                 revision = (self.folder / "refs" / revision).read_text(encoding="ascii").strip()
         return revision if _COMMIT.fullmatch(revision) and self.snapshot(revision).is_dir() else None
 
+    def is_confirmed(self, revision: str) -> bool:
+        """Whether it is a commit, or the hub has lately said where it points. That time is its ref's own."""
+        if _COMMIT.fullmatch(revision):
+            return True
+        try:
+            age = time.time() - (self.folder / "refs" / revision).stat().st_mtime
+        except OSError:
+            return False
+        return abs(age) <= CONFIRMED_SECONDS  # a shared disk's clock may be ahead
+
+    def confirm(self, revision: str, commit: str) -> None:
+        """Note that `revision` points to `commit` now."""
+        with suppress(OSError):
+            # Even if nothing was downloaded: to huggingface_hub, a ref without a snapshot is a corrupt cache.
+            self.snapshot(commit).mkdir(parents=True, exist_ok=True)
+            if revision != commit:
+                ref = self.folder / "refs" / revision
+                replace_file(ref, commit.encode())
+                os.utime(ref, (time.time(), time.time()))
+
     def listing(self, commit: str) -> list[str] | None:
         """Every file of the repository at `commit`, if hfload or a recent huggingface_hub has recorded them."""
         for folder in (_OWN_FOLDER, "trees"):
@@ -66,7 +88,7 @@ class RepoCache(NamedTuple):
         return None
 
     def known_absent(self, commit: str, path: str) -> bool:
-        """Whether huggingface_hub has asked for this file, and was told that there is none."""
+        """Whether the hub was asked for this file, and said that there is none."""
         return (self.folder / ".no_exist" / commit / path).is_file()
 
     def is_intact(self, commit: str, path: str) -> bool:
@@ -81,15 +103,17 @@ class RepoCache(NamedTuple):
         git_hash = hashlib.sha1(b"blob %d\0" % len(data) + data, usedforsecurity=False)
         return blob.name in (git_hash.hexdigest(), hashlib.sha256(data).hexdigest())
 
-    def record(self, revision: str, commit: str, names: list[str]) -> None:
-        """Note the listing, and where `revision` points."""
-        listing = json.dumps({"format_version": LISTING_VERSION, "files": names})
+    def store_listing(self, commit: str, paths: list[str]) -> None:
+        """Keep all of a commit's paths, for `listing`."""
+        listing = json.dumps({"format_version": LISTING_VERSION, "files": paths})
         with suppress(OSError):
-            # Even if nothing was downloaded: to huggingface_hub, a ref without a snapshot is a corrupt cache.
-            self.snapshot(commit).mkdir(parents=True, exist_ok=True)
             replace_file(self.folder / _OWN_FOLDER / f"{commit}.json", listing.encode())
-            if revision != commit:
-                replace_file(self.folder / "refs" / revision, commit.encode())
+
+    def store_absent(self, commit: str, paths: list[str]) -> None:
+        """Mark files that the commit lacks, as huggingface_hub does, for `known_absent`."""
+        with suppress(OSError):
+            for path in paths:
+                replace_file(self.folder / ".no_exist" / commit / path, b"")
 
     def stored_gguf(self, commit: str, candidates: list[str]) -> GgufChoice | None:
         """The header that an earlier load chose among these files. One file's own header serves whoever stored it."""

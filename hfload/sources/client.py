@@ -1,17 +1,19 @@
 """Requests to the hub, through huggingface_hub. Importing this module is slow, so a cached load does not."""
 
 import errno
+import json
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import huggingface_hub
 from huggingface_hub import constants, errors
@@ -21,12 +23,22 @@ from hfload.errors import ArgumentError, SourceError
 from hfload.sources.files import is_inner_name
 
 RETRY_SECONDS = (0.25, 0.75, 2.0)  # the waits before each further try
+CONFIRMING_SECONDS = 2  # the timeout of a request that the cache can do without
+_LIKELIEST = 3  # a repository that cannot be listed must have one of this many paths
 _LONGEST_TIMEOUT = 24 * 60 * 60  # people write a huge number for "never", which a socket may not take
 _PARALLEL_DOWNLOADS = 4
 _CHUNK_BYTES = 64 << 10
 _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d+)-\d+/")
 
 T = TypeVar("T")
+
+
+class Listing(NamedTuple):
+    """A commit, and its files."""
+
+    commit: str
+    paths: list[str]
+    is_whole: bool  # otherwise it has only those that were asked for by name
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,25 +52,65 @@ class HubClient:
         if isinstance(self.token, str) and not re.fullmatch(r"[!-~]*", self.token):
             raise ArgumentError("the token holds a space, a line end or an odd character; copy it again")
 
-    def list_files(self, revision: str, pinned: str | None) -> tuple[str, list[str]]:
-        """The `pinned` commit, or else the one that `revision` names, and its files, as a rule in one request."""
+    def commit_of(self, revision: str, path: str) -> str | None:
+        """Where a branch or a tag points, by one short request for a file that it had. None if it has lost the file."""
+        timeout = min(CONFIRMING_SECONDS, _timeout("HF_HUB_ETAG_TIMEOUT"))
+        return self._ask(revision, lambda: self._commit_with(revision, path, timeout), RETRY_SECONDS[:1])
+
+    def list_files(self, revision: str, pinned: str | None, usual_paths: list[str]) -> Listing:
+        """The files of the `pinned` commit, or else of the one that `revision` names, as a rule in one request.
+
+        A mirror that serves files and has no /api is asked for each of `usual_paths`.
+        """
+        try:
+            return self._list_by_api(pinned or revision)
+        except SourceError as error:
+            if pinned not in (None, revision) and isinstance(error.__cause__, errors.RevisionNotFoundError):
+                raise SourceError(
+                    f"{self.repo}: the cached commit has left the hub; pass refresh=True for the current one"
+                ) from error.__cause__
+            if _lacks_api(error.__cause__) and (listing := self._list_by_name(pinned or revision, usual_paths)):
+                return listing
+            raise
+
+    def _list_by_api(self, revision: str) -> Listing:
         api = huggingface_hub.HfApi(token=self.token)
         timeout = _timeout("HF_HUB_ETAG_TIMEOUT")
-        try:
-            info = self._ask(revision, lambda: api.model_info(self.repo, revision=pinned or revision, timeout=timeout))
-        except SourceError as error:
-            if pinned in (None, revision) or not isinstance(error.__cause__, errors.RevisionNotFoundError):
-                raise
-            raise SourceError(
-                f"{self.repo}: the cached commit has left the hub; pass refresh=True for the current one"
-            ) from error.__cause__
-        commit = info.sha
-        if not commit or not commit.isalnum():
-            raise SourceError(f"{self.repo}: the hub named no commit for {revision!r}; check HF_ENDPOINT")
+        info = self._ask(revision, lambda: api.model_info(self.repo, revision=revision, timeout=timeout))
+        commit = self._checked(info.sha, revision)
         paths = [sibling.rfilename for sibling in info.siblings or ()]
         if not paths:  # mirrors may leave them out, and so does the hub for a very large repository
             paths = self._ask(revision, lambda: api.list_repo_files(self.repo, revision=commit))
-        return commit, [path for path in paths if is_inner_name(path)]
+        return Listing(commit, [path for path in paths if is_inner_name(path)], is_whole=True)
+
+    def _list_by_name(self, revision: str, paths: list[str]) -> Listing | None:
+        timeout = _timeout("HF_HUB_ETAG_TIMEOUT")
+
+        def commit_with(revision: str, path: str) -> str | None:
+            return self._ask(revision, lambda: self._commit_with(revision, path, timeout))
+
+        commit = next(filter(None, (commit_with(revision, path) for path in paths[:_LIKELIEST])), None)
+        if commit is None:
+            return None
+        with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+            found = list(pool.map(partial(commit_with, commit), paths))
+        return Listing(commit, list(compress(paths, found)), is_whole=False)
+
+    def _commit_with(self, revision: str, path: str, timeout: int) -> str | None:
+        """The commit that `revision` names, if it has this file."""
+        url = huggingface_hub.hf_hub_url(self.repo, path, revision=revision)
+        try:
+            metadata = huggingface_hub.get_hf_file_metadata(url, token=self.token, timeout=timeout)
+        except errors.HfHubHTTPError as error:
+            if _status(error) != HTTPStatus.NOT_FOUND or isinstance(error, _NO_SUCH_REVISION):
+                raise
+            return None
+        return self._checked(metadata.commit_hash, revision)
+
+    def _checked(self, commit: str | None, revision: str) -> str:
+        if not commit or not commit.isalnum():
+            raise SourceError(f"{self.repo}: the hub named no commit for {revision!r}; check HF_ENDPOINT")
+        return commit
 
     def download(self, commit: str, paths: list[str], cache: Path, *, force: bool = False) -> None:
         """Put files in the cache. `force` replaces those that are there."""
@@ -70,8 +122,7 @@ class HubClient:
             self._ask(commit, lambda: request(**options))
 
         # The downloader waits out a rate limit for minutes. This request does not, so a refusal is prompt.
-        url = huggingface_hub.hf_hub_url(self.repo, paths[0], revision=commit)
-        self._ask(commit, lambda: huggingface_hub.get_hf_file_metadata(url, token=self.token, timeout=timeout))
+        self._ask(commit, lambda: self._commit_with(commit, paths[0], timeout))
         fetch(paths[0])  # alone: it creates the folders and the progress bars' lock
         with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
             list(pool.map(fetch, paths[1:]))
@@ -98,15 +149,17 @@ class HubClient:
                     break
         return bytes(data[unwanted : unwanted + count])
 
-    def _ask(self, revision: str, request: Callable[[], T]) -> T:
-        """Make a request, again if a gateway failed in passing."""
-        waits = list(RETRY_SECONDS)
+    def _ask(self, revision: str, request: Callable[[], T], waits: Sequence[float] | None = None) -> T:
+        """Make a request, and after a passing failure make it again, once for each of `waits`."""
+        waits = list(RETRY_SECONDS if waits is None else waits)
         while True:
             try:
                 return request()
+            except SourceError:
+                raise
             except Exception as error:  # the HTTP library, and so its exceptions, differs between versions
-                if not waits or not is_passing(error):
-                    raise SourceError(f"{self.repo}: {explain(error, self.repo, revision)}") from error
+                if not waits or not _is_passing(error):
+                    raise SourceError(f"{self.repo}: {_explain(error, self.repo, revision)}") from error
             time.sleep(waits.pop(0))
 
 
@@ -133,18 +186,38 @@ def _streamed(url: str, headers: dict[str, str]) -> Iterator[tuple[Any, Iterator
 # --- A failed request in words, with its remedy ---
 
 _LOG_IN = "log in with `hf auth login`, set HF_TOKEN or pass token="
-_PASSING = (HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.GATEWAY_TIMEOUT)
+_PASSING = (
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.INTERNAL_SERVER_ERROR,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    HTTPStatus.GATEWAY_TIMEOUT,
+)
+# A connection that broke off. By name, since the HTTP library differs between huggingface_hub's versions.
+_BROKEN_OFF = ("ConnectionResetError", "ReadError", "WriteError", "RemoteProtocolError", "ProtocolError")
 _DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_NO_SUCH_PAGE = (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED, HTTPStatus.NOT_IMPLEMENTED)
+_NO_SUCH_REVISION = (errors.RepositoryNotFoundError, errors.RevisionNotFoundError)
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT)
+_DISK_ERRORS = (*_FULL_DISK, errno.EACCES, errno.EFBIG, errno.EIO, errno.EROFS)
 _SECONDS_TO_RESET = re.compile(r"\bt=(\d+)")  # in the header RateLimit: "api";r=0;t=55
 
 
-def is_passing(error: BaseException) -> bool:
+def _is_passing(error: BaseException) -> bool:
     """Whether the same request may well succeed in a moment."""
-    return _status(_unwrapped(error)) in _PASSING
+    if status := _status(_unwrapped(error)):
+        return status in _PASSING
+    return any(type(cause).__name__ in _BROKEN_OFF for cause in _with_causes(error))
 
 
-def explain(error: BaseException, repo: str, revision: str) -> str:
+def _lacks_api(error: BaseException | None) -> bool:
+    """Whether a request for a listing was answered as by a server that knows no such address: not in the hub's way."""
+    if error is None or isinstance(error, _NO_SUCH_REVISION):
+        return False
+    return _status(error) in _NO_SUCH_PAGE or isinstance(error, json.JSONDecodeError)
+
+
+def _explain(error: BaseException, repo: str, revision: str) -> str:
     """What went wrong, worded to follow the repository's id."""
     error = _unwrapped(error)
     if isinstance(error, errors.GatedRepoError):
@@ -159,10 +232,12 @@ def explain(error: BaseException, repo: str, revision: str) -> str:
         return "is no valid hub id, nor a local path; check the spelling"
     if isinstance(error, errors.LocalTokenNotFoundError):
         return f"token=True, but no token is stored; {_LOG_IN}"
-    if any(map(_is_full_disk, _with_causes(error))):
+    code = _disk_error(error)
+    if code in _FULL_DISK:
         return "cannot be downloaded, because the cache's disk is full; free some space, or pass another cache_dir"
-    if isinstance(error, OSError) and error.filename:
-        return f"cannot write {error.filename} ({error.strerror}); pass a cache_dir that can be written"
+    if code:
+        where = getattr(error, "filename", None) or "to the cache"
+        return f"cannot write {where} ({os.strerror(code)}); pass a cache_dir that can be written"
     name = type(error).__name__
     if "Timeout" in name:
         return (
@@ -199,9 +274,15 @@ def _status(error: BaseException) -> int | None:
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
-        error = error.__cause__
+        error = error.__cause__ or error.__context__
 
 
-def _is_full_disk(error: BaseException) -> bool:
-    """The Xet downloader is not Python, and gives only the system's words."""
-    return getattr(error, "errno", None) in _FULL_DISK or any(os.strerror(code) in str(error) for code in _FULL_DISK)
+def _disk_error(error: BaseException) -> int | None:
+    """The system's number for a failure to write. The HTTP libraries wrap a socket's errors in classes of their own."""
+    if type(error).__module__ == "builtins" and not isinstance(error, ConnectionError | TimeoutError):
+        if isinstance(error, OSError) and error.errno:
+            return error.errno
+        # The Xet downloader is not Python, and gives only the system's words.
+        words = " ".join(map(str, _with_causes(error)))
+        return next((code for code in _DISK_ERRORS if os.strerror(code) in words), None)
+    return None

@@ -78,8 +78,8 @@ def is_inner_name(name: object) -> bool:
 
 TEMPLATE_FOLDER = "additional_chat_templates"
 ADAPTER_FILE = "adapter_config.json"
-# A cache that lacks only these is used offline without a warning, since hfload has not always fetched them.
-MINOR_FILES = ("genai_config.json", "preprocessor_config.json")
+# No id depends on these, so a cache that lacks only them is used offline without a warning.
+MINOR_FILES = ("genai_config.json", "preprocessor_config.json", "params.json")
 SETTINGS_FILES = (
     "config.json",
     "generation_config.json",
@@ -107,6 +107,20 @@ _BY_BACKEND = {
     "sentencepiece": _MODELS,
     "tiktoken": (*_RANKS, *_MODELS),  # a *.model may hold ranks too
 }
+# The names to ask for where a repository cannot be listed.
+USUAL_VOCABULARIES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+    "tiktoken.model",
+    "qwen.tiktoken",
+    "tekken.json",
+    "vocab.json",
+    "vocab.txt",
+    "openvino_tokenizer.bin",
+)
 # The files that are a part of a vocabulary, and go wherever it goes.
 COMPANIONS = {
     "vocab.json": ("merges.txt",),
@@ -143,8 +157,17 @@ class Needs(NamedTuple):
 
 
 def settings_files(names: Iterable[str]) -> list[str]:
-    """The files that `hfload.config` has a reader for."""
-    return [name for name in names if name in SETTINGS_FILES or _NAMED_TEMPLATE.fullmatch(name)]
+    """The files that `hfload.config` has a reader for. params.json counts only in place of config.json."""
+    found = [name for name in names if name in SETTINGS_FILES or _NAMED_TEMPLATE.fullmatch(name)]
+    return [name for name in found if name != "params.json" or "config.json" not in found]
+
+
+def usual_names() -> list[str]:
+    """The names that a model's files most often have, the likeliest first."""
+    companions = [name for names in COMPANIONS.values() for name in names]
+    likeliest = ("tokenizer_config.json", "config.json")
+    names = (*likeliest, *USUAL_VOCABULARIES, *SETTINGS_FILES, *companions, f"{TEMPLATE_FOLDER}/tool_use.jinja")
+    return list(dict.fromkeys(names))
 
 
 def reading_backend(backend: str | None) -> str | None:

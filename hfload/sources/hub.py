@@ -1,12 +1,11 @@
 """Find a hub repository's files in the cache, and fetch only what is missing."""
 
-import inspect
-import warnings
+from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
-from hfload.errors import FileError, HfloadWarning, SourceError, choices
+from hfload.errors import FileError, SourceError, choices, warn
 from hfload.notes import Note
 from hfload.sources.cache import RepoCache, default_cache
 from hfload.sources.files import (
@@ -19,6 +18,7 @@ from hfload.sources.files import (
     Needs,
     leads_to_a_vocabulary,
     settings_files,
+    usual_names,
     vocabulary_files,
 )
 from hfload.sources.gguf import GgufHeader, parse_header, read_header
@@ -47,25 +47,62 @@ class HubRepo:
         self.cache = RepoCache.of(self.root, repo)
 
     def files(self) -> ModelFiles:
-        """From the cache if it is known to be complete, else from the hub, else whatever the cache has."""
-        commit = self.cache.commit(self.revision)
-        if commit and not self.options.refresh and (files := self._from_complete_cache(commit)):
-            return files
+        """From the cache if it is complete and current, else from the hub, else whatever the cache has."""
+        cached = self.cache.commit(self.revision)
+        if cached is None:
+            return self._from_hub(None, pinned=None)
+        pinned = None
+        if not self.options.refresh:
+            if self.cache.is_confirmed(self.revision) or self.options.offline_switch():
+                # A partly filled cache is completed at its own commit, so that the tokenizer matches the weights.
+                pinned = cached
+                files = self._from_complete_cache(cached)
+            else:
+                files = self._unless_moved(cached)
+            if files:
+                return files
         try:
-            return self._from_hub(commit)
+            return self._from_hub(cached, pinned)
         except SourceError as error:
-            if commit is None:
-                raise
-            return self._from_partial_cache(commit, error)
+            return self._from_partial_cache(cached, error)
+
+    def _unless_moved(self, cached: str) -> ModelFiles | None:
+        """A complete cache, unless the hub says that the branch or tag has moved on."""
+        try:
+            files = self._from_complete_cache(cached)
+        except SourceError:  # a newer commit may have what this one lacks
+            return None
+        if files is None:
+            return None
+        wanted, ggufs = self._plan(self._known_paths(cached))
+        paths = [self.prefix + name for name in wanted] + ggufs
+        if not paths:
+            return None
+        try:
+            latest = self._client().commit_of(self.revision, paths[0])
+        except SourceError:
+            return self._with_warning(files, "checking for a newer one", None)
+        if latest != cached:
+            return None
+        self.cache.confirm(self.revision, cached)
+        return files
+
+    def _usual_paths(self) -> list[str]:
+        """What this load would take, for where the repository's files are not listed."""
+        if self.options.gguf_file:
+            return [self.prefix + first_part(self.options.gguf_file)]
+        names = dict.fromkeys([self.needs.vocabulary_file, *usual_names()])
+        return [self.prefix + name for name in names if name]
+
+    def _known_paths(self, commit: str) -> list[str]:
+        """A commit's listing, or without one, the usual paths but for those that it is known to lack."""
+        listing = self.cache.listing(commit)
+        if listing is not None:
+            return listing
+        return [path for path in self._usual_paths() if not self.cache.known_absent(commit, path)]
 
     def _from_complete_cache(self, commit: str) -> ModelFiles | None:
-        listing = self.cache.listing(commit)
-        if listing is None and self.options.gguf_file:
-            # A named GGUF is loaded alone, so it is complete without a listing.
-            path = self.prefix + first_part(self.options.gguf_file)
-            listing = [path] if self._is_cached(commit, path) else None
-        if listing is None:
-            return None
+        listing = self._known_paths(commit)
         wanted, ggufs = self._plan(listing)
         if self._missing(commit, wanted):
             return None
@@ -77,8 +114,7 @@ class HubRepo:
             choice = self._choose_gguf(commit, ggufs, None)
         return files.with_gguf(choice) if choice else None
 
-    def _from_hub(self, cached: str | None) -> ModelFiles:
-        """A partly filled cache is completed at its own commit, so that the tokenizer matches the cached weights."""
+    def _client(self) -> "HubClient":
         if switch := self.options.offline_switch():
             raise SourceError(
                 f"{self.repo}: revision {self.revision!r} is not in the cache at {self.root}, and offline mode "
@@ -86,8 +122,13 @@ class HubRepo:
             )
         from hfload.sources.client import HubClient
 
-        client = HubClient(self.repo, self.options.token)
-        commit, listing = client.list_files(self.revision, pinned=None if self.options.refresh else cached)
+        return HubClient(self.repo, self.options.token)
+
+    def _from_hub(self, cached: str | None, pinned: str | None) -> ModelFiles:
+        """The files of the `pinned` commit, or else of the one that the revision points to now."""
+        client = self._client()
+        usual_paths = self._usual_paths()
+        commit, listing, is_whole = client.list_files(self.revision, pinned, usual_paths)
         wanted, ggufs = self._plan(listing)
         self._download(client, commit, wanted)
         files = self._files(commit, wanted)
@@ -98,15 +139,22 @@ class HubRepo:
                 self.cache.store_gguf(commit, ggufs, choice)
             files = files.with_gguf(choice)
 
+        if is_whole:
+            self.cache.store_listing(commit, listing)
+        else:
+            self.cache.store_absent(commit, [path for path in usual_paths if path not in listing])
         # Reading the settings alone must not point the revision away from the vocabulary that later loads need.
-        would_lose_vocabulary = cached and not files.vocabularies and vocabulary_files(self._present(cached))
-        self.cache.record(commit if would_lose_vocabulary else self.revision, commit, listing)
+        would_lose_vocabulary = (
+            cached and commit != cached and not files.vocabularies and vocabulary_files(self._present(cached))
+        )
+        self.cache.confirm(commit if pinned or would_lose_vocabulary else self.revision, commit)
         return files
 
     def _from_partial_cache(self, commit: str, error: SourceError) -> ModelFiles:
         """Load what the cache holds, and name what the hub might have added to it. If that is too little, raise."""
-        if self.options.refresh and (files := self._from_complete_cache(commit)):
-            return self._with_warning(files, "checking for a newer one", error)
+        with suppress(SourceError):
+            if files := self._from_complete_cache(commit):
+                return self._with_warning(files, "checking for a newer one", error)
         present = self._present(commit)
         try:
             wanted, ggufs = self._plan([self.prefix + name for name in present])
@@ -131,7 +179,7 @@ class HubRepo:
         if error:
             switch = self.options.offline_switch()
             reason = f"offline mode is on ({switch})" if switch else str(error)
-            warnings.warn(f"{note}. Reason: {reason}", HfloadWarning, stacklevel=_level_of_caller())
+            warn(f"{note}. Reason: {reason}")
         return files._replace(notes=(*files.notes, note))
 
     def _plan(self, listing: list[str]) -> tuple[list[str], list[str]]:
@@ -211,13 +259,3 @@ class HubRepo:
 
 def _folder_of(path: str) -> str:
     return path.rpartition("/")[0]
-
-
-def _level_of_caller() -> int:
-    """The `stacklevel` at which a warning points to the first line outside hfload."""
-    frame = inspect.currentframe()
-    level = 0
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "hfload":
-        frame = frame.f_back
-        level += 1
-    return level

@@ -1,8 +1,11 @@
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import huggingface_hub
 import huggingface_hub.file_download
@@ -23,7 +26,8 @@ EXTRAS = {
 
 
 @pytest.fixture
-def hub(empty_hub):
+def hub(empty_hub, monkeypatch):
+    monkeypatch.setattr("hfload.sources.client.RETRY_SECONDS", (0, 0, 0))
     empty_hub.commit = empty_hub.publish(REPO, FILES | EXTRAS)
     return empty_hub
 
@@ -93,16 +97,103 @@ def test_partial_cache_with_no_hub_warns(hub, tmp_path):
     assert caught[0].filename == __file__
 
 
-def test_listing_in_format_1_is_read(hub, tmp_path):
-    """What a release stored must open in every later one."""
-    folder = tmp_path / "cache/models--acme--tiny"
-    for name in FILES:
-        huggingface_hub.hf_hub_download(REPO, name, cache_dir=tmp_path / "cache")
-    (folder / ".hfload").mkdir()
-    (folder / f".hfload/{hub.commit}.json").write_text(json.dumps({"format_version": 1, "files": list(FILES)}))
+def wait(tmp_path, minutes):
+    """Make the cache that much older."""
+    for ref in tmp_path.glob("cache/*/refs/*"):
+        os.utime(ref, (time.time(), ref.stat().st_mtime - 60 * minutes))
+
+
+@pytest.mark.parametrize("has_api", [True, False])
+def test_a_branch_is_confirmed_after_five_minutes_with_one_request(hub, tmp_path, has_api):
+    hub.has_api = has_api
+    hfload.load(REPO)
     hub.requests.clear()
-    assert hfload.load(REPO).config.chat_template == FILES["chat_template.jinja"].decode()
+    counts = []
+    for minutes in (4, 2, 4, 2):
+        wait(tmp_path, minutes)
+        assert hfload.load(REPO).config.notes == ()
+        counts.append(len(hub.requests))
+    assert counts == [0, 1, 1, 2]
+
+
+@pytest.mark.parametrize("has_api", [True, False])
+@pytest.mark.parametrize("lost", [None, "config.json"])
+def test_a_branch_that_moved_is_followed(hub, tmp_path, has_api, lost):
+    hub.has_api = has_api
+    hfload.load(REPO)
+    files = {name: data for name, data in FILES.items() if name != lost}
+    hub.publish(REPO, files | {"chat_template.jinja": b"new {{ messages[0].content }}"})
+    wait(tmp_path, 6)
+    assert hfload.load_template(REPO).render([U("Hi")]) == "new Hi"
+    assert hfload.load(REPO).render([U("Hi")]) == "new Hi"
+    assert hfload.load(REPO, local_files_only=True).render([U("Hi")]) == "new Hi"
+
+
+def test_a_newer_commit_may_have_what_the_cached_one_lacks(hub, tmp_path):
+    hfload.load(REPO)
+    hub.publish(REPO, {f"sub/{name}": data for name, data in FILES.items()})
+    wait(tmp_path, 6)
+    assert hfload.load(REPO, subfolder="sub").encode("Hi") == HI
+
+
+def test_a_commit_and_offline_mode_never_ask(hub, tmp_path):
+    hfload.load(REPO)
+    wait(tmp_path, 10_000)
+    hub.requests.clear()
+    assert hfload.load(REPO, revision=hub.commit).config.notes == ()
+    assert hfload.load(REPO, local_files_only=True).config.notes == ()
     assert hub.requests == []
+
+
+@pytest.mark.parametrize(("state", "requests"), [({"status": 429}, 1), ({"status": 503}, 2), ({"delay": 1}, 1)])
+def test_the_cache_is_used_if_the_hub_cannot_confirm_it(hub, tmp_path, monkeypatch, state, requests):
+    monkeypatch.setattr("hfload.sources.client.CONFIRMING_SECONDS", 0.3)
+    hfload.load(REPO)
+    wait(tmp_path, 6)
+    hub.requests.clear()
+    vars(hub).update(state)
+    tok = hfload.load(REPO)
+    assert (tok.encode("Hi"), [note.kind for note in tok.config.notes]) == (HI, ["cache_unverified"])
+    assert len(hub.requests) == requests
+
+
+def test_the_cached_commit_is_used_if_the_newer_one_cannot_be_fetched(hub, tmp_path):
+    hfload.load(REPO)
+    hub.publish(REPO, FILES)
+    wait(tmp_path, 6)
+    hub.requests.clear()
+    hub.fail_once = {2: 429}
+    with pytest.warns(hfload.HfloadWarning, match="rate limit"):
+        assert hfload.load(REPO).config.commit == hub.commit
+
+
+def test_a_mirror_without_an_api(hub):
+    hub.has_api = False
+    assert hfload.load(REPO).encode("Hi") == HI
+    assert hub.downloaded() == set(FILES)
+    assert hfload.load(REPO, backend="sentencepiece").base.name == "sentencepiece"
+    with pytest.raises(hfload.SourceError, match="not found on the hub"):
+        hfload.load("acme/nothing")
+
+
+@pytest.mark.parametrize("repo", ["acme/my.model", "acme/cl100k.tiktoken", "acme/my-tokenizer.model"])
+def test_a_repository_may_be_named_like_a_file(hub, repo):
+    hub.publish(repo, FILES)
+    assert hfload.load(repo).encode("Hi") == HI
+
+
+@pytest.mark.parametrize("minutes", [0, 10_000])
+def test_a_cache_that_release_0_1_wrote_still_loads(empty_hub, tmp_path, minutes):
+    """It is as that release left it, but with files in place of links, and Git keeps no empty snapshot."""
+    cache = shutil.copytree(Path(__file__).parent / "cached_by_release", tmp_path / "cache", copy_function=shutil.copy)
+    quantized = cache / "models--acme--quantized"
+    (quantized / "snapshots" / (quantized / "refs/main").read_text()).mkdir(parents=True, exist_ok=True)
+    wait(tmp_path, minutes)
+    empty_hub.status = 429
+    words = hfload.load("acme/words")
+    assert (words.encode("fox hi"), words.render([U("Hi")])) == ([2, 5, 4, 3], "old Hi")
+    assert hfload.load("acme/quantized").token_to_id("▁w1") == 262
+    assert len(empty_hub.requests) == (2 if minutes else 0)
 
 
 def test_gated(hub):
@@ -121,7 +212,7 @@ def test_gated(hub):
         (REPO, {}, {"status": 429}, "rate limit.*30 seconds"),
         (REPO, {}, {"status": 429, "error_headers": {"RateLimit": '"api";r=0;t=55'}}, "rate limit.*55 seconds"),
         (REPO, {}, {"download_status": 429}, "rate limit"),
-        (REPO, {}, {"status": 500}, "HTTP 500"),
+        (REPO, {}, {"status": 418}, "HTTP 418"),
     ],
 )
 def test_each_failure_has_its_message(hub, source, options, state, message):
@@ -252,16 +343,16 @@ def test_a_refresh_that_cannot_ask_uses_the_cache_and_warns(hub):
         assert hfload.load(REPO, refresh=True, local_files_only=True).encode("Hi") == HI
 
 
-@pytest.mark.parametrize(("request_number", "status"), [(1, 502), (2, 503), (3, 504), (4, 503)])
-def test_one_gateway_error_is_retried(hub, request_number, status):
+@pytest.mark.parametrize("failure", [500, 503, "reset", "cut"])
+@pytest.mark.parametrize("request_number", [1, 2, 3, 4])
+def test_one_passing_failure_is_retried(hub, request_number, failure):
     """The requests are the listing, a first look at a file, and the downloader's HEAD and GET."""
-    hub.fail_once = {request_number: status}
+    hub.fail_once = {request_number: failure}
     assert hfload.load(REPO).encode("Hi") == HI
     assert hub.fail_once == {}
 
 
-def test_retries_end(hub, monkeypatch):
-    monkeypatch.setattr("hfload.sources.client.RETRY_SECONDS", (0, 0, 0))
+def test_retries_end(hub):
     hub.status = 503
     with pytest.raises(hfload.SourceError, match="HTTP 503"):
         hfload.load(REPO)
@@ -269,10 +360,11 @@ def test_retries_end(hub, monkeypatch):
 
 
 def test_the_hubs_timeout_variable_is_followed(hub, monkeypatch):
-    hub.listing_delay = 1.5
+    hub.delay = 1.5
     monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
     with pytest.raises(hfload.SourceError, match=r"in time.*HF_HUB_ETAG_TIMEOUT"):
         hfload.load(REPO)
+    hub.delay = 0
     monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", str(10**12))
     assert hfload.load(REPO).encode("Hi") == HI
 
@@ -291,17 +383,25 @@ def test_downloading_nothing_leaves_a_sound_cache(hub, tmp_path):
     assert [repo.repo_id for repo in scan.repos] == [REPO]
 
 
-def test_a_full_disk_is_named(hub, monkeypatch):
-    def write_to_a_full_disk(*arguments, **options):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (OSError(errno.ENOSPC, "full"), "disk is full"),
+        (OSError(errno.EFBIG, "large"), "cannot write to the cache .File too large"),
+        (OSError(errno.EMFILE, "many", "blob"), "cannot write blob"),
+        (RuntimeError(f"{os.strerror(errno.EIO)} (os error 5)"), "cannot write to the cache .Input/output"),
+    ],
+)
+def test_a_failed_write_is_named(hub, monkeypatch, error, message):
+    def fail(*arguments, **options):
+        raise error
 
-    monkeypatch.setattr(huggingface_hub.file_download, "http_get", write_to_a_full_disk)
-    with pytest.raises(hfload.SourceError, match="disk is full"):
+    monkeypatch.setattr(huggingface_hub.file_download, "http_get", fail)
+    with pytest.raises(hfload.SourceError, match=message):
         hfload.load(REPO)
 
 
 def test_a_cache_that_lacks_only_a_minor_file_loads_offline_without_a_warning(hub, tmp_path):
-    """The first release did not fetch preprocessor_config.json."""
     commit = hub.publish(REPO, FILES | {"preprocessor_config.json": b"{}"})
     hfload.load(REPO)
     (tmp_path / "cache/models--acme--tiny/snapshots" / commit / "preprocessor_config.json").unlink()
