@@ -12,7 +12,7 @@ from typing import Any
 from hfload import conventions
 from hfload.replies.cursor import Malformed, Pipe
 from hfload.replies.literals import PYTHON, Literals, inside_json_string, quoted_key, read_literal, to_json
-from hfload.replies.reports import Elements, JsonPiece, Piece, StringPiece, Unquoted, UnquotedPiece, Untyped
+from hfload.replies.reports import Elements, JsonPiece, Piece, Quoted, StringPiece, Unquoted, UnquotedPiece, Untyped
 from hfload.replies.validation import fits
 from hfload.schema import Schema, type_of
 
@@ -37,6 +37,8 @@ def typed(written: Any, schema: Schema) -> Any:
     if not isinstance(written, str):
         return written
     text = str(written)
+    if isinstance(written, Quoted) and not types:
+        return text
     if _must_be_container(text, types, is_unquoted=isinstance(written, Unquoted)) and type(written) is not str:
         return read_literal(text)
     may_be_string = not types or "string" in types

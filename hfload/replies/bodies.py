@@ -115,7 +115,8 @@ def _head_pattern(format: CallFormat, channel: Brackets | None) -> str:
         return pattern + SPACE + pattern_for(rest)
     if channel and rest.rstrip().endswith(channel.closer):
         # gpt-oss varies the rest of its header: a channel, and a type of content with or without a token before it.
-        words = "|".join({*conventions.CONTENT_TYPES, *re.findall(r"\w+", rest)})
+        known = [conventions.CONTENT_TYPE_TOKEN, *conventions.CONTENT_TYPES, *re.findall(r"\w+", rest)]
+        words = "|".join(map(re.escape, known))
         part = rf"(?!{channel.closer}){TOKEN}{SPACE}\w{{0,32}}+|{words}"
         return f"{pattern}{_END_OF_NAME}(?:{SPACE}(?:{part})){{0,4}}{SPACE}{channel.closer}"
     # The brace shows where the arguments start, should Ministral's [ARGS] be left out.
@@ -254,6 +255,7 @@ class LiteralReader:
             own_quote="" if is_usual_quote else body.quote,
             unescaped=has_commas and (body.quote in ("", "'") or bool(verbatim_quote)),
             verbatim_quote=verbatim_quote,
+            quotes_every_value=body.quotes_every_value,
             needs_commas=has_commas,
         )
 
@@ -507,7 +509,8 @@ class ElementReader:
         self._body = body
         self._start_tag = Pattern(SPACE + pattern_for(body.before_key) + _ELEMENT_KEY + pattern_for(body.after_key))
         self._end = Pattern(rf"{SPACE}(?:{pattern_for(body.after_last_element)}|(?P<short>\Z))")
-        self._own_tokens = frozenset(re.findall(TOKEN, body.before_key + body.after_key + body.before_closing_key))
+        # What no text holds, unless an end tag was lost: MiniMax M3 starts every tag with ]<]minimax[>[
+        self._own_markup = TAG.findall(body.before_key + body.after_key + body.before_closing_key)
 
     def read(self, cursor: Cursor) -> Reading[None]:
         keys = set()
@@ -527,11 +530,11 @@ class ElementReader:
     def _inside(self, cursor: Cursor, key: str, levels_left: int, as_piece: PieceMaker) -> Reading[Untyped | Elements]:
         """What an element holds, through its end tag. An empty one may be "", [] or {}, and the schema will tell."""
         children = Elements()
-        while levels_left and (start_tag := (yield from cursor.match(self._start_tag))):
-            child = yield from self._inside(cursor, start_tag["key"], levels_left - 1, None)
-            children.append((start_tag["key"], child))
+        while levels_left and (child := (yield from cursor.match(self._start_tag))):
+            children.append((child["key"], (yield from self._inside(cursor, child["key"], levels_left - 1, None))))
         end_tag = self._body.before_closing_key + key + self._body.after_key
         text, has_end = yield from cursor.until_text(end_tag, None if children else as_piece)
-        if not has_end or (children and text.strip()) or not self._own_tokens.isdisjoint(text):
+        start_tag = self._body.before_key + key + self._body.after_key
+        if not has_end or (children and text.strip()) or any(tag in text for tag in [start_tag, *self._own_markup]):
             raise Malformed(f"the value of {quoted_key(key)} does not end")
         return Untyped(text) if text and not children else children

@@ -33,7 +33,8 @@ _ARGUMENTS_IN_CALL_ID = 64  # characters that it depends on instead, if the prom
 _WRAPPER_ENDS = {"fence": Pattern(f"{SPACE}```"), "token": Pattern(WRAPPER)}
 _END_OF_LIST = Pattern(rf"{SPACE}\]")
 _LAST_BRACKET = Pattern(rf"{SPACE}[}}\]]{SPACE}\Z")
-_REMNANT = Pattern(rf"""{SPACE}[,:)}}\]"']|[^\s<{TOKEN_RANGE}]""")  # a sign, or text with no space before it
+_SIGN = Pattern(rf"""{SPACE}[,:)}}\]"']""")
+_ADJOINING_TEXT = Pattern(rf"[^\s<{TOKEN_RANGE}]")
 # Kimi K2's functions.weather:0, which it also writes as functions_weather_0 or weather:0.
 _PREFIX_OF_ID = re.compile(rf"^{conventions.NAMED_CALL_ID_PREFIX[:-1]}[._:]")
 _POSITION_IN_ID = re.compile(r"[._:]\d+$")
@@ -190,8 +191,10 @@ class CallRun:
         # Only a bracket ends such a call, and that may have been meant as a part of it: {"a": "x"}, "b": 2}
         if (yield from cursor.match(_LAST_BRACKET)):
             draft.notes.append(reports.MISSING_CLOSER)
-        elif (yield from cursor.match(_REMNANT)):
+        elif (yield from cursor.match(_SIGN)):
             raise Malformed("more of it follows its last bracket")
+        elif not self._format.text_follows_calls and (yield from cursor.match(_ADJOINING_TEXT)):
+            raise Malformed("text runs on from its last bracket")
 
 
 class _Draft:

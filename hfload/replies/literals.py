@@ -23,7 +23,7 @@ from hfload.replies.cursor import (
     to_the_end,
 )
 from hfload.replies.markers import SPACE
-from hfload.replies.reports import JsonPiece, Key, Problem, StringPiece, Unquoted, Untyped, UntypedPiece, Value
+from hfload.replies.reports import JsonPiece, Key, Problem, Quoted, StringPiece, Unquoted, Untyped, UntypedPiece, Value
 
 _MAX_NUMBER_LENGTH = 400  # characters; the largest float has 309 digits
 _MAX_NESTING = 100  # of lists and objects
@@ -91,6 +91,7 @@ class LiteralRules:
     own_quote: str = ""  # a further quote, inside which nothing is escaped: Gemma 4's <|"|>
     unescaped: bool = False  # a call's strings have no quotes, or may hold their own quote unescaped
     verbatim_quote: str = ""  # which LFM2.5 just puts around an argument, so that a backslash in it is a backslash
+    quotes_every_value: bool = False  # so that quotes do not make a string
     needs_commas: bool = True  # between pairs
 
 
@@ -206,9 +207,12 @@ class Literals:
         if first in _QUOTED_ARGUMENT_ENDS:
             self._cursor.take(1)
             verbatim_quote = first if first == self._rules.verbatim_quote else ""
-            return (yield from self._escaped_text(_QUOTED_ARGUMENT_ENDS[first], StringPiece, verbatim_quote))
-        text, end = yield from self._cursor.until(_BARE_ARGUMENT_END, UntypedPiece)
-        if end is None:
+            end = _QUOTED_ARGUMENT_ENDS[first]
+            if self._rules.quotes_every_value:
+                return Quoted((yield from self._escaped_text(end, UntypedPiece, verbatim_quote)))
+            return (yield from self._escaped_text(end, StringPiece, verbatim_quote))
+        text, following = yield from self._cursor.until(_BARE_ARGUMENT_END, UntypedPiece)
+        if following is None:
             raise Malformed("an argument does not end")
         return Untyped(text)
 

@@ -5,7 +5,7 @@ Here it is decided how far those may stray from the format, as bodies.py decides
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from hfload import conventions
@@ -105,14 +105,16 @@ def _compile_reply(profile: Profile) -> ReplyPatterns:
     format = profile.replies
     alphabet = Alphabet(profile.added, format.control_tokens)
     marked = with_each_text(format, alphabet.marked)
+    frames = [*marked.fillers, *([marked.reasoning.opener, marked.reasoning.closer] if marked.reasoning else [])]
     calls = None
     call_markers: list[Marker] = []
     slip_markers: list[Marker] = []
     if marked.calls:
-        calls = _compile_calls(marked.calls, marked.channel)
-        call_markers = _call_markers(marked.calls, calls.call_start, marked.channel)
-        slip_markers = _slip_markers(marked.calls, calls.call_start, alphabet.characters)
-    frames = [*marked.fillers, *([marked.reasoning.opener, marked.reasoning.closer] if marked.reasoning else [])]
+        call_format = _without_channel(marked.calls, marked.channel)
+        triggers = {opener.strip(): _trigger_of(opener.strip(), call_format, frames) for opener in call_format.openers}
+        calls = _compile_calls(call_format, triggers, marked.channel)
+        call_markers = _call_markers(call_format, triggers, calls.call_start, marked.channel)
+        slip_markers = _slip_markers(call_format, calls.call_start, alphabet.characters)
     opening_token = re.search(TOKEN, "".join(marked.calls.openers) if marked.calls else "")
     return ReplyPatterns(
         format=format,
@@ -201,21 +203,24 @@ def _reasoning_markers(reasoning: Brackets | None, call_markers: Iterable[Marker
     return markers + [marker for marker in call_markers if marker.effect in tagged and marker.first_characters]
 
 
-def _call_markers(calls: CallFormat, call_start: str, channel: Brackets | None) -> list[Marker]:
+def _call_markers(
+    calls: CallFormat, triggers: dict[str, str], call_start: str, channel: Brackets | None
+) -> list[Marker]:
     """The markers that announce calls."""
     markers = []
     if stated := calls.stated_opener:
         markers.append(_marker(pattern_for(stated) + SPACE + ahead(call_start), Effect.CALL, stated[0]))
-    for opener in map(str.strip, calls.openers):
+    for opener, trigger in triggers.items():
         if is_punctuation(opener):
             markers += _bare_call_markers(opener, calls, call_start)
             continue
-        trigger = _trigger_of(opener, calls)
         # A tag counts anywhere. Punctuation does if text may precede calls. A word, such as gpt-oss's "to=", does not.
         follows_text = calls.text_opening is not None and channel is None and not trigger[0].isalnum()
         first_character = trigger[0] if TAG.search(trigger) or follows_text else ""
         markers.append(_marker(pattern_for(trigger), Effect.CALL, first_character))
-        if channel:  # gpt-oss also names the recipient after the channel: <|channel|>commentary to=functions.weather
+        if (
+            channel
+        ):  # gpt-oss names the recipient before the channel, or after it: <|channel|>commentary to=functions.weather
             in_header = f"{channel.opener}{_CHANNEL_NAME}{SPACE}{pattern_for(opener)}"
             markers.append(_marker(in_header, Effect.CALL, channel.opener))
     return markers
@@ -267,15 +272,14 @@ def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marke
 # --- Around and between calls ---
 
 
-def _compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
-    """The patterns for calls of this format, which is in marked text."""
+def _compile_calls(calls: CallFormat, triggers: dict[str, str], channel: Brackets | None) -> CallPatterns:
+    """The patterns for calls of this marked format. `triggers` has one for each opener."""
     separator = calls.separator or ""
     next_call = [separator, *filter(starts_with_tag, endings_of(separator))]
     reader = CallReader(calls, channel, after_call=one_of([*next_call, calls.closer]))
     call_start = _call_start(calls, reader)
 
-    openers = [opener.strip() for opener in calls.openers]
-    rests = longest_first([opener.removeprefix(_trigger_of(opener, calls)) for opener in openers])
+    rests = longest_first([opener.removeprefix(trigger) for opener, trigger in triggers.items()])
     any_rest = "|".join(map(pattern_for, rests))
 
     separator_pattern = pattern_for(separator)
@@ -296,13 +300,22 @@ def _compile_calls(calls: CallFormat, channel: Brackets | None) -> CallPatterns:
     )
 
 
-def _trigger_of(opener: str, calls: CallFormat) -> str:
+def _without_channel(calls: CallFormat, channel: Brackets | None) -> CallFormat:
+    """The format less the channel that its openers start with, since a call may stand in any, or name it later."""
+    if channel is None:
+        return calls
+    named = re.compile(rf"^\s*{channel.opener}\w+\s+(?=\w)")
+    return replace(calls, openers=tuple(named.sub("", opener) for opener in calls.openers))
+
+
+def _trigger_of(opener: str, calls: CallFormat, frames: list[str]) -> str:
     """Enough of an opener to know that a call is meant: its first tag, such as Mistral's [TOOL_CALLS] without the [.
 
-    A stop token is not enough, since GigaChat 3's also ends a reply that has no call.
+    A stop token is not enough, since GigaChat 3's also ends a reply that has no call. Nor is a tag that stands
+    around text too, as Kimi K3's <|open|> does.
     """
     tag = TAG.match(opener)
-    if tag is None or tag[0] == calls.leading_stop or is_punctuation(opener):
+    if tag is None or tag[0] == calls.leading_stop or is_punctuation(opener) or tag[0] in "".join(frames):
         return opener
     return tag[0]
 

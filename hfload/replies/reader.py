@@ -96,6 +96,8 @@ class _Prose:
         """Take note that a marker stands here."""
         self.follows_marker = True
         self.is_fresh = True
+        if not self.first_character:
+            self._waiting_space = []
 
     def take_trailing_space(self) -> str:
         """The whitespace that is waiting, as the model's own, unless it only follows a marker."""

@@ -33,13 +33,17 @@ class Key(NamedTuple):
 
 
 class Value(NamedTuple):
-    """That argument ends. Its value is JSON data, or one of the three below, which only its schema can type."""
+    """That argument ends. Its value is JSON data, or of a class below, and then only its schema can type it."""
 
     written: Any
 
 
 class Untyped(str):
     """A value from a format that writes 12345 and "12345" alike."""
+
+
+class Quoted(Untyped):
+    """One that stood in quotes, as every value of its format does. Where no schema tells, it is a string."""
 
 
 class Unquoted(str):

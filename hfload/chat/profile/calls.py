@@ -134,7 +134,8 @@ def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None
         call_end = shape.first_call_end(one_call)
         separator = _learn_separator(samples.written(TWO_CALLS), shape)
         text_opening = _learn_text_opening(text_and_call, shape, reply)
-        openers = _learn_openers(samples, shape, reply, text_opening)
+        text_closing = "" if text_opening is None else _learn_text_closing(text_and_call, shape, reply)
+        openers = _learn_openers(samples, shape, reply, [text_opening or "", text_closing])
     except _NoCall:
         return None
     body = shape.body
@@ -149,6 +150,7 @@ def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None
         closer=_with_slots(closer),
         last_tag=_last_tag(one_call[:call_end] + closer),
         text_opening=text_opening,
+        text_closing=text_closing,
         leading_stop=_leading_stop(opening, openers, reply),
         stated_opener=_stated_opener(samples.instructions, openers, body),
         notation=JSON if isinstance(body, JsonBody) else _learn_notation(samples),
@@ -189,14 +191,24 @@ def _learn_text_opening(text_and_call: str, shape: _CallShape, reply: ReplyForma
     return without_leading(opening, _reasoning_markers(reply))
 
 
-def _learn_openers(
-    samples: Samples, shape: _CallShape, reply: ReplyFormat, text_opening: str | None
-) -> tuple[str, ...]:
+def _learn_text_closing(text_and_call: str, shape: _CallShape, reply: ReplyFormat) -> str:
+    """What stands between that text and the opener: whitespace, markers that say nothing, or a part of the closing.
+
+    Kimi K3 ends an answer with <|close|>response<|sep|><|close|>message<|sep|>, and text before calls with half of it.
+    """
+    gap = text_and_call[: shape.start(text_and_call)].partition(ANSWER)[2]
+    shared = gap[: common_prefix_length(gap, reply.closing)]
+    half = max((shared[: tag.end()] for tag in TAG.finditer(shared)), key=len, default="")
+    opener = without_leading(gap, [*reply.fillers, *_reasoning_markers(reply), half]).lstrip()
+    return gap.removesuffix(opener)
+
+
+def _learn_openers(samples: Samples, shape: _CallShape, reply: ReplyFormat, around_text: list[str]) -> tuple[str, ...]:
     """What announces calls after text, after reasoning, and alone.
 
     Qwen3 prints <think></think><tool_call> before a lone call. Only the last tag is left once known markers are gone.
     """
-    known = [*reply.fillers, *_reasoning_markers(reply), text_opening or ""]
+    known = [*reply.fillers, *_reasoning_markers(reply), *around_text]
     openers: dict[str, str] = {}
     for message in (TEXT_AND_CALL, REASONED_CALL, ONE_CALL):
         sample = samples.written(message)
@@ -268,6 +280,7 @@ _GAPS = re.compile(
     re.DOTALL,
 )
 _ARGUMENTS_IN_JSON = (ARGUMENTS, json.dumps(ARGUMENTS))  # as an object, or as a string that holds one
+_TAG_OR_END_TAG = re.compile(rf"</[^<>\n]+>|{TAG.pattern}")  # DeepSeek-V4.1 has a space in </｜DSML｜ invoke>
 _CLOSING_BRACKETS = {"(": ")", "{": "}"}
 
 
@@ -301,7 +314,7 @@ def _learn_shape(samples: Samples) -> _CallShape | None:
         return None
     gaps = _Gaps(**match.groupdict())
     if gaps.before_key.strip() in _CLOSING_BRACKETS and gaps.before_value.lstrip().startswith(("=", ":")):
-        literals = _literal_body(gaps)
+        literals = _literal_body(gaps, samples)
         before_bracket, bracket, _ = gaps.after_values.partition(literals.brackets.closer)
         if not bracket or not starts_visibly(before_bracket, literals.quote):
             return None
@@ -376,7 +389,7 @@ def _paths_to_parts(value: Any, path: KeyPath) -> dict[str, KeyPath]:
     return paths
 
 
-def _literal_body(gaps: _Gaps) -> LiteralBody:
+def _literal_body(gaps: _Gaps, samples: Samples) -> LiteralBody:
     """Whatever follows the = or : is the quote. In Gemma 4's KEY:<|"|>VALUE it is a token."""
     quote = gaps.before_value.strip()[1:].strip()
     return LiteralBody(
@@ -384,6 +397,7 @@ def _literal_body(gaps: _Gaps) -> LiteralBody:
         assignment=gaps.before_value.removesuffix(quote),
         quote=quote,
         separator=gaps.between.removeprefix(quote),
+        quotes_every_value=quote != "" and f"{quote}{NUMBER}{quote}" in samples.written(NUMBER_CALL),
     )
 
 
@@ -396,7 +410,7 @@ def _body_end(after_only_call: str, two_calls: str) -> str:
     shared = after_only_call
     if after_first_call:
         shared = after_only_call[: common_prefix_length(after_only_call, after_first_call)]
-    tag_ends = [tag.end() for tag in TAG.finditer(shared)]
+    tag_ends = [tag.end() for tag in _TAG_OR_END_TAG.finditer(shared)]
     return shared[: tag_ends[-1]] if tag_ends else shared.rstrip()
 
 

@@ -4,21 +4,18 @@ The steps work on marked text, in which a control token is one character and so 
 spells the tokens out.
 """
 
-import re
 from dataclasses import replace
 
 from hfload import conventions
 from hfload.chat.profile.accepts import Accepts
-from hfload.chat.profile.alphabet import TAG, TOKEN
+from hfload.chat.profile.alphabet import TAG
 from hfload.chat.profile.calls import learn_call_format
 from hfload.chat.profile.matching import without_leading
 from hfload.chat.profile.reply_format import Brackets, CallFormat, ReplyFormat, with_each_text
-from hfload.chat.profile.reply_samples import REASONED_CALL, SAMPLE_WORD, Samples
+from hfload.chat.profile.reply_samples import REASONED_CALL, SAMPLE_WORD, WORD_IN_TOKENS, Samples, end_tag_for
 from hfload.chat.profile.sampler import Sampler
 from hfload.chat.profile.samples import ANSWER, REASONED, REPLY, THOUGHT
 from hfload.chat.profile.turns import TurnFormat
-
-_CHANNEL_HEADER = re.compile(rf"(?P<opener>{TOKEN})\w+(?P<closer>{TOKEN})")
 
 
 def learn_reply_format(sampler: Sampler, accepts: Accepts, turns: TurnFormat) -> ReplyFormat:
@@ -61,7 +58,7 @@ def _learn_text_reply(samples: Samples) -> ReplyFormat:
         closing=closing,
         reasoning=reasoning,
         calls=None,
-        channel=_learn_channel(text_opener),
+        channel=_learn_channel(text_opener, closing),
         fillers=_distinct_markers(fillers),
         stop_tokens=tuple(stop_tokens),
         end_tag=samples.end_tag,
@@ -91,26 +88,30 @@ def _learn_reasoning(samples: Samples) -> tuple[Brackets | None, str]:
 def _reasoning_in(sample: str) -> tuple[Brackets, str] | None:
     """The markers around the thought in a sample that starts with it, and what follows them up to the next word.
 
-    The closer ends with its first tag. In gpt-oss's THOUGHT<|end|><|start|>assistant, it is <|end|>.
+    The closer ends with its first tag. In gpt-oss's THOUGHT<|end|><|start|>assistant, it is <|end|>, and in Kimi K3's
+    <|open|>think<|sep|>THOUGHT<|close|>think<|sep|>, it is all three parts.
     """
     opener, thought, rest = sample.partition(THOUGHT)
     gap = SAMPLE_WORD.split(rest)[0]
     if not (thought and opener.strip() and gap.strip()) or SAMPLE_WORD.search(opener):
         return None
-    tag = TAG.search(gap)
+    tag = end_tag_for(opener, gap) or TAG.search(gap)
     closer_end = tag.end() if tag else len(gap)
     return Brackets(opener.strip(), gap[:closer_end].strip()), gap[closer_end:]
 
 
-def _learn_channel(text_opener: str) -> Brackets | None:
+def _learn_channel(text_opener: str, closing: str) -> Brackets | None:
     """Text that opens with a word between two tokens is in a channel, as in gpt-oss's <|channel|>final<|message|>."""
-    header = _CHANNEL_HEADER.fullmatch(text_opener)
-    return Brackets(header["opener"], header["closer"]) if header else None
+    header = WORD_IN_TOKENS.fullmatch(text_opener)
+    if header is None or end_tag_for(text_opener, closing):  # then it is an element
+        return None
+    return Brackets(header["opener"], header["closer"])
 
 
 def _with_calls(format: ReplyFormat, calls: CallFormat) -> ReplyFormat:
     """The format with its calls, and with what they change about the rest of a reply."""
-    format = replace(format, calls=calls, fillers=_distinct_markers([*format.fillers, calls.text_opening or ""]))
+    around_text = [calls.text_opening or "", without_leading(calls.text_closing, format.fillers)]
+    format = replace(format, calls=calls, fillers=_distinct_markers([*format.fillers, *around_text]))
     if calls.leading_stop is None:
         return format
     # GigaChat 3's calls follow its stop token, so that token ends a reply only if no call comes after it.

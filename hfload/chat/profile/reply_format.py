@@ -61,6 +61,7 @@ class LiteralBody:
     quote: str  # on each side of a string; empty if the template writes strings bare
     separator: str  # between a value and the next key
     escapes_strings: bool = True  # LFM2.5 only puts quotes around a string, whatever it holds
+    quotes_every_value: bool = False  # a template for Llama 4 writes days="3"
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ class CallFormat:
     closer: str  # from the last body to the reply's closing
     last_tag: str | None  # the last tag in a reply that ends in a call, be it the body's or the closer's
     text_opening: str | None  # before text that calls follow, less any reasoning; None if it prints no such text
+    text_closing: str  # between that text and the opener, such as gpt-oss's <|end|><|start|>assistant
     leading_stop: str | None  # a stop token that calls come after: GigaChat 3 ends an empty reply, then calls
     stated_opener: str | None = None  # where calls are printed bare, what the instructions ask for: Phi-4's functools[
     notation: Notation = JSON  # of an argument that is a list or an object

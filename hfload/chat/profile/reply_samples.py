@@ -7,7 +7,7 @@ import re
 
 from hfload import conventions
 from hfload.chat.profile.accepts import Accepts
-from hfload.chat.profile.alphabet import TAG, Alphabet
+from hfload.chat.profile.alphabet import TAG, TOKEN, Alphabet
 from hfload.chat.profile.matching import atoms, offset_after_visible
 from hfload.chat.profile.sampler import Sampler
 from hfload.chat.profile.samples import (
@@ -30,6 +30,7 @@ from hfload.chat.tracing import without_whitespace
 from hfload.errors import ReplyFormatError
 
 SAMPLE_WORD = re.compile(r"[Zz]q\w*")  # any of the words above
+WORD_IN_TOKENS = re.compile(rf"(?P<opener>{TOKEN})(?P<word>\w+)(?P<closer>{TOKEN})\s*\Z")  # <|open|>think<|sep|>
 NUMBER = 7351
 AWKWARD = "Zq <&\nZq"  # a value that a format of tags may have to protect
 ARGUMENTS = {KEY: VALUE, OTHER_KEY: OTHER_VALUE}
@@ -74,7 +75,8 @@ class Samples:
         self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens, *closers]))
         self.alphabet = Alphabet(added, self.control_tokens)
         self.end_tag = _end_tag(format)
-        self._header_length = len(without_whitespace(_header_before_markers(sampler, accepts, header.core)))
+        before_markers = _header_before_markers(sampler, accepts, header.core, self.alphabet)
+        self._header_length = len(without_whitespace(before_markers))
         ending_tokens = {*self.stop_tokens, format.text_ending.token, format.call_ending.token}
         self._ends = list(self.alphabet.characters_for(ending_tokens))
         if self.end_tag:
@@ -116,6 +118,15 @@ def first_offset(text: str, words: list[str], start: int = 0) -> int | None:
     return min((offset for offset in offsets if offset >= 0), default=None)
 
 
+def end_tag_for(before: str, after: str) -> re.Match[str] | None:
+    """Where `before` ends in a tag of two tokens and a word, the tag with that word which `after` starts with.
+
+    Both are marked. In Kimi K3, <|open|>think<|sep|> has the end tag <|close|>think<|sep|>.
+    """
+    start_tag = WORD_IN_TOKENS.search(before)
+    return start_tag and re.match(rf"\s*{TOKEN}{start_tag['word']}{start_tag['closer']}", after)
+
+
 def _printed_control_tokens(sampler: Sampler, format: TurnFormat) -> list[str]:
     """The control tokens in the template's source or in its samples."""
     texts = [
@@ -135,7 +146,7 @@ def _end_tag(format: TurnFormat) -> str | None:
     return None
 
 
-def _header_before_markers(sampler: Sampler, accepts: Accepts, header: str) -> str:
+def _header_before_markers(sampler: Sampler, accepts: Accepts, header: str, alphabet: Alphabet) -> str:
     """The assistant's header, up to where a reply's own markers may begin.
 
     Every reply of Qwen3.5 starts with <think>, so that tag looks like a part of the header. It is the reply's.
@@ -147,6 +158,9 @@ def _header_before_markers(sampler: Sampler, accepts: Accepts, header: str) -> s
     if THOUGHT not in reasoned.text or without_whitespace(before_reasoning) != without_whitespace(header):
         return header
     # The reasoning follows the header at once, so the header's last tag opens it, whatever that tag is called.
+    marked = alphabet.marked(header)
+    if end_tag_for(marked, alphabet.marked(reasoned.text.partition(THOUGHT)[2])):
+        return alphabet.spelled(WORD_IN_TOKENS.sub("", marked))
     for start, end in reversed(atoms(header, sampler.setup.added)):
         if end - start >= _SHORTEST_TAG and not header[start].isalnum():
             return header[:start]
