@@ -12,7 +12,16 @@ from typing import Any
 from hfload import conventions
 from hfload.replies.cursor import Malformed, Pipe
 from hfload.replies.literals import PYTHON, Literals, inside_json_string, quoted_key, read_literal, to_json
-from hfload.replies.reports import Elements, JsonPiece, Piece, Quoted, StringPiece, Unquoted, UnquotedPiece, Untyped
+from hfload.replies.reports import (
+    Elements,
+    JsonPiece,
+    Quoted,
+    StringPiece,
+    Unquoted,
+    UnquotedPiece,
+    Untyped,
+    ValuePiece,
+)
 from hfload.replies.validation import fits
 from hfload.schema import Schema, type_of
 
@@ -128,7 +137,7 @@ class ValueWriter:
         self._undecided = ""
         self._container = Pipe(lambda cursor: Literals(cursor, PYTHON).value())
 
-    def add(self, piece: Piece) -> str:
+    def add(self, piece: ValuePiece) -> str:
         """The JSON that this piece makes certain, which may be none."""
         if type(piece) is JsonPiece:
             json = piece.text
@@ -146,7 +155,7 @@ class ValueWriter:
         quote = "" if self._length else '"'
         return quote + inside_json_string(text)
 
-    def _raw_text(self, piece: Piece) -> str:
+    def _raw_text(self, piece: ValuePiece) -> str:
         text = piece.text
         if self._raw is _RawText.UNDECIDED:
             self._undecided += text

@@ -24,7 +24,7 @@ from hfload.replies.literals import quoted_key, to_json
 from hfload.replies.markers import SPACE, WRAPPER, is_punctuation
 from hfload.replies.offer import Offer
 from hfload.replies.patterns import Effect, ReplyPatterns
-from hfload.replies.reports import Id, Key, Name, OuterKey, Piece, Problem, Value
+from hfload.replies.reports import Id, Key, Name, OuterKey, Problem, Value, ValuePiece
 
 _PROMPT_IN_CALL_ID = 2000  # characters from the prompt's end that a made-up id depends on
 _ARGUMENTS_IN_CALL_ID = 64  # characters that it depends on instead, if the prompt is not known
@@ -233,7 +233,7 @@ class _Draft:
         for found in reading:
             if found is None:
                 yield None
-            elif isinstance(found, Piece):
+            elif isinstance(found, ValuePiece):
                 if self._writer and (json := self._writer.add(found)):
                     yield from self._send(json)
             elif isinstance(found, Key):

@@ -55,25 +55,25 @@ class Elements(list[tuple[str, Any]]):
 
 
 @dataclass(slots=True)
-class Piece:
+class ValuePiece:
     """More of a value."""
 
     text: str
 
 
-class StringPiece(Piece):
+class StringPiece(ValuePiece):
     """Of a string."""
 
 
-class UntypedPiece(Piece):
+class UntypedPiece(ValuePiece):
     """Of an `Untyped` value."""
 
 
-class UnquotedPiece(Piece):
+class UnquotedPiece(ValuePiece):
     """Of an `Unquoted` value."""
 
 
-class JsonPiece(Piece):
+class JsonPiece(ValuePiece):
     """Of a list or an object, as `json.dumps` would write it."""
 
 
