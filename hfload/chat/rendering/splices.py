@@ -72,7 +72,9 @@ class Splices:
             if origin.kind in _CALL_KINDS and (origin.message, origin.item) in waiting:
                 text, place = waiting.pop((origin.message, origin.item))
                 opening = place.call_opening
-                at = prompt.rfind(opening, gap_start, start + len(opening) - 1) if opening else start
+                at = prompt.rfind(opening, gap_start, start + len(opening) - 1) if opening else -1
+                if at < 0 and prompt.startswith(opening, start):  # the call is no more than its arguments
+                    at = start
                 if at >= 0:
                     edits.append((at, at, join((place.before, text, place.after))))
             gap_start = max(gap_start, end)

@@ -169,7 +169,8 @@ def slice_traced(text: str, start: int, stop: int) -> str:
 def spliced(text: str, edits: Sequence[Edit]) -> str:
     """The text with these edits, which are in order and do not overlap. Its spans and theirs go along.
 
-    An empty span at the end of an edit comes after the new text, so that an empty reply follows its new header.
+    A span goes with its text. An empty one at the end of an edit comes after the new text, so that an empty reply
+    follows its new header.
 
     >>> spliced("the red fox", [(0, 3, "a"), (7, 7, "dish")])
     'a reddish fox'
@@ -188,9 +189,18 @@ def spliced(text: str, edits: Sequence[Edit]) -> str:
     pieces.append(str.__getitem__(text, slice(done, None)))
     moved = []
     for start, end, origin in spans_of(text):
-        start_shift = shifts[bisect_right(stops, start)]
-        end_shift = shifts[bisect_left(stops, end)] if start < end else start_shift
-        moved.append((start + start_shift, end + end_shift, origin))
+        first = bisect_right(stops, start)  # the number of the first edit that ends after the span's start
+        if start == end:
+            moved.append((start + shifts[first], end + shifts[first], origin))
+            continue
+        if first < len(edits) and edits[first][0] <= start:  # the span's start is replaced
+            start = stops[first]
+            first += 1
+        last = bisect_left(stops, end)
+        if last < len(edits):
+            end = min(end, edits[last][0])
+        if start < end:
+            moved.append((start + shifts[first], end + shifts[last], origin))
     return with_spans("".join(pieces), sorted(moved + added, key=itemgetter(0)))
 
 

@@ -39,7 +39,7 @@ CALLS = "{% for c in m.tool_calls %}"
             "{% if m.content is none %}{{ m.tool_calls[0].function.arguments | tojson }}{% else %}{{ "
             "m.content }}{% endif %}",
             [U("a"), calling({"n": 1}, content="x")],
-            'a{"n": 1}',
+            'ax\n{"n": 1}',
         ),
         ("{{ m.reasoning }}{{ m.content }}", [U("a"), A("b", reasoning_content="r")], "arb"),
         (

@@ -1,5 +1,5 @@
 import pytest
-from support import CHATML, A, T, U, call, calling, fixture, trained, with_template
+from support import CHATML, FIXTURES, A, T, U, call, calling, fixture, native_ids, trained, with_template
 
 import hfload
 
@@ -77,8 +77,9 @@ def test_results_stay_where_ids_link_them():
     assert chat.notes == ()
 
 
-def test_a_missing_result_is_noted_where_places_link_them():
+def test_a_missing_result_keeps_its_place_where_places_link_them():
     chat = _chatml(_any_arguments()).tokenize_messages(SWAPPED[:3])
+    assert "tool\n[This call has no result.]<|end|>\n<|turn|>tool\n2nd" in chat.text
     assert [note.kind for note in chat.notes] == ["result_missing"]
 
 
@@ -113,18 +114,52 @@ def test_an_object_result_is_escaped():
     assert tok.pad_id not in chat.ids
 
 
-def test_json_text_is_quoted_twice_with_a_note():
-    chat = with_template(QUOTES_RESULTS).tokenize_messages([U("q"), calling({}), T('{"t": 1}')])
-    assert 'tool\n"{\\"t\\": 1}"<|end|>' in chat.text
-    assert [note.kind for note in chat.notes] == ["result_quoted_twice"]
+@pytest.mark.parametrize(
+    ("text", "printed"), [('{"t": 1}', '{"t": 1}'), ("[1,\n 2]", "[1,\n 2]"), ('"sun"', '"sun"'), ("sun", '"sun"')]
+)
+def test_json_text_is_not_quoted_again(text, printed):
+    tok = with_template(QUOTES_RESULTS)
+    chat = tok.tokenize_messages([U("q"), *[calling({}), T(text)] * 3])
+    assert chat.text.count(f"tool\n{printed}<|end|>") == 3
+    assert chat.ids == native_ids(FIXTURES / "tokenizer-json/tokenizer.json", chat.text)
+    assert chat.notes == ()
 
 
-def test_text_follows_reasoning_where_a_call_cannot_have_both():
-    body = (
-        "{{ raise_exception('both') if m.tool_calls and m.content and m.thinking }}"
-        "{{ m.thinking }}{{ m.content }}" + _any_arguments()
-    )
-    reply = calling({}, content="Let me look.") | {"reasoning_content": "Hm."}
-    chat = with_template(CHATML.replace("{{ m.content }}", body)).tokenize_messages([U("q"), reply, T("sun")])
-    assert "assistant\nHm.\n\nLet me look.{" in chat.text
-    assert [note.kind for note in chat.notes] == ["text_moved_to_reasoning"]
+def test_json_text_is_escaped():
+    tok = with_template(QUOTES_RESULTS)
+    chat = tok.tokenize_messages([U("q"), calling({}), T('{"t": "<|pad|>"}')])
+    assert '{"t": "<|pad|>"}' in chat.text
+    assert tok.pad_id not in chat.ids
+
+
+# Untidy rounds
+
+# Refuses a result with no call, and a user's message while a call is open.
+TIDY = (
+    "{% set ns = namespace(open=0) %}{% for m in messages %}"
+    "{{ raise_exception('stray') if m.role == 'tool' and not ns.open }}"
+    "{{ raise_exception('open') if m.role != 'tool' and ns.open }}"
+    "{% set ns.open = ns.open - 1 if m.role == 'tool' else (m.tool_calls or []) | length %}"
+    "[{{ m.role }}:{{ m.content }}" + _any_arguments() + "]{% endfor %}"
+)
+ONE = '{"name": "weather", "arguments": {"n": "one"}}'
+ONE_CALL = A("", tool_calls=[call({"n": "one"}, "c1")])
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        ([ONE_CALL, U("stop")], f"[assistant:{ONE}][tool:[This call has no result.]][user:stop]"),
+        ([ONE_CALL, U("wait"), T("late", "c1")], f"[assistant:{ONE}][tool:late][user:wait]"),
+        ([A("a"), T("stray", "c9")], "[assistant:a][user:[A tool's result:]\n\nstray]"),
+        ([ONE_CALL, T("sun", "another id")], f"[assistant:{ONE}][tool:sun]"),
+    ],
+)
+def test_an_untidy_round_is_mended_for_a_template_that_refuses_it(messages, expected):
+    assert hfload.ChatTemplate(TIDY).render([U("q"), *messages]) == "[user:q]" + expected
+
+
+def test_an_untidy_round_stays_for_a_template_that_takes_it():
+    chat = _chatml(_any_arguments()).tokenize_messages([U("q"), ONE_CALL, U("stop")])
+    assert f"{ONE}<|end|>\n<|turn|>user\nstop" in chat.text
+    assert chat.notes == ()

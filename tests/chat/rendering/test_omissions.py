@@ -54,11 +54,6 @@ def test_what_is_no_loss():
         [U("q"), A("<think>hmm</think>r"), U("q"), A("r", reasoning_content="hmm"), U("z")]
     )
     assert each("{{ m.content.replace('/think', '') | trim }}").render([U(" a /think b ")]) == "a  b"
-    only_calls = "{% for m in messages %}{{ m.tool_calls | tojson if m.tool_calls else m.content }}{% endfor %}"
-    assert (
-        "beside a tool call"
-        in with_template(only_calls).tokenize_messages([U("q"), calling({}, content="Sure")]).notes[0]
-    )
 
 
 @pytest.mark.parametrize(
@@ -67,7 +62,6 @@ def test_what_is_no_loss():
         {"role": "user", "parts": ["kiwi"]},
         A("", tool_call=[call({})]),
         U("q", images=["a.png"]),
-        A("<think>a</think> kiwi </think> end"),
     ],
 )
 def test_what_would_vanish_is_refused(message):
@@ -82,8 +76,7 @@ def test_loss_does_not_depend_on_earlier_requests():
         template.render([U("question")], documents=[{"body": "kiwi"}])
 
 
-def test_notes_on_an_unopened_closer_and_an_unread_clock():
-    assert "for reasoning" in fixture().tokenize_messages([U("q"), A("The tag </think> ends it"), U("z")]).notes[0]
+def test_a_note_on_an_unread_clock():
     assert (
         "date_string"
         in with_template("{{ date_string }}" + CHATML).tokenize_messages([U("q")], now=date(2031, 1, 1)).notes[0]
@@ -94,12 +87,18 @@ KEEPS_THE_REST = "{{ m.content.split('</think>')[-1] if m.role == 'assistant' el
 
 
 @pytest.mark.parametrize(
-    "reply",
-    ["Models wrap thoughts in <think> and </think> tags.", "Start. <think>a</think> End.", "a</think>b</think>c"],
+    ("reply", "kept"),
+    [
+        ("Split the text on </think> first.", "Split the text on </think> first."),
+        ("Models wrap thoughts in <think> and </think> tags.", "Models wrap thoughts in <think> and </think> tags."),
+        ("Start. <think>a</think> End.", "Start. <think>a</think> End."),
+        ("```\n</think>\n```", "```\n</think>\n```"),
+        ("<think>a</think>kiwi </think> end", "kiwi </think> end"),
+        ("a</think>b</think>c", "b</think>c"),
+    ],
 )
-def test_text_that_is_cut_off_with_reasoning_is_a_loss(reply):
-    with pytest.raises(hfload.LossError, match="some of message 1"):
-        each(KEEPS_THE_REST).render([U("q"), A(reply), U("z")])
+def test_a_reply_that_speaks_of_the_markers_is_whole(reply, kept):
+    assert each(KEEPS_THE_REST).render([U("q"), A(reply), U("z")]) == f"q{kept}z"
 
 
 def test_reasoning_that_a_reply_begins_with_may_go():
@@ -138,5 +137,17 @@ def test_reasoning_may_not_go_in_part():
         "{{ m.content.split('</think>')[0].split('<think>')[-1] if '</think>' in m.content }}" + KEEPS_THE_REST
     )
     assert template.render([U("q"), A("<think>hm</think>so")]) == "qhmso"
-    with pytest.raises(hfload.LossError, match="some of message 1"):
-        template.render([U("q"), A("<think>keep this <think> tag</think>b")])
+    assert template.render([U("q"), A("<think>keep this <think> tag</think>b")]) == "qkeep this <think> tagb"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "{{ c.function.arguments.city }}",
+        "{% for k, v in c.function.arguments.items() if v is string %}{{ k }}={{ v }}{% endfor %}",
+    ],
+)
+def test_a_call_is_printed_only_if_all_its_arguments_are(arguments):
+    template = each("{{ m.content }}{% for c in m.tool_calls %}{{ c.function.name }}" + arguments + "{% endfor %}")
+    with pytest.raises(hfload.LossError, match=r"tool call 0 .* of message 1"):
+        template.render([U("q"), calling({"city": "Oslo", "stops": ["Bergen"]})])

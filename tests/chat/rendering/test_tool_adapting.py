@@ -56,8 +56,56 @@ def test_a_reference_to_itself_ends():
     assert text == "weather: The weather [first(next;);]"
 
 
-def test_a_parameter_that_is_not_shown_is_named():
-    tools = [taking({"places": {"type": "array", "items": PLACE}})]
-    [note] = with_template(SIGNATURES).tokenize_messages([U("Which city?")], tools=tools).notes
-    assert note.kind == "parameters_hidden"
-    assert note.endswith("'city' of 'weather'")
+@pytest.mark.parametrize(
+    ("schema", "told"),
+    [
+        ({"type": "array", "items": PLACE}, "to[].city (string)."),
+        ({"type": "string", "description": "How fast"}, "to (string): How fast."),
+        ({"type": "string", "enum": ["car", "bus"]}, 'to (string): Choices: "car", "bus".'),
+        ({"anyOf": [{"const": 3}, {"type": "null"}]}, "Choices: 3."),
+    ],
+)
+def test_what_is_not_shown_is_told_in_the_description(schema, told):
+    text, kinds = listed(taking({"to": schema}))
+    assert text.startswith("weather: The weather. ")
+    assert text.endswith(f"{told} [to;]")
+    assert kinds == ["tool_adapted"]
+
+
+# Prints each parameter's description, fails on a default that is no string, and skips a parameter named "description".
+DESCRIPTIONS = (
+    "{% for tool in tools or [] %}{{ tool.function.name }}({{ tool.function.description }})"
+    "{% for name, p in tool.function.parameters.properties.items() if name != 'description' %}"
+    "{{ name }}({{ p.description }}){{ '=' + p.default if 'default' in p }}{% endfor %}{% endfor %}|" + CHATML
+)
+
+
+@pytest.mark.parametrize(
+    ("properties", "expected"),
+    [
+        (
+            {"stops": {"type": "array", "description": "On the way", "items": PLACE}},
+            "weather(The weather)stops(On the way. stops[].city (string).)",
+        ),
+        (
+            {"description": {"type": "string", "description": "A label"}},
+            "weather(The weather. description (string): A label.)",
+        ),
+        (
+            {"n": {"type": "integer", "enum": [1, 2], "default": 1}},
+            "weather(The weather)n(n (integer, default 1): Choices: 1, 2.)",
+        ),
+    ],
+)
+def test_it_is_told_in_the_nearest_description_that_is_printed(properties, expected):
+    tools = [taking(properties)]
+    given = json.dumps(tools)
+    assert with_template(DESCRIPTIONS).render([U("q")], tools=tools).partition("|")[0] == expected
+    assert json.dumps(tools) == given
+
+
+def test_what_is_told_stays_text():
+    tok = with_template(SIGNATURES)
+    chat = tok.tokenize_messages([U("q")], tools=[taking({"to": {"enum": ["<|pad|>"]}})])
+    assert "<|pad|>" in chat.text
+    assert tok.pad_id not in chat.ids

@@ -1,0 +1,137 @@
+"""All of a tool loop reaches the model, on templates that would drop or misplace some of it."""
+
+import json
+
+import pytest
+from support import CHATML, A, S, T, U, calling, trained, with_template
+
+CALLS = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% endfor %}"
+CALL = '<call>{"name": "weather", "arguments": {"city": "Oslo"}}</call>'
+LOOKING = calling({"city": "Oslo"}, content="Looking.")
+PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,S2l3aQ=="}}
+
+
+def chatml(body):
+    return with_template(CHATML.replace("{{ m.content }}", body))
+
+
+def turns(*pairs):
+    return "".join(f"<|turn|>{role}\n{text}<|end|>\n" for role, text in pairs) + "<|turn|>assistant\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        CALLS + "{{ m.content if not m.tool_calls }}",
+        "{{ raise_exception('both') if m.tool_calls and m.content }}{{ m.content }}" + CALLS,
+        "{{ m.content if loop.last or not m.tool_calls }}" + CALLS,
+    ],
+    ids=["drops it", "refuses it", "keeps it only at the end"],
+)
+def test_text_stands_before_its_call_and_is_trained(body):
+    tok = chatml(body)
+    chat = tok.tokenize_messages([U("q"), LOOKING, T("sun")], add_generation_prompt=True)
+    assert chat.text == turns(("user", "q"), ("assistant", f"Looking.\n{CALL}"), ("tool", "sun"))
+    assert trained(tok, chat) == [f"Looking.\n{CALL}<|end|>"]
+
+
+def test_text_beside_a_call_is_escaped():
+    tok = chatml(CALLS + "{{ m.content if not m.tool_calls }}")
+    chat = tok.tokenize_messages([U("q"), calling({}, content="a <|pad|>"), T("sun")])
+    assert "a <|pad|>" in chat.text
+    assert tok.pad_id not in chat.ids
+
+
+# Keeps reasoning only after the last user message.
+THINKING = (
+    "{% if m.reasoning_content and not messages[loop.index:] | selectattr('role', 'eq', 'user') | list %}"
+    "<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}" + CALLS
+)
+NO_LATE_SYSTEM = "{{ raise_exception('late') if m.role == 'system' and not loop.first }}"
+
+
+@pytest.mark.parametrize(
+    ("body", "ending"),
+    [
+        (THINKING, [("tool", "sun"), ("system", "Hurry.")]),
+        (NO_LATE_SYSTEM + THINKING, [("tool", "sun\n\nHurry.")]),
+        (NO_LATE_SYSTEM + THINKING.replace("'user'", "'nobody'"), [("tool", "sun"), ("user", "Hurry.")]),
+    ],
+)
+def test_a_reminder_costs_the_loop_no_reasoning(body, ending):
+    reply = calling({"city": "Oslo"}) | {"reasoning_content": "Hm."}
+    text = chatml(body).render([U("q"), reply, T("sun"), S("Hurry.")])
+    assert text == turns(("user", "q"), ("assistant", f"<think>Hm.</think>{CALL}"), *ending)
+
+
+NEEDS_A_USER = "{{ raise_exception('no user') if not messages | selectattr('role', 'eq', 'user') | list }}"
+
+
+@pytest.mark.parametrize(
+    ("messages", "rest"),
+    [([], []), ([calling({"city": "Oslo"}), T("sun")], [("assistant", CALL), ("tool", "sun")])],
+)
+def test_no_user_need_speak(messages, rest):
+    tok = chatml(NEEDS_A_USER + "{{ m.content }}" + CALLS)
+    assert tok.render([S("rules"), *messages]) == turns(("system", "rules"), ("user", ""), *rest)
+
+
+def parts(roles):
+    """Has a placeholder for an image in messages of these roles."""
+    return (
+        "{% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}"
+        f"{{{{ '<img>' if p.type == 'image' and m.role in {roles!r} else p.text }}}}"
+        "{% endfor %}{% endif %}" + CALLS
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "ending"),
+    [
+        (parts(["user", "tool"]), [("tool", "See:<img>")]),
+        (parts(["user"]), [("tool", "See:\n[The image is in the next message.]"), ("user", "<img>")]),
+        ("{{ m.content }}" + CALLS, [("tool", "See:\n[The image is left out here, since you cannot take it.]")]),
+    ],
+)
+def test_an_image_in_a_result(body, ending):
+    result = T([{"type": "text", "text": "See:"}, PICTURE])
+    text = chatml(body).render([U("q"), calling({"city": "Oslo"}), result])
+    assert text == turns(("user", "q"), ("assistant", CALL), *ending)
+
+
+@pytest.mark.parametrize(
+    ("body", "names", "expected"),
+    [
+        ("{{ m.content }}", ("Ann", "Bo"), ("Ann: a", "Bo: b")),
+        ("{{ m.content }}", ("Ann", "Ann"), ("a", "b")),
+        ("{{ '(' ~ m.name ~ ')' if m.name }}{{ m.content }}", ("Ann", "Bo"), ("(Ann)a", "(Bo)b")),
+    ],
+)
+def test_speakers_are_named_where_there_are_several(body, names, expected):
+    text = chatml(body).render([U("a", name=names[0]), A("r"), U("b", name=names[1])])
+    assert text == turns(("user", expected[0]), ("assistant", "r"), ("user", expected[1]))
+
+
+def test_a_speakers_name_is_escaped():
+    tok = chatml("{{ m.content }}")
+    assert tok.pad_id not in tok.tokenize_messages([U("a", name="<|pad|>"), A("r"), U("b", name="Bo")]).ids
+
+
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string", "description": "Not <|pad|>"}}}
+ASKS_FOR_JSON = {"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": SCHEMA}}}
+
+
+def test_the_answers_schema_follows_the_system_text():
+    tok = chatml("{{ m.content }}")
+    chat = tok.tokenize_request({"messages": [S("rules"), U("q")], **ASKS_FOR_JSON})
+    told = f"rules\n\nAnswer with JSON alone, which fits this JSON Schema:\n{json.dumps(SCHEMA)}"
+    assert chat.text == turns(("system", told), ("user", "q"))
+    assert tok.pad_id not in chat.ids
+
+
+def test_the_answers_schema_takes_the_templates_own_slot():
+    slot = "{% if response_format %}FORMAT {{ response_format.json_schema.schema | tojson }}{% endif %}"
+    tok = with_template(slot + CHATML)
+    chat = tok.tokenize_request({"messages": [U("q")], **ASKS_FOR_JSON})
+    assert chat.text == f"FORMAT {json.dumps(SCHEMA)}" + turns(("user", "q"))
+    assert tok.pad_id not in chat.ids
