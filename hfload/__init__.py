@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from hfload.loading import load, load_template, read_config
     from hfload.replies.events import CallFragment, Delta, Response
     from hfload.replies.parser import ResponseParser
-    from hfload.rollouts import Rollouts
+    from hfload.rollout.remembering import Rollouts
     from hfload.tokenizer import ModelTokenizer, Tokenizer
 
 __version__ = "0.1.0"
@@ -105,7 +105,7 @@ _MODULES = {
     "loading": ("load", "load_template", "read_config"),
     "replies.parser": ("ResponseParser",),
     "replies.events": ("CallFragment", "Delta", "Response"),
-    "rollouts": ("Rollouts",),
+    "rollout.remembering": ("Rollouts",),
     "tokenizer": ("ModelTokenizer", "Tokenizer"),
 }
 
