@@ -26,7 +26,7 @@ from hfload.notes import Note
 
 if TYPE_CHECKING:
     from hfload.apis.answer import Answer
-    from hfload.grammar.forcing import ReplyForcing
+    from hfload.grammar.reply import Grammars
     from hfload.replies.events import Response
     from hfload.replies.parser import Replies, ResponseParser
 
@@ -607,10 +607,10 @@ class Tokenizer:
         return self._replies.parser(prompt, tools, stop=stop).read_all(ids_or_text)
 
     @lazy
-    def _forcing(self) -> "ReplyForcing":
-        from hfload.grammar.forcing import ReplyForcing
+    def _grammars(self) -> "Grammars":
+        from hfload.grammar.reply import Grammars
 
-        return ReplyForcing(self._chats)
+        return Grammars(self._chats)
 
     def structural_tag(
         self,
@@ -618,6 +618,8 @@ class Tokenizer:
         tool_choice: str | Mapping[str, Any] | None = None,
         parallel_calls: bool | None = None,
         json_schema: Mapping[str, Any] | None = None,
+        *,
+        after_reasoning: bool = False,
     ) -> dict[str, Any]:
         """A grammar for the reply to this prompt, as plain JSON in xgrammar's structural-tag format.
 
@@ -625,19 +627,39 @@ class Tokenizer:
 
             >>> chat = tok.tokenize_messages([{"role": "user", "content": "Is it warm?"}])
             >>> tok.structural_tag(chat, json_schema={"type": "boolean"})
-            {'type': 'structural_tag', 'format': {'type': 'sequence', 'elements': [...]}}
+            {'type': 'structural_tag', 'format': {'type': 'grammar', 'grammar': 'root ::= ...'}}
 
         Args:
             chat: The prompt, which brings its tools.
             tool_choice: "auto", "none", "required" or a tool's name, or the same as OpenAI or Anthropic spell it.
             parallel_calls: False allows at most one call.
             json_schema: The schema that an answer must fit.
+            after_reasoning: True for an engine that starts the grammar only once the reasoning is closed, as vLLM
+                does with a reasoning parser.
 
         Raises:
             ArgumentError: An option or a schema is unusable, or the chat ends where no grammar can start.
             ReplyFormatError: The template's calls, or a tool's name, key or value in them, cannot be expressed.
         """
-        return self._forcing.structural_tag(chat, tool_choice, parallel_calls, json_schema)
+        grammar = self._grammars.printed("xgrammar", chat, tool_choice, parallel_calls, json_schema, after_reasoning)
+        return {"type": "structural_tag", "format": {"type": "grammar", "grammar": grammar}}
+
+    def gbnf(
+        self,
+        chat: TokenizedChat,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_calls: bool | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        *,
+        after_reasoning: bool = False,
+    ) -> str:
+        """The same grammar as `structural_tag`, with the same options and errors, in llama.cpp's GBNF.
+
+        >>> chat = tok.tokenize_messages([{"role": "user", "content": "Is it warm?"}])
+        >>> print(tok.gbnf(chat, json_schema={"type": "boolean"}))
+        root ::= ...
+        """
+        return self._grammars.printed("gbnf", chat, tool_choice, parallel_calls, json_schema, after_reasoning)
 
     def extend(
         self,

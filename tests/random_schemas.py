@@ -47,6 +47,11 @@ def is_valid(value, schema):
     return _Validator(schema).is_valid(value)
 
 
+def is_meant(value, schema):
+    """Whether it is valid, and has no key that its object does not describe and no string unlike its format."""
+    return is_valid(value, schema) and _StrictValidator(schema).is_valid(value)
+
+
 def _pattern(validator, pattern, instance, schema):
     import regex
 
@@ -54,7 +59,20 @@ def _pattern(validator, pattern, instance, schema):
         yield jsonschema.ValidationError(pattern)
 
 
+def _described_properties(validator, properties, instance, schema):
+    yield from _Validator.VALIDATORS["properties"](validator, properties, instance, schema)
+    is_open = schema.keys() & {"additionalProperties", "patternProperties"}
+    if isinstance(instance, dict) and not is_open and instance.keys() - properties.keys():
+        yield jsonschema.ValidationError("a key is not described")
+
+
+def _format(validator, name, instance, schema):
+    if isinstance(instance, str) and instance != FORMATS[name]:
+        yield jsonschema.ValidationError(name)
+
+
 _Validator = jsonschema.validators.extend(jsonschema.Draft202012Validator, {"pattern": _pattern})
+_StrictValidator = jsonschema.validators.extend(_Validator, {"properties": _described_properties, "format": _format})
 
 
 class _Maker:

@@ -1,75 +1,94 @@
 """The grammar of a reply's calls: opener head body, then (separator head body) for each further call, then closer."""
 
+import html
 import json
 import re
+import string
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os.path import commonprefix
+from typing import Any
 
 from hfload import conventions
+from hfload.chat.profile.alphabet import TAG
 from hfload.chat.profile.reply_format import (
     ARGUMENTS_SLOT,
     ID_SLOT,
+    JSON,
     NAME_SLOT,
     Brackets,
     CallFormat,
+    ElementBody,
     JsonBody,
     LiteralBody,
+    TaggedBody,
 )
-from hfload.chat.request import Fields, tool_name
 from hfload.chat.tracing import without_whitespace
-from hfload.conventions import BARE_CALL_TOKEN
-from hfload.errors import ReplyFormatError, show
-from hfload.grammar.bodies import arguments_grammar
-from hfload.grammar.controls import POSITION, Controls
-from hfload.grammar.nodes import NOTHING, Node, choice, literal, optional, regex, separated, sequence
-from hfload.grammar.schemas import Schemas
-from hfload.replies.offer import declared_parameters
+from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.grammar.markers import POSITION, Markers, first_tag
+from hfload.grammar.scalars import RawStrings
+from hfload.grammar.tree import IMPOSSIBLE, NOTHING, Node, choice, literal, one_of, optional, repeat, separated, series
+from hfload.grammar.values import FREE_KEY, PYTHON_QUOTE, Draft, Values, schema_of_constant
+from hfload.schema import Alternative, Schema
 
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")
 _READABLE_NAME = re.compile(r"[\w.:/\-]+")  # outside a JSON string
-_ID = regex(r"[A-Za-z0-9_\-]{1,64}")
+_ID = repeat(one_of(string.ascii_letters + string.digits + "_-"), 1, 64)
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _CHANNEL_HEAD = r"{name}{opener}(?P<channel>\w+)(?P<content_type> \w+)?{closer}"
 
 
 @dataclass(frozen=True)
 class CallGrammar:
-    """Writes calls in one format. `where` names its template."""
+    """Writes calls in one format. `where` names its template. A tool is given as its parameters, by its name."""
 
     format: CallFormat
     channel: Brackets | None
-    controls: Controls
+    markers: Markers
     where: str
     padding: Node  # the whitespace that may follow the calls
 
     @property
     def openers(self) -> list[str]:
         """Those that a model can finish. After text, Nemotron Nano 2's template ends the turn and starts another."""
-        return [opener.lstrip() for opener in self.format.openers if not self.controls.holds_stop(opener)]
+        return [opener.lstrip() for opener in self.format.openers if not self.markers.holds_stop(opener)]
 
     @property
     def is_bare(self) -> bool:
         """Whether at most punctuation announces a call."""
         return any(not re.search(r"\w", opener) for opener in self.openers)
 
-    def calls(self, tools: list[Fields], *, parallel: bool) -> Node:
+    def calls(self, draft: Draft, tools: Mapping[str, Any], *, parallel: bool) -> Node:
         """One call of any of the tools, or several, from the opener to the closer."""
         self._require_expressible()
-        marker = self.controls.numbered_marker
+        marker = self.markers.numbered
         format = self.format
         # A closer such as </⟨name⟩> belongs to the call whose name it repeats.
         tail = "".join(_SLOT.split(format.closer)[:-1])
-        pattern = format.head + self._layout() + tail
-        call = choice(self._call(pattern, tool) for tool in tools)
-        calls = separated(call, self._separator(tail)) if parallel and format.separator is not None else call
+        arguments = {name: _arguments(draft, format, name, parameters) for name, parameters in tools.items()}
+        call = self._any_call(draft, format.head + self._layout() + tail, arguments)
+        may_repeat = parallel and format.separator is not None and not self.markers.holds_stop(format.separator)
+        calls = separated(call, self._separator(tail)) if may_repeat else call
         opener = choice(map(marker, self.openers))
-        if self.is_bare and self.controls.has_token(BARE_CALL_TOKEN):
-            opener = sequence(optional(marker(BARE_CALL_TOKEN)), opener)
-        options = [sequence(opener, calls)]
-        options += self._as_instructed(call, parallel=parallel)
-        options += self._in_channel_header(tools)
-        return sequence(choice(options), marker(format.closer.removeprefix(tail).rstrip()))
+        if self.is_bare and self.markers.is_token(conventions.BARE_CALL_TOKEN):
+            opener = series(optional(marker(conventions.BARE_CALL_TOKEN)), opener)
+        options = [
+            series(opener, calls),
+            self._as_instructed(call, parallel=parallel),
+            self._in_channel_header(draft, arguments),
+        ]
+        return draft.rules.named("calls", series(choice(options), marker(format.closer.removeprefix(tail).rstrip())))
+
+    def beginnings(self, tools: Mapping[str, Any]) -> list[str]:
+        """How a call begins that only punctuation announces: Llama 3.1's {"name": ", or Llama 4's [weather(."""
+        opener = commonprefix(self.openers)
+        before_slot = _SLOT.split(self.format.head + self._layout())[0]
+        if re.search(r"\w", before_slot):
+            return [opener + before_slot]
+        if self.markers.tokens_in(self._after_name()):  # which no text holds
+            return []
+        return [opener + before_slot + self._name(name) + self._after_name() for name in tools]
 
     def _separator(self, tail: str) -> Node:
         """What parts two calls, less the `tail` that belongs to the first.
@@ -82,16 +101,8 @@ class CallGrammar:
         options = [self._filled(separator, {})]
         for opener in self.openers:
             if opener and without_whitespace(separator) == without_whitespace(closer + opener):
-                options.append(sequence(self._filled(closer, {}), self.padding, self._filled(opener, {})))
+                options.append(series(self._filled(closer, {}), self.padding, self._filled(opener, {})))
         return choice(options)
-
-    def beginnings(self, tools: list[Fields]) -> list[str]:
-        """How a call begins that only punctuation announces: Llama 3.1's {"name": ", or Llama 4's [weather(."""
-        opener = commonprefix(self.openers)
-        before_slot = _SLOT.split(self.format.head + self._layout())[0]
-        if re.search(r"\w", before_slot):
-            return [opener + before_slot]
-        return [opener + before_slot + self._name(tool) + self._after_name() for tool in tools]
 
     def _after_name(self) -> str:
         """What follows a tool's name, up to the next slot."""
@@ -107,10 +118,9 @@ class CallGrammar:
 
     def _require_expressible(self) -> None:
         format = self.format
-        between = [format.head, format.separator or "", format.closer]
         if isinstance(format.body, JsonBody) and format.body.arguments_as_text:
             reason = "writes a call's arguments as JSON inside a string"
-        elif not self.openers or any(map(self.controls.holds_stop, between)):
+        elif not self.openers or any(map(self.markers.holds_stop, [format.head, format.closer])):
             reason = "writes a stop token among its calls"
         else:
             return
@@ -118,22 +128,25 @@ class CallGrammar:
             f"{self.where} {reason}, which a grammar cannot express; sample without one, or pass tool_choice='none'"
         )
 
-    def _call(self, pattern: str, tool: Fields) -> Node:
-        parameters = declared_parameters(tool) or _NO_PARAMETERS
-        schemas = Schemas(parameters, f"tool {show(tool_name(tool))}")
-        name = literal(self._name(tool))
-        slots = {
-            NAME_SLOT: name,
-            ARGUMENTS_SLOT: arguments_grammar(self.format.body, schemas, self.format, self.controls),
-        }
-        if NAME_SLOT not in pattern:  # Kimi K2 has the name only inside the id
-            prefix = literal(conventions.NAMED_CALL_ID_PREFIX)
-            slots[ID_SLOT] = sequence(prefix, name, literal(conventions.NAMED_CALL_ID_SEPARATOR), POSITION)
-        return self._filled(pattern, slots)
+    def _any_call(self, draft: Draft, pattern: str, arguments: Mapping[str, Node]) -> Node:
+        """The pattern, filled in for any one tool. What all tools share at its start is written once."""
+        own_slot = NAME_SLOT if NAME_SLOT in pattern else ID_SLOT
+        start = pattern[: min(pattern.find(own_slot), pattern.find(ARGUMENTS_SLOT))]
+        calls = []
+        for name, written in arguments.items():
+            slots = {
+                NAME_SLOT: literal(self._name(name)),
+                ID_SLOT: draft.rules.named("id", _ID),
+                ARGUMENTS_SLOT: written,
+            }
+            if own_slot == ID_SLOT:  # Kimi K2 has the name only inside the id
+                prefix, separator = conventions.NAMED_CALL_ID_PREFIX, conventions.NAMED_CALL_ID_SEPARATOR
+                slots[ID_SLOT] = series(prefix, slots[NAME_SLOT], separator, POSITION)
+            calls.append(self._filled(pattern.removeprefix(start), slots))
+        return draft.rules.named("call", series(self._filled(start, {}), choice(calls)))
 
-    def _name(self, tool: Fields) -> str:
-        """The tool's name as it is written."""
-        name = tool_name(tool) or ""
+    def _name(self, name: str) -> str:
+        """A tool's name as it is written."""
         if NAME_SLOT in self._layout() and NAME_SLOT not in self.format.head:
             return json.dumps(name, ensure_ascii=False)[1:-1]
         if not _READABLE_NAME.fullmatch(name):
@@ -147,45 +160,251 @@ class CallGrammar:
         """A marker with these in its slots, and any name or id in the others."""
         parts = []
         for part in _SLOT.split(text):
-            if _SLOT.fullmatch(part):
-                parts.append(slots.get(part, _ID))
-            else:
-                parts.append(self.controls.numbered_marker(part))
-        return sequence(*parts)
+            parts.append(slots.get(part, _ID) if _SLOT.fullmatch(part) else self.markers.numbered(part))
+        return series(*parts)
 
-    def _as_instructed(self, call: Node, *, parallel: bool) -> list[Node]:
+    def _as_instructed(self, call: Node, *, parallel: bool) -> Node:
         """The calls as the instructions ask for them, if the template prints them otherwise: Phi-4's functools[...]."""
         stated = self.format.stated_opener
         if stated is None:
-            return []
+            return IMPOSSIBLE
         if not stated.endswith("[") or "]" in self.format.closer:
-            return [sequence(self.controls.marker(stated), call)]
-        calls = separated(call, literal(", ")) if parallel else call
-        return [sequence(self.controls.marker(stated), calls, literal("]"))]
+            return series(self.markers.marker(stated), call)
+        return series(self.markers.marker(stated), separated(call, literal(", ")) if parallel else call, "]")
 
-    def _in_channel_header(self, tools: list[Fields]) -> list[Node]:
+    def _in_channel_header(self, draft: Draft, arguments: Mapping[str, Node]) -> Node:
         """The call with its recipient after the channel, as gpt-oss writes it, if the format has channels.
 
         The template:  to=functions.weather<|channel|>commentary json<|message|>{...}
         The model:    <|channel|>commentary to=functions.weather <|constrain|>json<|message|>{...}
         """
         if self.channel is None:
-            return []
+            return IMPOSSIBLE
         opener, closer = self.channel.opener, self.channel.closer
         pattern = _CHANNEL_HEAD.format(name=NAME_SLOT, opener=re.escape(opener), closer=re.escape(closer))
         head = re.fullmatch(pattern, self.format.head)
         if head is None:
-            return []
-        marker = self.controls.marker
-        content_type = NOTHING
+            return IMPOSSIBLE
+        content_types = [""]
         if word := (head["content_type"] or "").strip():
-            spellings = [f" {word}"]
-            announcer = conventions.CONTENT_TYPE_TOKEN
-            if self.controls.has_token(announcer):
-                spellings += [f" {announcer}{word}", f"{announcer}{word}"]
-            content_type = optional(choice(map(marker, spellings)))
-        calls = []
-        for tool in tools:
-            body = self._call(closer + self._layout(), tool)
-            calls.append(sequence(literal(self._name(tool)), content_type, body))
-        return [sequence(marker(f"{opener}{head['channel']} "), choice(map(marker, self.openers)), choice(calls))]
+            content_types.append(f" {word}")
+            if self.markers.is_token(announcer := conventions.CONTENT_TYPE_TOKEN):
+                content_types += [f" {announcer}{word}", f"{announcer}{word}"]
+        calls = [
+            self._any_call(draft, NAME_SLOT + content_type + closer + self._layout(), arguments)
+            for content_type in content_types
+        ]
+        marker = self.markers.marker
+        return series(marker(f"{opener}{head['channel']} "), choice(map(marker, self.openers)), choice(calls))
+
+
+# --- One call's arguments, for each kind of body ---
+
+_TAGGED_KEY = re.compile(r"(?!\s)[^<>\n\0]+(?<!\s)")
+_ELEMENT_KEY = re.compile(r"[^<>/\s\0]+")
+_CALL_ENDS = (")]", ") ]", ")<", ")`")  # in Python's notation: the list's end, a tag or a code fence follows the call
+
+
+def _arguments(draft: Draft, format: CallFormat, name: str, parameters: Any) -> Node:
+    """The arguments of one tool. For a JsonBody, that is what fills its slot."""
+    where = f"tool {show(name)}"
+    schema = Schema(parameters or _NO_PARAMETERS, where)
+    objects = [replace(found, type="object") for found in schema.alternatives if found.type in ("object", None)]
+    if schema.alternatives and not objects:
+        raise ArgumentError(f"{where}: the parameters are {show(parameters)}; describe them as an object")
+
+    writer: _BodyWriter
+    match format.body:
+        case JsonBody():
+            writer = _JsonWriter(draft, format, where)
+        case LiteralBody():
+            writer = _LiteralWriter(draft, format, where, format.body)
+        case TaggedBody():
+            writer = _TaggedWriter(draft, format, where, format.body)
+        case ElementBody():
+            writer = _ElementWriter(draft, format, where, format.body)
+    arguments = choice(map(writer.arguments, objects))
+    if arguments == IMPOSSIBLE:
+        raise writer.values.why_impossible(schema)
+    return draft.rules.named("arguments", arguments)
+
+
+class _BodyWriter(ABC):
+    """Writes one tool's arguments. Any of `ends` would cut a value short."""
+
+    def __init__(self, draft: Draft, format: CallFormat, where: str, ends: tuple[str, ...] = ()) -> None:
+        self.format = format
+        self.rules = draft.rules
+        self.markers = draft.markers
+        self.values = Values(draft, where, format.notation, ends, sorts_keys=format.sorts_keys)
+
+    @abstractmethod
+    def arguments(self, alternative: Alternative) -> Node: ...
+
+    def shared_marker(self, text: str) -> Node:
+        """A marker that every tool repeats."""
+        return self.rules.named("marker", self.markers.numbered(text))
+
+    def key(self, key: str | None, readable: re.Pattern[str]) -> Node:
+        """A key between tags, or any if it is None."""
+        if key is None:
+            return self.rules.named("key", FREE_KEY)
+        if not readable.fullmatch(key):
+            return self.values.cannot_write(
+                f"the key {show(key)} cannot be written inside this template's tags; rename it"
+            )
+        return literal(key)
+
+    def data(self, alternative: Alternative) -> Node:
+        """A value that is no string. A template that writes lists as JSON may yet write Python's True and None."""
+        words = alternative.keywords.get("enum", {"boolean": [True, False], "null": [None]}.get(alternative.type or ""))
+        python = [literal(repr(word)) for word in words or [] if alternative.type in ("boolean", "null")]
+        return choice([self.values.of_type(alternative), *python])
+
+
+class _JsonWriter(_BodyWriter):
+    def arguments(self, alternative: Alternative) -> Node:
+        return self.values.of_type(alternative)
+
+
+class _LiteralWriter(_BodyWriter):
+    """Writes (city='Oslo', days=3), or Gemma 4's {city:<|"|>Oslo<|"|>,days:3}."""
+
+    def __init__(self, draft: Draft, format: CallFormat, where: str, body: LiteralBody) -> None:
+        super().__init__(draft, format, where)
+        self._body = body
+
+    def arguments(self, alternative: Alternative) -> Node:
+        marker = self.markers.marker
+        separator = marker(self._body.separator or ", ")  # a template for Gemma 3 forgets its commas: days=3units=
+        some, may_be_empty = self.values.members(alternative, self._member, separator)
+        brackets = self._body.brackets
+        return series(marker(brackets.opener), optional(some) if may_be_empty else some, marker(brackets.closer))
+
+    def _member(self, key: str | None, schema: Schema) -> Node:
+        value = self.values.shared("argument", schema, self._value)
+        return series(self.values.bare_key(key), self.markers.marker(self._body.assignment), value)
+
+    def _value(self, alternative: Alternative) -> Node:
+        if alternative.type != "string":
+            return self.data(alternative)
+        quote = self._body.quote
+        if quote not in ("", PYTHON_QUOTE, JSON.quote):
+            return self.values.string(alternative, quote)
+        escaping_quotes = [PYTHON_QUOTE, JSON.quote]
+        if quote and self._body.escapes_strings:
+            return choice(self.values.string(alternative, own) for own in escaping_quotes)
+        escaped = [self.values.string(alternative, own) for own in escaping_quotes if own != quote]
+        return choice([self._unescaped(alternative) if quote else self._unquoted(alternative), *escaped])
+
+    def _unescaped(self, alternative: Alternative) -> Node:
+        """LFM2.5 only puts quotes around a string, so it ends at a quote before the next argument or the call's end."""
+        quote = self._body.quote
+        ends = [quote + end for end in (",", " ,", "),", *_CALL_ENDS)] if quote == PYTHON_QUOTE else [quote]
+        strings = RawStrings(self.rules, self.markers, (*ends, "\\" + quote))
+        return series(quote, self.values.text(alternative, strings), quote)
+
+    def _unquoted(self, alternative: Alternative) -> Node:
+        """A template for Llama 3.2 has no quotes, so a string ends where the next argument or the call's end shows."""
+        strings = RawStrings(self.rules, self.markers, ("=", "),", *_CALL_ENDS))
+        if "enum" in alternative.keywords:
+            return choice(strings.known(text) for text in alternative.keywords["enum"] if re.match(r"\w.*\S$", text))
+        return series(one_of("'\"[{()=, \t\r\n").others(), strings.fitting({}))
+
+
+class _TaggedWriter(_BodyWriter):
+    """Writes raw values between markers, such as GLM's <arg_key>city</arg_key><arg_value>Oslo</arg_value>."""
+
+    def __init__(self, draft: Draft, format: CallFormat, where: str, body: TaggedBody) -> None:
+        markers = draft.markers
+        ends = _value_ends(body, markers)
+        super().__init__(draft, format, where, ends)
+        self._body = body
+        closers = [body.before_next_key, body.after_last_value]
+        is_between_tokens = markers.ends_with_token(body.before_string) and all(map(markers.starts_with_token, closers))
+        self._strings = RawStrings(draft.rules, markers, ends, is_between_tokens)
+
+    def arguments(self, alternative: Alternative) -> Node:
+        body = self._body
+        marker = self.shared_marker
+        some, may_be_empty = self.values.members(alternative, self._member, marker(body.before_next_key))
+        whole = series(marker(body.before_first_key), some, marker(body.after_last_value))
+        return choice([whole, marker(body.without_arguments) if may_be_empty else IMPOSSIBLE])
+
+    def _member(self, key: str | None, schema: Schema) -> Node:
+        return series(self.key(key, _TAGGED_KEY), self.values.shared("argument", schema, self._marked_value))
+
+    def _marked_value(self, alternative: Alternative) -> Node:
+        if alternative.type == "string":
+            return series(self.markers.marker(self._body.before_string), self._string(alternative))
+        before = dict(self.format.before_values).get(alternative.type or "", self._body.before_number)
+        return series(self.markers.marker(before), self.data(alternative))
+
+    def _string(self, alternative: Alternative) -> Node:
+        keywords = alternative.keywords
+        if self._body.escapes_entities:  # a pattern or a length does not hold for the text as it is written
+            if "enum" not in keywords:
+                return self._strings.fitting({})
+            escaped = [html.escape(text, quote) for text in keywords["enum"] for quote in (True, False)]
+            return choice(map(self._strings.known, escaped))
+        options = [self.values.text(alternative, self._strings)]
+        if wrapper := self._body.value_wrapper:
+            inside = self.values.text(alternative, RawStrings(self.rules, self.markers, (wrapper.closer,)))
+            options.append(series(self.markers.marker(wrapper.opener), inside, self.markers.marker(wrapper.closer)))
+        return choice(options)
+
+
+def _value_ends(body: TaggedBody, markers: Markers) -> tuple[str, ...]:
+    """What the reader takes for the end of a value, or for a sign that its end was left out.
+
+    For Qwen3-Coder these are </parameter>, <parameter= and the token </tool_call>.
+    """
+    closer = first_tag(body.before_next_key) or body.before_next_key
+    key_opener = body.before_next_key.replace(closer, "", 1).strip()
+    body_closer = body.after_last_value.replace(closer, "", 1).strip()
+    value_opener = body.before_string.strip() if TAG.search(body.before_string) else ""
+    return markers.signs_of([closer, key_opener, body_closer, value_opener])
+
+
+class _ElementWriter(_BodyWriter):
+    """Writes nested elements, such as MiniMax M3's <city>Oslo</city><units><item>c</item></units>."""
+
+    def __init__(self, draft: Draft, format: CallFormat, where: str, body: ElementBody) -> None:
+        self._body = body
+        self._tokens = tuple(draft.markers.tokens_in(body.before_key))
+        super().__init__(draft, format, where, self._tokens)
+
+    def arguments(self, alternative: Alternative) -> Node:
+        return series(self._children(alternative), self.shared_marker(self._body.after_last_element))
+
+    def _children(self, alternative: Alternative) -> Node:
+        some, may_be_empty = self.values.members(alternative, self._element, NOTHING)
+        return optional(some) if may_be_empty else some
+
+    def _element(self, key: str | None, schema: Schema) -> Node:
+        """A grammar cannot repeat a key that it does not know, so then the end tag may have another."""
+        body = self._body
+        marker = self.markers.marker
+        strings = RawStrings(self.rules, self.markers, self._text_ends(key))
+        content = self.values.shared("content", schema, lambda found: self._content(found, strings), strings.ends)
+        key_and_end = series(self.key(key, _ELEMENT_KEY), marker(body.after_key))
+        return series(marker(body.before_key), key_and_end, content, marker(body.before_closing_key), key_and_end)
+
+    def _text_ends(self, key: str | None) -> tuple[str, ...]:
+        """Where a tag begins with a mere <, text may hold any but its own end tag."""
+        opener, closer = self._body.before_key.strip(), self._body.before_closing_key.strip()
+        if len(opener) > 1:
+            return self._tokens or (opener, closer)
+        return (closer if key is None else closer + key + self._body.after_key.strip(),)
+
+    def _content(self, alternative: Alternative, strings: RawStrings) -> Node:
+        if alternative.type == "string":
+            return self.values.text(alternative, strings)
+        if alternative.type not in ("array", "object"):
+            return choice([self.data(alternative), NOTHING if alternative.type == "null" else IMPOSSIBLE])
+        if "enum" in alternative.keywords:
+            schemas = map(schema_of_constant, alternative.keywords["enum"])
+            return choice(self._content(found, strings) for schema in schemas for found in schema.alternatives)
+        if alternative.type == "object":
+            return self._children(alternative)
+        return self.values.items(alternative, lambda item: self._element(conventions.LIST_ITEM_ELEMENT, item), NOTHING)

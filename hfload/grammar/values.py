@@ -1,230 +1,285 @@
-"""The grammar of one value of a JSON schema.
+"""The grammar of one value of a JSON schema, as JSON or in a template's own notation.
 
-Objects and lists are spelled out here, and xgrammar is given schemas only for single strings and numbers. It compiles
-each distinct schema apart, and with excluded texts that takes it half a second, so one for each tool would be too slow.
-It knows only JSON, too. What is recursive or unusual is left to it whole.
+No engine is handed a schema. Their own converters anchor patterns, fix the order of keys and cut decimals short, and so
+forbid valid values; and they know only JSON.
 """
 
 import json
-from collections.abc import Callable, Sequence
-from typing import Any
+import string
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, NamedTuple
 
 from hfload.chat.profile.reply_format import JSON, Notation
-from hfload.chat.request import Fields
-from hfload.errors import ReplyFormatError, show
-from hfload.grammar.controls import Controls
-from hfload.grammar.nodes import (
+from hfload.errors import ArgumentError, HfloadError, ReplyFormatError, show
+from hfload.grammar.markers import Markers
+from hfload.grammar.scalars import QuotedStrings, RawStrings, number
+from hfload.grammar.tree import (
+    IMPOSSIBLE,
     NOTHING,
-    UNBOUNDED,
-    Member,
     Node,
-    any_in_order,
-    any_text,
+    Rules,
     choice,
+    in_ranges,
     literal,
-    none_of,
-    regex,
+    one_of,
+    optional,
     repeat,
     separated,
-    sequence,
-    whitespace,
+    series,
 )
-from hfload.grammar.schemas import Schemas, further_properties, properties_of
+from hfload.schema import TYPES, Alternative, Schema, type_of
 
-_MAX_DEPTH = 5  # of the objects and lists that are spelled out; a list's item is written twice, so sizes double
-_MAX_FREE_DEPTH = 2  # the same, inside a value that has no schema
-_MAX_CONTAINERS = 200  # that are spelled out for one schema, whose references may multiply them
-_MAX_SIZE = 200_000  # characters in the grammar of one of them
-_MAX_SPACE = 32  # characters of indentation
+PYTHON_QUOTE = "'"
+_ANYTHING = Schema(True)
+LETTER = in_ranges([*one_of(string.ascii_letters + "_").ranges, (0xC0, 0x1FFF), (0x3040, 0xD7FF)])
+FREE_KEY = series(LETTER, repeat(in_ranges([*LETTER.ranges, *one_of(string.digits + "-.").ranges])))
 
-_SPACE = whitespace(_MAX_SPACE)
-_COMMA = sequence(literal(","), _SPACE)
-_COLON = sequence(literal(":"), whitespace(1))
-_NUMBER = regex(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")  # with a longer exponent it may be infinite
-FREE_KEY = regex(r"[A-Za-z_][A-Za-z0-9_\-]*")
-_ESCAPE = r'\\["\\/bfnrt]'
-_NEEDS_ESCAPE = ('"', "\\", *map(chr, range(ord(" "))))
-_HALF_CHARACTERS = (r"\ud", r"\uD")  # a surrogate's escape, which alone is no text
-_PYTHON_QUOTE = "'"
+_MAX_DEPTH = 24  # of the objects and lists that are followed; deeper ones may hold anything
+_MAX_PARTS = 5000  # of one schema, whose references and combinators may multiply them
+_MAX_INDENT = 32  # characters. A model that may not write what it wants tends to write whitespace without end.
+_MAX_ORDER_STEPS = 2400  # in one grammar; n keys in any order, and none twice, take n * 2 ** (n - 1)
+_FEWEST_TRACKED = 4  # keys of an object, however many objects there are
+_MAY_DESCRIBE_FURTHER_KEYS = frozenset(
+    {"additionalProperties", "patternProperties", "propertyNames", "then", "else", "dependentSchemas"}
+)
 
-_NUMBER_KEYWORDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
-_LEFT_TO_XGRAMMAR = frozenset({"prefixItems", "patternProperties", "propertyNames", "minProperties", "maxProperties"})
-_FORMATS = ("date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid")
-_ANY_SCALAR = ("string", "number", "boolean", "null")
+
+class Member(NamedTuple):
+    """A key with its value."""
+
+    node: Node
+    is_required: bool
+
+
+@dataclass
+class Draft:
+    """One grammar in the making."""
+
+    markers: Markers
+    max_tracked: int  # how many of an object's keys are kept from coming twice
+    rules: Rules = field(default_factory=Rules)
+
+    @classmethod
+    def for_schemas(cls, markers: Markers, schemas: list[Any]) -> "Draft":
+        """The more objects the schemas have, the fewer keys of each are tracked."""
+        objects = max(json.dumps(schemas).count('"properties"'), 1)
+        tracked = _FEWEST_TRACKED
+        while objects * (tracked + 1) * 2**tracked <= _MAX_ORDER_STEPS:
+            tracked += 1
+        return cls(markers, tracked)
+
+    def in_any_order(self, members: list[Member], further: Node, separator: Node) -> Node:
+        """At least one member and all that are required, with the separator between each two.
+
+        `further` is a member whose key is not named. A grammar remembers the keys so far only by having a rule for each
+        set of them. So past `max_tracked`, an optional key may come twice, and required keys keep their order.
+        """
+        named = self.rules.named
+        required = [named("member", node) for node, is_required in members if is_required]
+        others = [named("member", node) for node, is_required in members if not is_required and node != IMPOSSIBLE]
+        room = max(self.max_tracked - len(required), 0)
+        untracked = named("member", choice([*others[room:], further]))
+        separator = named("separator", separator)
+        any_untracked = repeat(series(separator, untracked))
+        tracked = [named("member", series(node, any_untracked)) for node in required + others[:room]]
+        needed = len(required)
+        if needed > self.max_tracked:
+            tracked = [named("members", series(tracked[0], *(series(separator, node) for node in tracked[1:])))]
+            needed = 1
+
+        # By the members that are left: one of them and all that follows it, and what follows a member.
+        some: dict[tuple[int, ...], Node] = {}
+        rest: dict[tuple[int, ...], Node] = {}
+        for count in range(len(tracked) + 1):
+            for left in combinations(range(len(tracked)), count):
+                options = [series(tracked[index], rest[left[:at] + left[at + 1 :]]) for at, index in enumerate(left)]
+                some[left] = named("members", choice(options))
+                may_end = not left or left[0] >= needed
+                rest[left] = named("rest", choice([series(separator, some[left]), NOTHING if may_end else IMPOSSIBLE]))
+        everyone = tuple(range(len(tracked)))
+        return choice([some[everyone], series(untracked, any_untracked, rest[everyone])])
 
 
 class Values:
-    """Writes the values of one schema. `ends` are texts that would end the value early, which no string may hold."""
+    """Writes the values of one schema, which `where` names. Any of `ends` would cut a value short."""
 
     def __init__(
-        self, schemas: Schemas, controls: Controls, ends: Sequence[str] = (), *, sorts_keys: bool = False
+        self,
+        draft: Draft,
+        where: str,
+        notation: Notation = JSON,
+        ends: tuple[str, ...] = (),
+        *,
+        sorts_keys: bool = False,
     ) -> None:
-        self.schemas = schemas
-        self._controls = controls
+        self.draft = draft
+        self.where = where
+        self._notation = notation
         self._ends = ends
         self._sorts_keys = sorts_keys
-        self._containers_left = _MAX_CONTAINERS
+        self._depth = 0
+        self._parts_left = _MAX_PARTS
+        self._unwritable: str | None = None
+        space = draft.rules.named("indent", series("\n", repeat(one_of(" \t"), 0, _MAX_INDENT)))
+        self._space = optional(choice([literal(" "), space]))
 
-    def value(self, schema: Any, notation: Notation = JSON, depth: int = 0) -> Node:
-        """Any value that fits the schema. `depth` counts the objects and lists around it."""
-        return choice(self.plain_value(plain, notation, depth) for plain in self.schemas.alternatives(schema))
+    def value(self, schema: Schema) -> Node:
+        """Any value that fits the schema."""
+        return self.shared("value", schema, self.of_type)
 
-    def plain_value(self, plain: Fields, notation: Notation = JSON, depth: int = 0) -> Node:
-        """A value of one of `Schemas.alternatives`."""
-        if "enum" in plain:
-            return choice(self._constant(value, notation) for value in plain["enum"])
-        match plain.get("type"):
-            case "string":
-                return self._string(plain, notation)
-            case "number" | "integer":
-                return _number(plain)
-            case "boolean":
-                return choice([self._constant(True, notation), self._constant(False, notation)])
-            case "null":
-                return self._constant(None, notation)
-            case "array" | "object":
-                return self.container(plain, depth, lambda: self._spelled_out(plain, notation, depth))
-        return self._anything(notation, depth)
+    def shared(self, kind: str, schema: Schema, write: Callable[[Alternative], Node], variant: Hashable = None) -> Node:
+        """A rule for what `write` makes of each of the schema's alternatives, which may lead back to the schema.
 
-    def raw_string(self, plain: Fields, ends: Sequence[str] = ()) -> Node:
-        """A string's own characters, with no quotes and no escapes."""
-        if "pattern" in plain:
-            return regex(plain["pattern"])
-        return _text(plain, [*self._controls.starts, *self._ends, *ends])
-
-    def verbatim(self, text: str) -> Node:
-        """A caller's text, such as a value of an enum."""
-        for end in [*self._ends, "\0"]:  # xgrammar cuts a text at NUL
-            if end in text:
-                raise ReplyFormatError(
-                    f"{self.schemas.where}: {show(text)} cannot be written, since {end!r} would end it; change it"
-                )
-        return literal(text)
-
-    def as_json(self, schema: Any) -> Node:
-        """The value as xgrammar itself reads the schema.
-
-        Given texts to exclude, it drops lengths, and keys and values that hold such a text. So they take precedence.
+        It is made once for each `kind` and `variant`, so they must tell one `write` from another.
         """
-        standalone = self.schemas.standalone(schema)
-        written = json.dumps(standalone, ensure_ascii=False)
-        node = {"type": "json_schema", "json_schema": standalone, "max_whitespace_cnt": _MAX_SPACE}
-        if '"minLength"' not in written and '"maxLength"' not in written:
-            excludes = [*self._controls.short_starts, *self._ends, *_HALF_CHARACTERS]
-            node["excludes"] = [text for text in excludes if text not in written]
-        return node
+        if self._depth >= _MAX_DEPTH or self._parts_left <= 0:
+            schema = _ANYTHING
 
-    def container(self, plain: Fields, depth: int, spell_out: Callable[[], Node]) -> Node:
-        """An object or a list: part by part as `spell_out` writes it, or where that is too much, left to xgrammar."""
-        is_unusual = bool(plain.keys() & _LEFT_TO_XGRAMMAR) or isinstance(plain.get("items"), list)
-        if is_unusual or depth >= _MAX_DEPTH or not self._containers_left:
-            return self.as_json(plain)
-        self._containers_left -= 1
-        node = spell_out()
-        return node if len(json.dumps(node)) <= _MAX_SIZE else self.as_json(plain)
+        def make() -> Node:
+            self._parts_left -= 1
+            self._depth += 1
+            node = choice(map(write, _typed_alternatives(schema)))
+            self._depth -= 1
+            return node
 
-    def _constant(self, value: Any, notation: Notation) -> Node:
-        as_json = self.verbatim(json.dumps(value, ensure_ascii=False))
-        if notation == JSON:
-            return as_json
-        if isinstance(value, str):
-            quoted = self._quoted(value, notation.quote)
-            return choice([quoted, as_json]) if notation.quote == _PYTHON_QUOTE else quoted
-        if value is None or isinstance(value, bool):
-            return choice([as_json, literal(repr(value))])
-        return as_json
+        written = json.dumps(schema.source)
+        key = (kind, variant, self._notation, self._ends, written, self.where if "$ref" in written else None)
+        return self.draft.rules.recursive(kind, key, make)
 
-    def _quoted(self, text: str, quote: str) -> Node:
-        """A known string in these quotes, or as JSON if it would need escapes."""
-        as_json = json.dumps(text, ensure_ascii=False)
-        has_escapes = quote in (JSON.quote, _PYTHON_QUOTE)
-        if quote in text or (has_escapes and as_json != f'"{text}"'):
-            return self.verbatim(as_json)
-        marker = self._controls.marker(quote)
-        return sequence(marker, self.verbatim(text), marker)
+    def of_type(self, alternative: Alternative) -> Node:
+        """A value of an alternative that has a type."""
+        keywords = alternative.keywords
+        if "enum" in keywords:
+            return choice(map(self._constant, keywords["enum"]))
+        match alternative.type:
+            case "string":
+                return choice(self.string(alternative, quote) for quote in (self._notation.quote, JSON.quote))
+            case "number" | "integer":
+                return self.draft.rules.named("number", number(keywords, is_whole=alternative.type == "integer"))
+            case "boolean":
+                return choice([self._constant(True), self._constant(False)])
+            case "array":
+                return self._bracketed("[", self.items(alternative, self.value, series(",", self._space)), "]")
+            case "object":
+                return self._object(alternative)
+        return self._constant(None)
 
-    def _string(self, plain: Fields, notation: Notation) -> Node:
-        if notation.quote == JSON.quote:
-            return self._json_string(plain)
-        quote = self._controls.marker(notation.quote)
-        if notation.quote != _PYTHON_QUOTE:  # inside Gemma 4's <|"|> nothing is escaped
-            return sequence(quote, self.raw_string(plain, [notation.quote]), quote)
-        if "pattern" in plain:
-            return choice([sequence(quote, regex(plain["pattern"]), quote), self._json_string(plain)])
-        excludes = [*self._controls.starts, *self._ends, _PYTHON_QUOTE, "\\", "\n"]
-        single_quoted = sequence(quote, _text(plain, excludes, escape=r"\\['\"\\nrt]"), quote)
-        return choice([single_quoted, self._json_string(plain)])  # Python writes "it's"
+    def string(self, alternative: Alternative, quote: str) -> Node:
+        """A string in these quotes. Inside a template's own, such as Gemma 4's <|"|>, nothing is escaped."""
+        rules, markers = self.draft.rules, self.draft.markers
+        if quote in (JSON.quote, PYTHON_QUOTE):
+            return rules.named("string", self.text(alternative, QuotedStrings(rules, markers, quote, self._ends)))
+        raw = RawStrings(rules, markers, (*self._ends, quote), is_between_tokens=markers.is_token(quote))
+        return rules.named("string", series(markers.marker(quote), self.text(alternative, raw), markers.marker(quote)))
 
-    def _json_string(self, plain: Fields) -> Node:
-        if "pattern" in plain:
-            return {"type": "json_schema", "json_schema": {"type": "string", "pattern": plain["pattern"]}}
-        if plain.get("format") in _FORMATS:
-            return {"type": "json_schema", "json_schema": {"type": "string", "format": plain["format"]}}
-        if plain.get("minLength") or "maxLength" in plain:
-            text = _text(plain, [*self._controls.starts, *self._ends, *_NEEDS_ESCAPE], _ESCAPE)
-            return sequence(literal('"'), text, literal('"'))
-        return self.as_json({"type": "string"})
+    def text(self, alternative: Alternative, strings: RawStrings | QuotedStrings) -> Node:
+        """The strings of an alternative, as `strings` writes them."""
+        if "enum" not in alternative.keywords:
+            return strings.fitting(alternative.keywords)
+        options = []
+        for text in alternative.keywords["enum"]:
+            options.append(strings.known(text))
+            if options[-1] == IMPOSSIBLE:
+                end = next((end for end in strings.ends if end in text), "\0")
+                self.cannot_write(f"{show(text)} cannot be written, since {end!r} would end it; change it")
+        return choice(options)
 
-    def _spelled_out(self, plain: Fields, notation: Notation, depth: int) -> Node:
-        if plain["type"] == "object":
-            return sequence(literal("{"), _SPACE, self._members(plain, notation, depth + 1), _SPACE, literal("}"))
-        items = NOTHING
-        if plain.get("items") is not False:
-            item = self.value(plain.get("items", True), notation, depth + 1)
-            items = separated(item, _COMMA, plain.get("minItems", 0), plain.get("maxItems", UNBOUNDED))
-        return sequence(literal("["), _SPACE, items, _SPACE, literal("]"))
+    def items(self, alternative: Alternative, write: Callable[[Schema], Node], separator: Node) -> Node:
+        """A list's items, each as `write` has it."""
+        keywords = alternative.keywords
+        least, most = keywords.get("minItems", 0), keywords.get("maxItems")
+        placed = min(len(keywords.get("prefixItems", [])), _MAX_DEPTH)
+        if placed < len(keywords.get("prefixItems", [])):
+            return separated(write(_ANYTHING), separator, least, most)
+        if most is not None:
+            placed = min(placed, most)
+        if not placed:
+            return separated(write(alternative.items(0)), separator, least, most)
+        further = series(separator, write(alternative.items(placed)))
+        items = repeat(further, max(least - placed, 0), None if most is None else most - placed)
+        for index in reversed(range(placed)):
+            items = series(separator if index else NOTHING, write(alternative.items(index)), items)
+            if index >= least:
+                items = optional(items)
+        return items
 
-    def _members(self, plain: Fields, notation: Notation, depth: int) -> Node:
-        members = []
-        for key, schema, is_required in properties_of(plain, sort=self._sorts_keys):
-            pair = sequence(self._key(key, notation), _COLON, self.value(schema, notation, depth))
-            members.append(Member(pair, is_required))
-        if (further := further_properties(plain)) is not False:
-            free_key = self._string({}, Notation(notation.key_quote, "")) if notation.key_quote else FREE_KEY
-            pair = sequence(free_key, _COLON, self.value(further, notation, depth))
-            members.append(Member(separated(pair, _COMMA), is_required=False))
-        return any_in_order(members, _COMMA)
+    def members(
+        self, alternative: Alternative, write: Callable[[str | None, Schema], Node], separator: Node
+    ) -> tuple[Node, bool]:
+        """Some of an object's members, and whether it may also have none. `write` gets None for a key not named.
 
-    def _key(self, key: str, notation: Notation) -> Node:
-        if notation.key_quote:
-            return self._quoted(key, notation.key_quote)
-        return self.bare_key(key)
+        An object that lists its properties has no others unless it says so. That is what a tool's author means.
+        """
+        properties = alternative.properties()
+        if self._sorts_keys:
+            properties.sort(key=lambda named: named.key.lower())  # as Jinja's dictsort has them
+        members = [Member(write(key, schema), is_required) for key, schema, is_required in properties]
+        further: Node = IMPOSSIBLE
+        keywords = alternative.keywords
+        is_open = "properties" not in keywords or keywords.keys() & _MAY_DESCRIBE_FURTHER_KEYS
+        if is_open or keywords.get("unevaluatedProperties") or keywords.get("minProperties", 0) > len(properties):
+            further = write(None, alternative.further_properties())
+        may_be_empty = not keywords.get("required") and not keywords.get("minProperties")
+        return self.draft.in_any_order(members, further, separator), may_be_empty
 
-    def bare_key(self, key: str) -> Node:
+    def bare_key(self, key: str | None) -> Node:
         """A key with no quotes, unless it holds a sign that would end it."""
-        if key and key == key.strip() and not set(key) & set("\n=:,(){}[]\"'"):
-            return self.verbatim(key)
-        return self._quoted(key, JSON.quote)
+        if key is None:
+            return choice([self.draft.rules.named("key", FREE_KEY), self._in_quotes(None, JSON.quote)])
+        if key and key == key.strip() and key.isprintable() and not set(key) & set("=:,(){}[]\"'"):
+            return literal(key)
+        return self._in_quotes(key, JSON.quote)
 
-    def _anything(self, notation: Notation, depth: int) -> Node:
-        """A tag cannot refer to itself, so outside JSON a value with no schema is spelled out a few levels deep."""
-        if notation == JSON:
-            return self.as_json(True)
-        depth = max(depth, _MAX_DEPTH - _MAX_FREE_DEPTH)
-        return choice(self.plain_value({"type": name}, notation, depth) for name in (*_ANY_SCALAR, "array", "object"))
+    def cannot_write(self, reason: str) -> Node:
+        """Leave out a key or a value. If no value is left, that is the reason which the caller is given."""
+        self._unwritable = reason
+        return IMPOSSIBLE
+
+    def why_impossible(self, schema: Schema) -> HfloadError:
+        if self._unwritable:
+            return ReplyFormatError(f"{self.where}: {self._unwritable}")
+        return ArgumentError(f"{self.where}: no value fits {show(schema.source)}; correct the schema")
+
+    def _object(self, alternative: Alternative) -> Node:
+        def member(key: str | None, schema: Schema) -> Node:
+            quotes = dict.fromkeys([self._notation.key_quote, JSON.quote])
+            keys = choice(self._in_quotes(key, quote) if quote else self.bare_key(key) for quote in quotes)
+            return series(keys, ":", optional(literal(" ")), self.value(schema))
+
+        some, may_be_empty = self.members(alternative, member, series(",", self._space))
+        return self._bracketed("{", optional(some) if may_be_empty else some, "}")
+
+    def _in_quotes(self, text: str | None, quote: str) -> Node:
+        """This string, or any if it is None."""
+        [alternative] = Schema({"type": "string"} if text is None else {"const": text}).alternatives
+        return self.string(alternative, quote)
+
+    def _bracketed(self, opener: str, content: Node, closer: str) -> Node:
+        return series(opener, self._space, content, self._space, closer)
+
+    def _constant(self, value: Any) -> Node:
+        """Models write JSON and Python's words even where the template has the other."""
+        if isinstance(value, str):
+            return choice(self._in_quotes(value, quote) for quote in (self._notation.quote, JSON.quote))
+        if isinstance(value, list | dict):
+            return self.value(schema_of_constant(value))
+        spellings = [json.dumps(value)]
+        if self._notation != JSON and type_of(value) in ("boolean", "null"):
+            spellings.append(repr(value))
+        return choice(map(literal, spellings))
 
 
-def _number(plain: Fields) -> Node:
-    bounds = {keyword: plain[keyword] for keyword in _NUMBER_KEYWORDS if keyword in plain}
-    if plain["type"] == "number" and not bounds:
-        return _NUMBER
-    return {"type": "json_schema", "json_schema": {"type": plain["type"], **bounds}}
+def schema_of_constant(value: list[Any] | dict[str, Any]) -> Schema:
+    """A list or an object as a schema with one constant for each of its parts, so that it may be written in any way."""
+    if isinstance(value, list):
+        return Schema({"prefixItems": [{"const": item} for item in value], "items": False, "minItems": len(value)})
+    return Schema({"properties": {key: {"const": item} for key, item in value.items()}, "required": list(value)})
 
 
-def _text(plain: Fields, excludes: Sequence[str], escape: str | None = None) -> Node:
-    """A string's characters, as many as its schema allows. `escape` is a pattern for the escapes that it may hold.
-
-    xgrammar's text has no least length, so the first characters are matched one by one, and none may begin an excluded
-    text. Its greatest length cannot count an escape, so with one there are none.
-    """
-    least = plain.get("minLength", 0)
-    start = NOTHING
-    if least:
-        character = none_of(text[0] for text in excludes)
-        start = repeat(regex(f"{character}|{escape}" if escape else character), least, least)
-    if "maxLength" in plain:
-        return sequence(start, any_text(excludes, max(plain["maxLength"] - least, 0)))
-    text = any_text(excludes)
-    if escape is None:
-        return sequence(start, text)
-    return sequence(start, separated(text, regex(escape)))
+def _typed_alternatives(schema: Schema) -> list[Alternative]:
+    """The schema's alternatives with one type each, since each type is written in its own way."""
+    if any(alternative.type is None for alternative in schema.alternatives):
+        return Schema({"type": [name for name in TYPES if name != "integer"]}).alternatives
+    return schema.alternatives

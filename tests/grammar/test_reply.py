@@ -1,77 +1,13 @@
-"""Structural tags in the real xgrammar, on a small template for each kind of body."""
+"""The grammars of whole replies in each engine, on a small template for each kind of body."""
 
 import json
 
 import pytest
+from grammar.templates import CHANNELS, COMMA, PAIRS, TEMPLATES, functions, having, template, tool, written
 from support import CHATML, TOOLS, A, U, call, fixture
 
 import hfload
 
-PAIRS = "{% for k, v in f.arguments.items() %}"
-COMMA = "{{ ', ' if not loop.last }}"
-RAW = "{{ v if v is string else v | tojson }}"
-QUOTED_MACRO = (
-    "{% macro show(v) %}{% if v is string %}<|q|>{{ v }}<|q|>{% elif v is mapping %}{{ '{' }}"
-    "{% for k, x in v | dictsort %}{{ k }}:{{ show(x) }}{{ ',' if not loop.last }}{% endfor %}}"
-    "{% elif v is sequence %}[{% for x in v %}{{ show(x) }}{{ ',' if not loop.last }}{% endfor %}]"
-    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
-)
-ELEMENT_MACRO = (
-    "{% macro show(v) %}{% if v is string %}{{ v }}{% elif v is mapping %}"
-    "{% for k, x in v.items() %}<{{ k }}>{{ show(x) }}</{{ k }}>{% endfor %}"
-    "{% elif v is sequence %}{% for x in v %}<item>{{ show(x) }}</item>{% endfor %}"
-    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
-)
-TYPE_NAME = "{{ 'text' if v is string else 'map' if v is mapping else 'list' if v is sequence else 'atom' }}"
-THINKING = "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
-
-
-def template(each_call, before="", after="", macro="", text=THINKING + "{{ m.content }}", header="\n"):
-    """A template whose assistant writes its text, and then `each_call` for each call `c`, whose function is `f`."""
-    calls = "{% for c in m.tool_calls %}{% set f = c.function %}" + each_call + "{% endfor %}"
-    return (
-        macro + "{{ tools | tojson if tools }}{% for m in messages %}<|turn|>{{ m.role }}"
-        "{% if m.role == 'assistant' %}{{ " + repr(header) + " }}" + text
-        + "{% if m.tool_calls %}" + before + calls + after + "{% endif %}"
-        "{% else %}: {{ m.content }}{% endif %}<|end|>{% endfor %}"
-        "{% if add_generation_prompt %}<|turn|>assistant{{ " + repr(header) + " }}{{ start }}{% endif %}"
-    )  # fmt: skip
-
-
-TEMPLATES = {
-    "json": template("<c>{{ f | tojson }}</c>"),
-    "json list with ids": template(
-        '{"n": "{{ loop.index0 }}", "tool": "{{ f.name }}", "with": {{ f.arguments | tojson }}, "id": "{{ c.id }}"}'
-        + COMMA,
-        before="<|a|>[",
-        after="]",
-    ),
-    "json under the name": template("{{ {f.name: f.arguments} | tojson }}" + COMMA, before="<|a|>[", after="]<|b|>"),
-    "json after a head": template("<|a|>{{ f.name }}<|q|>{{ f.arguments | tojson }}<|b|>"),
-    "json closed by the name": template("<|a|>{{ f | tojson }}</{{ f.name }}>"),
-    "bare json": template("{{ f | tojson }}" + COMMA, before="[", after="]"),
-    "python": template(
-        "{{ f.name }}(" + PAIRS + "{{ k }}={% if v is string %}'{{ v }}'{% else %}{{ v }}{% endif %}" + COMMA
-        + "{% endfor %})" + COMMA,
-        before="<|a|>[",
-        after="]<|b|>",
-    ),
-    "bare python": template(
-        "{{ f.name }}(" + PAIRS + "{{ k }}={{ v | tojson }}" + COMMA + "{% endfor %})" + COMMA, before="[", after="]"
-    ),
-    "quoted by a token": template("<|a|>call:{{ f.name }}{{ show(f.arguments) }}<|b|>", macro=QUOTED_MACRO),
-    "tagged": template("<c><fn={{ f.name }}>" + PAIRS + "<p={{ k }}>\n" + RAW + "\n</p>{% endfor %}</fn></c>"),
-    "tagged with types": template(
-        '<|a|>{{ f.name }}<|q|>' + PAIRS + '<p key="{{ k }}" type="' + TYPE_NAME + '">' + RAW + "</p>{% endfor %}<|b|>"
-    ),
-    "elements": template("<|a|>{{ f.name }}:{{ show(f.arguments) }}<|b|>", macro=ELEMENT_MACRO),
-}  # fmt: skip
-CHANNELS = template(
-    " to=tools.{{ f.name }}<|a|>notes json<|b|>{{ f.arguments | tojson }}",
-    text="{% if m.reasoning_content %}<|a|>mind<|b|>{{ m.reasoning_content }}<|q|><|turn|>assistant{% endif %}"
-    "{% if not m.tool_calls %}<|a|>final<|b|>{{ m.content }}{% endif %}",
-    header="",
-).replace("in m.tool_calls %}", "in m.tool_calls[:1] %}")
 TRIP = {
     "title": "St. John's <b> & é東",
     "days": 3,
@@ -87,75 +23,44 @@ YES_OR_NO = {"type": "object", "properties": {"yes": {"type": "boolean"}}, "requ
 each_kind = pytest.mark.parametrize("kind", TEMPLATES)
 
 
-def tool(name, parameters=None):
-    return {"type": "function", "function": {"name": name, "description": "Does it", "parameters": parameters or {}}}
-
-
-def having(**properties):
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-def written(tok, tools, *calls, **fields):
-    """The reply that the template itself writes."""
-    prompt = tok.render([U("q")], tools=tools)
-    return tok.render([U("q"), A(fields.pop("content", ""), tool_calls=calls, **fields)], tools=tools)[len(prompt) :]
-
-
-def functions(response):
-    return [call["function"] for call in response.message.get("tool_calls", [])]
-
-
-@pytest.fixture
-def model(load, engine_for):
-    """A template's tokenizer in xgrammar, with a prompt that offers these tools."""
-
-    def make(source, tools=TOOLS, messages=None, **options):
-        engine = engine_for(load(source))
-        return engine, engine.tok.tokenize_messages(messages or [U("q")], tools=tools, **options)
-
-    return make
-
-
 # --- Each kind of body ---
 
 
-@pytest.mark.torch
 @each_kind
 def test_it_takes_the_templates_own_calls_and_no_wrong_ones(model, trip, kind):
     tools = [tool("plan", trip.model_json_schema()), tool("ping")]
     engine, chat = model(TEMPLATES[kind], tools)
     tok = engine.tok
-    tag = tok.structural_tag(chat, tool_choice="required")
+    grammar = engine.grammar(chat, tool_choice="required")
     plan = call(TRIP, name="plan")
     ping = call({}, id="abcdefghj", name="ping")
-    assert engine.takes(tag, written(tok, tools, plan))
-    assert engine.takes(tag, written(tok, tools, ping))
-    assert engine.takes(tag, written(tok, tools, plan, ping, reasoning_content="So."))
-    assert not engine.takes(tag, "Hello<|end|>")
-    assert not engine.takes(tag, written(tok, tools, call({}, name="pong")))
+    assert engine.takes(grammar, written(tok, tools, plan))
+    assert engine.takes(grammar, written(tok, tools, ping))
+    assert engine.takes(grammar, written(tok, tools, plan, ping, reasoning_content="So."))
+    assert not engine.takes(grammar, "Hello<|end|>")
+    assert not engine.takes(grammar, written(tok, tools, call({}, name="pong")))
     for wrong in ({"days": "three"}, {"days": 31}, {"unit": "aXb"}, {"more": 1}, {"home": {"by": "sea"}}):
-        assert not engine.takes(tag, written(tok, tools, call(TRIP | wrong, name="plan"))), wrong
-    assert not engine.takes(tag, written(tok, tools, call({"title": "No days"}, name="plan")))
+        assert not engine.takes(grammar, written(tok, tools, call(TRIP | wrong, name="plan"))), wrong
+    assert not engine.takes(grammar, written(tok, tools, call({"title": "No days"}, name="plan")))
 
-    assert not engine.takes(tok.structural_tag(chat, "required", parallel_calls=False), written(tok, tools, plan, ping))
-    assert engine.takes(tok.structural_tag(chat, "ping"), written(tok, tools, ping))
-    assert not engine.takes(tok.structural_tag(chat, "ping"), written(tok, tools, plan))
+    assert not engine.takes(engine.grammar(chat, "required", parallel_calls=False), written(tok, tools, plan, ping))
+    assert engine.takes(engine.grammar(chat, "ping"), written(tok, tools, ping))
+    assert not engine.takes(engine.grammar(chat, "ping"), written(tok, tools, plan))
 
-    auto = tok.structural_tag(chat)
+    auto = engine.grammar(chat)
     assert engine.takes(auto, "Hello, [you] {there} <b>.<|end|>")
     assert engine.takes(auto, written(tok, tools, plan, content="I will plan."))
     assert not engine.takes(auto, written(tok, tools, call({"title": "No days"}, name="plan")))
 
 
-@pytest.mark.torch
 @pytest.mark.parametrize("tool_choice", ["required", "auto"])
 @pytest.mark.parametrize("source", [*TEMPLATES.values(), CHANNELS], ids=[*TEMPLATES, "channels"])
 def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_choice):
     engine, chat = model(source, [tool("plan", trip.model_json_schema()), tool("ping")])
-    tag = engine.tok.structural_tag(chat, tool_choice)
+    grammar = engine.grammar(chat, tool_choice)
     plans = []
     for seed in range(30):
-        ids = engine.walk(tag, seed)
+        ids = engine.walk(grammar, seed)
         response = engine.tok.parse_response(ids, prompt=chat)
         assert response.problems == (), engine.tok.decode(ids, include_special=True)
         assert functions(response) or tool_choice == "auto"
@@ -165,7 +70,6 @@ def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_cho
         trip.model_validate(arguments)
 
 
-@pytest.mark.torch
 @each_kind
 @pytest.mark.parametrize(
     "schema",
@@ -175,15 +79,14 @@ def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_cho
 def test_no_control_token_passes_inside_a_string(model, kind, schema):
     tools = [tool("say", having(text=schema))]
     engine, chat = model(TEMPLATES[kind], tools)
-    tag = engine.tok.structural_tag(chat, "required")
+    grammar = engine.grammar(chat, "required")
     reply = written(engine.tok, tools, call({"text": "one two"}, name="say"))
-    assert engine.takes(tag, reply)
+    assert engine.takes(grammar, reply)
     for token in ("<|turn|>", "<extra_12>"):
-        assert not engine.takes(tag, reply.replace("one two", f"one {token}"))
-        assert not engine.takes(tag, reply.replace("one two", token))
+        assert not engine.takes(grammar, reply.replace("one two", f"one {token}"))
+        assert not engine.takes(grammar, reply.replace("one two", token))
 
 
-@pytest.mark.torch
 @each_kind
 def test_names_keys_and_values_stay_literal_text(model, kind):
     values = ["a|b", ".*", "⟨name⟩", "7", "é(", "x\\d"]
@@ -192,84 +95,76 @@ def test_names_keys_and_values_stay_literal_text(model, kind):
     tools = [tool("v1.2-get", having(**{"$ref": {"enum": values}, "a.b+": {"const": 7}}))]
     engine, chat = model(TEMPLATES[kind], tools)
     tok = engine.tok
-    tag = tok.structural_tag(chat, "required")
+    grammar = engine.grammar(chat, "required")
     for value in values:
         reply = written(tok, tools, call({"$ref": value, "a.b+": 7}, name="v1.2-get"))
-        assert engine.takes(tag, reply), reply
+        assert engine.takes(grammar, reply), reply
     reply = written(tok, tools, call({"$ref": "a|b", "a.b+": 7}, name="v1.2-get"))
     for right, wrong in (("v1.2", "v1x2"), ("v1.2", "v3.2"), ("a.b+", "axb"), ("a|b", "a")):
-        assert not engine.takes(tag, reply.replace(right, wrong))
+        assert not engine.takes(grammar, reply.replace(right, wrong))
 
 
-@pytest.mark.torch
 @each_kind
 def test_recursive_and_free_values(model, kind):
     node = {"type": "object", "properties": {"next": {"$ref": "#/definitions/a~1b"}, "n": {"type": "integer"}}}
     parameters = having(list={"$ref": "#/definitions/a~1b"}, other={"type": "array"}) | {"definitions": {"a/b": node}}
     tools = [tool("link", parameters)]
     engine, chat = model(TEMPLATES[kind], tools)
-    tag = engine.tok.structural_tag(chat, "required")
+    grammar = engine.grammar(chat, "required")
     arguments = {"list": {"next": {"next": {"n": 1}}}, "other": ["a", 2]}
-    assert engine.takes(tag, written(engine.tok, tools, call(arguments, name="link")))
-    assert not engine.takes(tag, written(engine.tok, tools, call(arguments | {"list": {"n": "x"}}, name="link")))
+    assert engine.takes(grammar, written(engine.tok, tools, call(arguments, name="link")))
+    assert not engine.takes(grammar, written(engine.tok, tools, call(arguments | {"list": {"n": "x"}}, name="link")))
 
 
-@pytest.mark.torch
 def test_a_marker_must_be_the_token_and_not_its_spelling(model):
     engine, chat = model(TEMPLATES["json after a head"])
-    tag = engine.tok.structural_tag(chat, "required")
+    grammar = engine.grammar(chat, "required")
     rest = engine.ids_of('weather<|q|>{"city": "Oslo"}<|b|><|end|>')
-    assert engine.takes(tag, engine.ids_of("<|a|>") + rest)
-    assert not engine.takes(tag, engine.ids_of("<|a") + engine.ids_of("|>") + rest)
+    assert engine.takes(grammar, engine.ids_of("<|a|>") + rest)
+    assert not engine.takes(grammar, engine.ids_of("<|a") + engine.ids_of("|>") + rest)
 
 
-@pytest.mark.torch
 def test_a_call_in_a_channel_may_name_its_recipient_last(model):
     engine, chat = model(CHANNELS)
-    tag = engine.tok.structural_tag(chat)
+    grammar = engine.grammar(chat)
     reasoning = "<|a|>mind<|b|>Hm.<|q|><|turn|>assistant"
     for header in (" to=tools.weather<|a|>notes json", "<|a|>notes to=tools.weather <|constrain|>json"):
-        assert engine.takes(tag, reasoning + header + '<|b|>{"city": "Oslo"}<|end|>')
-    assert engine.takes(tag, reasoning + "<|a|>final<|b|>Hi<|end|>")
-    assert not engine.takes(tag, reasoning + "Hi<|end|>")
+        assert engine.takes(grammar, reasoning + header + '<|b|>{"city": "Oslo"}<|end|>')
+    assert engine.takes(grammar, reasoning + "<|a|>final<|b|>Hi<|end|>")
+    assert not engine.takes(grammar, reasoning + "Hi<|end|>")
 
 
-@pytest.mark.torch
 def test_whitespace_after_a_call_does_not_rule_out_the_next(model):
     engine, chat = model(TEMPLATES["json"])
-    assert engine.takes(engine.tok.structural_tag(chat), f"{OSLO}\n{OSLO}\n<|end|>")
+    assert engine.takes(engine.grammar(chat), f"{OSLO}\n{OSLO}\n<|end|>")
 
 
-@pytest.mark.torch
 def test_an_answer_need_not_start_with_the_templates_own_word(model):
     engine, chat = model(template("<c>{{ f | tojson }}</c>", text="{{ 'Reply:' if not m.tool_calls }}{{ m.content }}"))
-    assert engine.takes(engine.tok.structural_tag(chat), "Reply:Hi<|end|>")
-    assert engine.takes(engine.tok.structural_tag(chat), "Hi<|end|>")
+    assert engine.takes(engine.grammar(chat), "Reply:Hi<|end|>")
+    assert engine.takes(engine.grammar(chat), "Hi<|end|>")
 
 
-@pytest.mark.torch
 def test_a_bare_call_may_follow_llamas_token(model):
     engine, chat = model(template("{{ f | tojson }}"))
-    tag = engine.tok.structural_tag(chat)
-    assert engine.takes(tag, '<|python_tag|>{"name": "weather", "arguments": {"city": "Oslo"}}<|end|>')
-    assert not engine.takes(tag, "<|python_tag|>Hi<|end|>")
+    grammar = engine.grammar(chat)
+    assert engine.takes(grammar, '<|python_tag|>{"name": "weather", "arguments": {"city": "Oslo"}}<|end|>')
+    assert not engine.takes(grammar, "<|python_tag|>Hi<|end|>")
 
 
-@pytest.mark.torch
 def test_a_call_may_be_written_as_the_instructions_ask(model):
     instructions = """{{ 'Call with run[{"name": ..., "arguments": ...}]' if tools }}"""
     engine, chat = model(instructions + template("{{ f | tojson }}" + COMMA))
-    tag = engine.tok.structural_tag(chat)
+    grammar = engine.grammar(chat)
     oslo = '{"name": "weather", "arguments": {"city": "Oslo"}}'
-    assert engine.takes(tag, f"run[{oslo}, {oslo}]<|end|>")
-    assert engine.takes(tag, f"{oslo}<|end|>")
-    assert not engine.takes(tag, "run[]<|end|>")
+    assert engine.takes(grammar, f"run[{oslo}, {oslo}]<|end|>")
+    assert engine.takes(grammar, f"{oslo}<|end|>")
+    assert not engine.takes(grammar, "run[]<|end|>")
 
 
 # --- Where the prompt has left the reply ---
 
 
-@pytest.mark.torch
 @pytest.mark.parametrize(
     ("start", "taken", "refused"),
     [
@@ -281,38 +176,36 @@ def test_a_call_may_be_written_as_the_instructions_ask(model):
 )
 def test_reasoning_comes_first_as_the_prompt_has_it(model, start, taken, refused):
     engine, chat = model(TEMPLATES["json"], variables={"start": start})
-    tags = {
-        OSLO: engine.tok.structural_tag(chat, "required"),
-        '{"yes": true}': engine.tok.structural_tag(chat, "none", json_schema=YES_OR_NO),
+    grammars = {
+        OSLO: engine.grammar(chat, "required"),
+        '{"yes": true}': engine.grammar(chat, "none", json_schema=YES_OR_NO),
     }
-    for reply, tag in tags.items():
+    for reply, grammar in grammars.items():
         for reasoning in taken:
-            assert engine.takes(tag, f"{reasoning}{reply}<|end|>")
+            assert engine.takes(grammar, f"{reasoning}{reply}<|end|>")
         for reasoning in refused:
-            assert not engine.takes(tag, f"{reasoning}{reply}<|end|>")
+            assert not engine.takes(grammar, f"{reasoning}{reply}<|end|>")
 
 
-@pytest.mark.torch
 def test_a_prefill_is_continued(model):
     engine, chat = model(TEMPLATES["json"], messages=[U("q"), A("Let me")], continue_final_message=True)
-    assert engine.takes(engine.tok.structural_tag(chat), f" look.{OSLO}<|end|>")
-    assert engine.takes(engine.tok.structural_tag(chat, "required"), f"{OSLO}<|end|>")
-    assert not engine.takes(engine.tok.structural_tag(chat), "<think>Hm.</think>Hi<|end|>")
+    assert engine.takes(engine.grammar(chat), f" look.{OSLO}<|end|>")
+    assert engine.takes(engine.grammar(chat, "required"), f"{OSLO}<|end|>")
+    assert not engine.takes(engine.grammar(chat), "<think>Hm.</think>Hi<|end|>")
 
     thinking = [U("q"), A("", reasoning_content="Let me")]
     engine, chat = model(TEMPLATES["json"], messages=thinking, continue_final_message="reasoning_content")
-    assert engine.takes(engine.tok.structural_tag(chat, "required"), f" look.</think>{OSLO}<|end|>")
-    assert not engine.takes(engine.tok.structural_tag(chat, "required"), f"{OSLO}<|end|>")
+    assert engine.takes(engine.grammar(chat, "required"), f" look.</think>{OSLO}<|end|>")
+    assert not engine.takes(engine.grammar(chat, "required"), f"{OSLO}<|end|>")
 
 
-@pytest.mark.torch
 @pytest.mark.parametrize("name", ["tokenizer-json", "tiktoken"])
 def test_a_rollout_is_forced_in_each_round(engine_for, name):
     engine = engine_for(fixture(name))
     tok = engine.tok
     chat = tok.tokenize_messages([U("q")], tools=[tool("say", having(text={"type": "string"}))])
     for seed in range(3):
-        sampled = engine.walk(tok.structural_tag(chat, "required", parallel_calls=False), seed)
+        sampled = engine.walk(engine.grammar(chat, "required", parallel_calls=False), seed)
         response = tok.parse_response(sampled, prompt=chat)
         [made] = response.message["tool_calls"]
         assert response.problems == ()
@@ -322,29 +215,26 @@ def test_a_rollout_is_forced_in_each_round(engine_for, name):
 # --- JSON answers ---
 
 
-@pytest.mark.torch
 @pytest.mark.parametrize("name", ["tokenizer-json", "sentencepiece", "tiktoken"])
 def test_random_json_answers_fit_their_schema(engine_for, trip, name):
     engine = engine_for(fixture(name))
     chat = engine.tok.tokenize_messages([U("q")])
-    tag = engine.tok.structural_tag(chat, json_schema=trip.model_json_schema())
+    grammar = engine.grammar(chat, json_schema=trip.model_json_schema())
     for seed in range(20):
-        response = engine.tok.parse_response(engine.walk(tag, seed), prompt=chat)
+        response = engine.tok.parse_response(engine.walk(grammar, seed), prompt=chat)
         assert response.problems == ()
         trip.model_validate(json.loads(response.message["content"]))
 
 
-@pytest.mark.torch
 def test_with_tools_and_a_schema_the_reply_is_either(model):
     engine, chat = model(TEMPLATES["json"])
-    tag = engine.tok.structural_tag(chat, json_schema=YES_OR_NO)
-    assert engine.takes(tag, '{\n  "yes": false\n}<|end|>')
-    assert engine.takes(tag, f"{OSLO}<|end|>")
-    assert not engine.takes(tag, "No<|end|>")
-    assert not engine.takes(engine.tok.structural_tag(chat, "none"), f"{OSLO}<|end|>")
+    grammar = engine.grammar(chat, json_schema=YES_OR_NO)
+    assert engine.takes(grammar, '{\n  "yes": false\n}<|end|>')
+    assert engine.takes(grammar, f"{OSLO}<|end|>")
+    assert not engine.takes(grammar, "No<|end|>")
+    assert not engine.takes(engine.grammar(chat, "none"), f"{OSLO}<|end|>")
 
 
-@pytest.mark.torch
 @pytest.mark.parametrize(
     ("schema", "taken", "refused"),
     [
@@ -366,12 +256,12 @@ def test_with_tools_and_a_schema_the_reply_is_either(model):
 )
 def test_keywords(model, schema, taken, refused):
     engine, chat = model(CHATML, tools=None)
-    tag = engine.tok.structural_tag(chat, json_schema=schema)
-    assert engine.takes(tag, json.dumps(taken, ensure_ascii=False) + "<|end|>")
-    assert not engine.takes(tag, json.dumps(refused) + "<|end|>")
+    grammar = engine.grammar(chat, json_schema=schema)
+    assert engine.takes(grammar, json.dumps(taken, ensure_ascii=False) + "<|end|>")
+    assert not engine.takes(grammar, json.dumps(refused) + "<|end|>")
 
 
-# --- Without xgrammar ---
+# --- Options, and what is kept ---
 
 
 def test_options_default_to_the_requests(load):

@@ -1,0 +1,65 @@
+"""For generated schemas: a grammar takes every valid value, and all that it allows is read back."""
+
+import json
+
+import pytest
+from grammar.templates import TEMPLATES, functions, tool, written
+from random_schemas import is_meant, is_valid, random_parameters
+from support import CHATML, call
+
+SCHEMAS = 12  # for each template, which has seeds of its own
+# What a grammar leaves to the parser, in some templates or for some values.
+LOOSENED = ("pattern", "Length", "multipleOf", "uniqueItems", "oneOf", "allOf", "additionalProperties': {", "1.5e+300")
+
+
+def cases_for(kind):
+    return [(seed, *random_parameters(seed)) for seed in (f"{kind} {number}" for number in range(SCHEMAS))]
+
+
+@pytest.mark.parametrize("kind", TEMPLATES)
+def test_a_valid_call_is_taken_and_read_back(model, kind):
+    valid = equal = 0
+    for seed, parameters, values in cases_for(kind):
+        tools = [tool("plan", parameters)]
+        values = [value for value in values if is_meant(value, parameters)][:4]
+        engine, chat = model(TEMPLATES[kind], tools)
+        for arguments in values:
+            reply = written(engine.tok, tools, call(arguments, name="plan"))
+            response = engine.tok.parse_response(engine.ids_of(reply), prompt=chat)
+            valid += 1
+            # Raw text has two readings where the schema allows both "1" and 1.
+            if functions(response) == [{"name": "plan", "arguments": arguments}] and not response.problems:
+                equal += 1
+                assert engine.takes(engine.grammar(chat, "required"), reply), (seed, parameters, reply)
+    assert valid > SCHEMAS
+    assert equal == valid if "json" in kind else equal > 0.7 * valid
+
+
+def test_a_valid_answer_is_taken(model):
+    engine, chat = model(CHATML, tools=None)
+    taken = 0
+    for seed, schema, values in cases_for("answer"):
+        for index, value in enumerate(value for value in values if is_meant(value, schema)):
+            style = [{}, {"ensure_ascii": False, "indent": 2}, {"separators": (",", ":")}][index % 3]
+            reply = json.dumps(value, **style) + "<|end|>"
+            assert engine.takes(engine.grammar(chat, json_schema=schema), reply), (seed, schema, reply)
+            taken += 1
+    assert taken > SCHEMAS
+
+
+@pytest.mark.parametrize("kind", TEMPLATES)
+def test_a_random_walk_is_read_back_and_is_valid_or_has_a_problem(model, kind):
+    clean = walked = 0
+    for seed, parameters, values in cases_for(kind):
+        if not any(is_meant(value, parameters) for value in values):
+            continue
+        engine, chat = model(TEMPLATES[kind], [tool("plan", parameters)])
+        ids = engine.walk(engine.grammar(chat, "required", parallel_calls=False), seed)
+        response = engine.tok.parse_response(ids, prompt=chat)
+        shown = (seed, parameters, engine.tok.decode(ids, include_special=True), response.problems)
+        assert len(functions(response)) == 1, shown
+        assert is_valid(functions(response)[0]["arguments"], parameters) or response.problems, shown
+        assert not response.problems or any(keyword in str(parameters) for keyword in LOOSENED), shown
+        walked += 1
+        clean += not response.problems
+    assert clean > walked / 2
