@@ -7,6 +7,7 @@ python3 scripts/ci.py -k masks        # the test jobs, with only the tests that 
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,11 +16,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
 from environments import ENVIRONMENTS, ROOT, environment, run
-from test import build_wheel, install, pytest_arguments
+from test import build_wheel, install, pytest_arguments, report_of
 
 CONFORMANCE_FOLDER = ROOT.parent / "shared" / "conformance"
+NEWEST_CORPUS = ROOT.parent / "shared" / "corpus" / "newest"
 JOBS_AT_ONCE = 2
 JOB_SECONDS = 40 * 60  # so that a job that hangs still leaves time to report on the others
 NO_TESTS_MATCHED = 5  # pytest's exit status
@@ -38,15 +41,23 @@ def conformance(name, environment, command):
     return Job(name, environment, [CONFORMANCE_FOLDER / script, *arguments])
 
 
+def on_both_corpora(name, environment, checks):
+    """The corpus, and the templates of the newest models."""
+    job = conformance(name, environment, f"run.py {checks}")
+    return [job, Job(f"{name}-newest", environment, [*job.arguments, "--corpus", NEWEST_CORPUS])]
+
+
+AGENT_CHECKS = "text_beside_calls json_results broken_calls reminders whole_schemas whole_requests coding_agents"
+REPLY_CHECKS = "typed_values own_replies answers rollouts"
+TRAINING_CHECKS = "served_prompts trained_reasoning foreign_calls"
 # One row for each conformance run: its name, its environment, and a script with its arguments.
 CONFORMANCE = [
-    conformance("checks", "alone", "run.py"),
-    conformance("requests", "alone", "run.py histories apis tool_shapes result_order thinking_switch turn_samples"),
-    conformance("replies", "alone", "run.py slips streamed_calls token_bytes gguf"),
-    conformance("vocabularies", "transformers5", "run.py gguf configs ids token_bytes"),  # with tokenizers 0.2x
-    conformance("forcing", "torch", "run.py forcing"),
-    conformance("peer_replies", "alone", "peer_replies.py"),
+    *on_both_corpora("checks", "alone", ""),  # those that run unless others are named
+    *on_both_corpora("agents", "alone", f"{AGENT_CHECKS} {REPLY_CHECKS} {TRAINING_CHECKS}"),
+    *on_both_corpora("grammars", "torch", "forcing allowed_values"),
     conformance("release", "alone", "release.py"),
+    conformance("vocabularies", "transformers5", "run.py gguf ids token_bytes"),  # with tokenizers 0.2x
+    conformance("peer_replies", "alone", "peer_replies.py"),
 ]
 TESTS = [Job(name, name, pytest_arguments(name)) for name in ENVIRONMENTS if name != "alone"]
 
@@ -92,6 +103,8 @@ class Runner:
         command = [self.pythons[job.environment], *job.arguments]
         if self.keyword and job in TESTS:
             command += ["-k", self.keyword]
+        if job.name == "release":  # it reads the changelog where it runs
+            shutil.copy(ROOT / "CHANGELOG.md", folder)
         run(*command, cwd=folder, log=log, variables=ENVIRONMENTS[job.environment].variables, timeout=JOB_SECONDS)
 
 
@@ -103,8 +116,22 @@ def choose_jobs(names, keyword):
     if not CONFORMANCE_FOLDER.is_dir() and not os.environ.get("CI"):  # in CI, they fail instead
         print(f"Leaving out the conformance scripts, which need {CONFORMANCE_FOLDER}")
         return TESTS
-    longest, *others = TESTS
-    return [longest, *CONFORMANCE, *others]  # the long ones first, so that both cores finish together
+    return [*TESTS, *CONFORMANCE]  # the long ones first, so that both cores finish together
+
+
+def tests_that_ran_nowhere():
+    """Those that one environment skipped and no other ran, most likely for want of a marker."""
+    skipped = set()
+    ran = set()
+    for name in ENVIRONMENTS:
+        for case in ElementTree.parse(report_of(name)).iter("testcase"):
+            module = case.get("classname")
+            test = f"{module}::{case.get('name')}" if module else case.get("name")  # a whole module may be skipped
+            if case.find("skipped") is None:
+                ran.update((module, test))
+            else:
+                skipped.add(test)
+    return sorted(skipped - ran)
 
 
 def summarize(results):
@@ -115,9 +142,9 @@ def summarize(results):
         if not result.passed:
             for line in lines[:-1]:
                 if line.startswith(("FAILED ", "ERROR ")):
-                    print(f"{'':7}{result.job.name:15}{line}")
+                    print(f"{'':7}{result.job.name:17}{line}")
         verdict = "ok" if result.passed else "FAILED"
-        print(f"{verdict:7}{result.job.name:15}{result.seconds:5.0f} s  {lines[-1]}")
+        print(f"{verdict:7}{result.job.name:17}{result.seconds:5.0f} s  {lines[-1]}")
 
 
 def main():
@@ -139,7 +166,13 @@ def main():
             print(f"\n===== {result.job.name}\n{result.output}", flush=True)
             results.append(result)
     summarize(results)
-    return 0 if all(result.passed for result in results) else 1
+    if not all(result.passed for result in results):
+        return 1
+    was_all_run = CONFORMANCE_FOLDER.is_dir() and not options.jobs and not options.keyword
+    never_run = tests_that_ran_nowhere() if was_all_run and report_of("alone").exists() else []
+    for test in never_run:
+        print(f"FAILED {test} is skipped in every environment")
+    return 1 if never_run else 0
 
 
 if __name__ == "__main__":

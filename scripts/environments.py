@@ -1,6 +1,8 @@
 """The virtual environments that the tests and the benchmark run in, made under .venv/ when first needed.
 
 Each has hfload's dependencies, and the dependency group of its own name in pyproject.toml.
+
+python3 scripts/environments.py torch newest   # make some of them ahead of time
 """
 
 import os
@@ -26,13 +28,13 @@ class Environment:
 
 
 ENVIRONMENTS = {
-    "alone": Environment("not corpus_wide"),
-    "transformers5": Environment(""),  # all of them, since it has the most libraries to compare with
-    "transformers4": Environment("not corpus_wide"),
+    "alone": Environment(""),  # all of them
+    "transformers5": Environment("vocabulary or transformers or peer or every_environment"),
+    "transformers4": Environment("transformers and not corpus"),
     # With torch in place, trl and xgrammar cannot bring in a newer one, whose CUDA build takes several GB.
     "torch": Environment("torch or every_environment", install_first=("torch==2.13.0",)),
     "openvino": Environment("openvino or every_environment", variables={"OPENVINO_TELEMETRY_OPTOUT": "1"}),
-    "newest": Environment("not corpus and not corpus_wide", newest_python=True),
+    "newest": Environment("not corpus and not llama_server", newest_python=True),
 }
 
 
@@ -40,6 +42,7 @@ def run(*command, cwd=ROOT, log=None, variables=None, timeout=None):
     """Show a command and run it, with its output in the file `log` if there is one. A failure raises."""
     print("$", *command, file=log or sys.stderr, flush=True)
     env = os.environ | (variables or {})
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # packages are installed without bytecode, and get it as they are used
     subprocess.run(command, cwd=cwd, stdout=log, stderr=log, env=env, timeout=timeout, check=True)
 
 
@@ -58,9 +61,10 @@ def environment(name, log=None):
 
     base = newest_python(log) if settings.newest_python else sys.executable
     run(base, "-m", "venv", "--clear", folder, log=log)
+    install = [python, "-m", "pip", "install", "--quiet", "--no-compile"]
     if settings.install_first:
-        run(python, "-m", "pip", "install", "--quiet", *settings.install_first, log=log)
-    run(python, "-m", "pip", "install", "--quiet", *requirements, log=log)
+        run(*install, *settings.install_first, log=log)
+    run(*install, *requirements, log=log)
     stamp.write_text("\n".join(requirements))
     return python
 
@@ -92,3 +96,8 @@ def newest_python(log=None):
             if version and subprocess.run([path, "-c", "import ensurepip"], capture_output=True).returncode == 0:
                 by_minor_version.setdefault(int(version[1]), path)
     return by_minor_version[max(by_minor_version)]
+
+
+if __name__ == "__main__":
+    for wanted in sys.argv[1:]:
+        environment(wanted)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from environments import ENVIRONMENTS, ROOT, environment, run
 
+ON_EVERY_CORE = ["--numprocesses", "auto", "--maxprocesses", "4", "--dist", "loadfile"]
+
 
 def lint(python):
     run(python, "-m", "ruff", "check", ".")
@@ -42,7 +44,12 @@ def install(wheel, name, log=None):
 
 def pytest_arguments(name):
     """What an environment's Python is given to run that environment's tests."""
-    return ["-m", "pytest", "-q", ROOT / "tests", "-m", ENVIRONMENTS[name].tests]
+    return ["-m", "pytest", "-q", ROOT / "tests", "-m", ENVIRONMENTS[name].tests, "--junitxml", report_of(name)]
+
+
+def report_of(name):
+    """The file that tells how each test ended when it last ran in an environment."""
+    return ROOT / ".venv" / name / "report.xml"
 
 
 def main(arguments):
@@ -55,7 +62,8 @@ def main(arguments):
         if (ROOT / ".git").exists():
             check_install_from_git(tools, scratch / "from-git")
         python = install(wheel, name)
-        run(python, *pytest_arguments(name), *arguments, cwd=scratch, variables=ENVIRONMENTS[name].variables)
+        arguments = [*pytest_arguments(name), *ON_EVERY_CORE, *arguments]
+        run(python, *arguments, cwd=scratch, variables=ENVIRONMENTS[name].variables)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,9 @@ from support import CORPUS, SHARED, SMOLLM2, unavailable
 
 import hfload
 
+MARKING_FIXTURES = {"corpus", "llama_server", "transformers"}  # a test that uses one gets the marker of its name
+VOCABULARY_FOLDERS = {"attach", "base", "compat", "encoding", "families", "formats"}
+
 settings.register_profile(
     "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -26,10 +29,10 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "corpus" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.corpus)
-        if "llama_server" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.llama_server)
+        for name in MARKING_FIXTURES.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(name)
+        if item.path.parent.name in VOCABULARY_FOLDERS:
+            item.add_marker("vocabulary")
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,6 @@ import hfload
 NAMES = sorted(path.stem for path in CORPUS.glob("templates-marked/*.jinja")) or ["none"]
 
 
-@pytest.mark.corpus_wide
 @pytest.mark.parametrize("name", NAMES)
 def test_the_blocks_train_ours_plus_only_what_the_model_never_writes(corpus, name, tmp_path):
     from cases import write_stand_in

@@ -57,7 +57,6 @@ def model(request, corpus, expected, tmp_path):
     return SimpleNamespace(name=name, tok=hfload.load(tmp_path / "m"), controls=controls)
 
 
-@pytest.mark.corpus_wide
 def test_real_template(model, record, request):
     """All checks are in one test, because loading takes most of the time."""
     not_passed = []

@@ -8,7 +8,7 @@ from support import A, U, call
 
 import hfload
 
-pytestmark = [pytest.mark.torch, pytest.mark.corpus_wide]
+pytestmark = pytest.mark.torch
 
 LEAST_TEMPLATES = 95  # so that refusing them all does not pass
 LEAST_REPLIES = 300
