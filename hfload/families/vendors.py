@@ -19,6 +19,7 @@ class VendorFormat:
     model_types: tuple[str, ...]  # in config.json, or as a GGUF's architecture
     files: tuple[str, ...]  # in templates/, in order
     part_separator: str  # between two text parts of one message
+    arguments_as_text: str = "if broken"  # or "always", where a call's JSON is printed with the spacing that it came in
     # Whether a request that says nothing thinks. The first is the vendor's choice; a model's template may make another.
     thinking_defaults: tuple[bool, ...] = (True,)
     # Where the vendor's code only works out a variable for the model's own template: that variable, which the first
@@ -55,12 +56,14 @@ _GPT_OSS = VendorFormat(
     model_types=("gpt_oss", "gpt-oss"),
     files=("content", "tool-name", "gpt-oss/typescript", "gpt-oss/builtin-tools", "gpt-oss/harmony"),
     part_separator="",
+    arguments_as_text="always",
 )
 _KIMI_K25 = VendorFormat(
     name="kimi-k2.5",
     model_types=("kimi_k25",),  # K2.6 and K2.7 too, whose own templates keep more of the reasoning
     files=("kimi/typescript", "content", "kimi/k2.5"),
     part_separator="",
+    arguments_as_text="always",
     supplies="tools_ts_str",
 )
 _KIMI_K3 = VendorFormat(
@@ -117,7 +120,7 @@ def _default_that_agrees(row: VendorFormat, own_prompt: str | None, plain_prompt
 
 
 def _template(row: VendorFormat, files: tuple[str, ...], thinks_by_default: bool) -> str:
-    declared = {"text_part_separator": row.part_separator}
+    declared = {"text_part_separator": row.part_separator, "arguments_as_text": row.arguments_as_text}
     variables = {"part_separator": row.part_separator, "thinks_by_default": thinks_by_default}
     return assemble_template(declared, variables, files)
 

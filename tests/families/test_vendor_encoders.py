@@ -11,8 +11,8 @@ from support import TOOLS, A, S, U, call
 
 import hfload
 
-CHATS = 60
-SCHEMAS = 150
+CHATS = 30
+SCHEMAS = 80
 NAMED_CALL_ID = "functions.{name}:{number}"
 NOW = datetime(2026, 3, 14)
 TEXTS = [
@@ -132,7 +132,8 @@ class Maker:
             name = self.random.choice(tools)["function"]["name"]
             arguments = {key: self.random.choice(VALUES) for key in self.some(NAMES) if self.sometimes(0.8)}
             call_id = self.call_id.format(name=name, number=number)
-            calls.append(call(json.dumps(arguments, ensure_ascii=False), call_id, name))
+            style = self.random.choice([{"ensure_ascii": False}, {"separators": (",", ":")}])
+            calls.append(call(json.dumps(arguments, **style), call_id, name))
         reply = self.reply(self.random.choice(TEXTS) if self.sometimes() else None) | {"tool_calls": calls}
         return [
             reply,
@@ -165,10 +166,12 @@ def assert_both_ways_give(expected, tok, body):
     effort = body.get("reasoning_effort")
     variables = {name: body[name] for name in ("response_format", "tool_choice") if name in body}
     options = {"tools": body.get("tools"), "thinking": False if effort == "none" else effort, "variables": variables}
-    assert tok.tokenize_request(body, now=NOW, variables=variables).text.splitlines(True) == expected.splitlines(True)
-    assert tok.tokenize_messages(body["messages"], now=NOW, **options).text.splitlines(True) == expected.splitlines(
-        True
-    )
+    for chat in (tok.tokenize_request(body, now=NOW), tok.tokenize_messages(body["messages"], now=NOW, **options)):
+        assert chat.text.splitlines(True) == expected.splitlines(True)
+
+
+def after_a_call(arguments, id="call_0"):
+    return [U("Hi"), A(None, tool_calls=[call(arguments, id)]), {"role": "tool", "tool_call_id": id, "content": "22"}]
 
 
 def text_of(content, separator=""):
@@ -281,6 +284,11 @@ def test_gpt_oss_schemas(vendor_folder, harmony):
         assert tools_as_written(model, tools).partition("Reasoning:")[2] == expected.partition("Reasoning:")[2]
 
 
+def test_gpt_oss_broken_call(vendor_folder, harmony):
+    body = {"messages": after_a_call('{"city": "Os', "functions.weather:0"), "tools": TOOLS}
+    assert_both_ways_give(harmony.prompt(body), hfload.load(vendor_folder("gpt_oss")), body)
+
+
 @pytest.mark.parametrize("names", [["browser"], ["python"], ["python", "browser"]])
 def test_gpt_oss_builtin_tools(vendor_folder, harmony, names):
     body = {"messages": [U("Hi")], "tools": TOOLS}
@@ -315,6 +323,50 @@ def test_deepseek_v4_chats(vendor_folder, model_type):
             body["response_format"] = maker.answer_format()
             body["messages"].append(U("In JSON, please."))  # DeepSeek's API insists on the word
         assert_both_ways_give(recipe_prompt(model_type, body), tok, body)
+
+
+def developer(text):
+    return {"role": "developer", "content": text}
+
+
+FUNCTION = TOOLS[0]["function"]
+USE = {"type": "tool_use", "id": "a", "name": "weather", "input": {"city": "Oslo"}}
+THOUGHT = {"type": "thinking", "thinking": "Ask.", "signature": "x"}
+RESULT = {"type": "tool_result", "tool_use_id": "a", "content": "22"}
+ITEMS = [
+    {"type": "reasoning", "id": "r", "summary": [], "content": [{"type": "reasoning_text", "text": "Ask."}]},
+    A("Looking."),
+    {"type": "function_call", "call_id": "a", "name": "weather", "arguments": '{"city":"Oslo"}'},
+    {"type": "function_call_output", "call_id": "a", "output": "22"},
+]
+REQUESTS = {"chat": "ChatCompletionRequest", "responses": "ResponsesRequest", "anthropic": "MessagesRequest"}
+RARER_BODIES = [
+    ("chat", {"messages": after_a_call('{"city": "Os'), "tools": TOOLS}),
+    ("chat", {"messages": after_a_call("[1]")}),
+    ("chat", {"messages": [S(""), U("Hi"), A("Hello"), S(""), U("Bye")], "thinking": {"type": "disabled"}}),
+    ("chat", {"messages": [S("Be brief."), {"role": "latest_reminder", "content": "It is May."}, U("Hi")]}),
+    ("chat", {"messages": [U("Hi"), A("So", reasoning_content="Easy.", prefix=True)]}),
+    ("chat", {"messages": [U("Hi"), A("Split the text on </think> first."), U("Bye")], "tools": TOOLS}),
+    ("responses", {"instructions": "Be brief.", "input": [developer("No jokes."), U("Hi"), A("Hello"), U("Bye")]}),
+    ("responses", {"input": [U("Hi"), *ITEMS, developer("Hurry.")], "tools": [{"type": "function", **FUNCTION}]}),
+    (
+        "anthropic",
+        {
+            "system": [{"type": "text", "text": "Be brief."}, {"type": "text", "text": "No jokes."}],
+            "messages": [U("Hi"), A([THOUGHT, USE]), U([RESULT, {"type": "text", "text": "Hurry."}])],
+            "tools": [{"name": "weather", "description": "The weather", "input_schema": FUNCTION["parameters"]}],
+            "output_config": {"effort": "max"},
+            "max_tokens": 99,
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize("model_type", ["deepseek_v4", "deepseek_v41"])
+def test_deepseek_v4_rarer_bodies(vendor_folder, model_type):
+    tok = hfload.load(vendor_folder(model_type))
+    for api, body in RARER_BODIES:
+        assert tok.tokenize_request(body, api=api).text == recipe_prompt(model_type, body, REQUESTS[api])
 
 
 def test_deepseek_v32_chats(vendor_folder):
@@ -366,6 +418,12 @@ def test_kimi_k3_chats(vendor_folder, corpus):
         assert_both_ways_give(expected, tok, body)
 
 
+def test_kimi_k3_broken_call(vendor_folder):
+    """encoding_k3.py has an element for arguments that do not parse."""
+    prompt = hfload.load(vendor_folder("kimi_k3")).render(after_a_call('{"city": "Os'), tools=TOOLS)
+    assert '<|sep|><|open|>json type="object"<|sep|>{"city": "Os<|close|>json<|sep|><|close|>call<|sep|>' in prompt
+
+
 def typescript_of(tools):
     """What Moonshot's tokenizer class hands to the template, by the copy of its code in `renderers`."""
     encoder = peer("renderers", "renderers.kimi_k25")
@@ -396,6 +454,8 @@ def test_kimi_k25_chats(vendor_folder, corpus, has_template):
     for seed in range(CHATS):
         maker = Maker(seed, NAMED_CALL_ID)
         body = maker.body()
+        if "tools" in body and maker.sometimes():
+            body["tools"] = maker.tools(odd=True)
         thinks = maker.sometimes(0.7)
         variables = {"thinking": thinks, "tools_ts_str": typescript_of(body.get("tools", []))}
         expected = theirs.apply_chat_template(

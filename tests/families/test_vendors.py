@@ -25,7 +25,10 @@ PORT = (
     "{{ '<｜Assistant｜></think>' if add_generation_prompt }}"
 )
 CHAT = [U("Hi"), A("Hello"), U("Bye")]
-CHAT_IN_V4 = "<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜></think>Hello<｜end▁of▁sentence｜><｜User｜>Bye<｜Assistant｜></think>"
+CHAT_IN_V4 = (
+    "<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜></think>Hello<｜end▁of▁sentence｜>"
+    "<｜User｜>Bye<｜Assistant｜></think>"
+)
 
 
 # Which template

@@ -229,6 +229,8 @@ def _adapt_content(message: AnyMessage, index: int, accepts: Accepts, adaptation
         message = {**message, "content": as_parts(message["content"])}
     if has_calls:
         message = _adapt_calls(message, accepts.calls)
+    if has_calls and accepts.setup.expected.declared.arguments_as_text != "never":
+        message = {**message, "tool_calls": list(map(_as_written, message["tool_calls"]))}
     if "reasoning_content" in message:
         message = _adapt_reasoning(message, accepts)
     return message
@@ -261,6 +263,12 @@ def _adapt_reasoning(message: AnyMessage, accepts: Accepts) -> AnyMessage:
         parts = as_parts(content) if isinstance(content, str) else content
         return {**message, "content": [{"type": "thinking", "thinking": reasoning}, *parts]}
     return message
+
+
+def _as_written(call: Fields) -> Fields:
+    """The call with the text of its arguments in their place, if that was kept."""
+    function = call["function"]
+    return with_arguments(call, function.get("arguments_text", function["arguments"]))
 
 
 def _adapt_calls(message: AnyMessage, form: CallForm) -> AnyMessage:

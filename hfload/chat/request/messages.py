@@ -361,8 +361,10 @@ class _Reader:
             "arguments": self._read_arguments(function["arguments"], where),
         }
         written = function["arguments"]
-        is_sound = read["arguments"] and len(self.messages) not in self.with_broken_calls
-        if self.expected.declared.arguments_as_written and isinstance(written, str) and is_sound:
+        as_text = self.expected.declared.arguments_as_text
+        is_broken = len(self.messages) in self.with_broken_calls and BROKEN_ARGUMENTS in read["arguments"]
+        is_text_wanted = as_text == "always" or (as_text == "if broken" and is_broken)
+        if is_text_wanted and isinstance(written, str) and read["arguments"]:
             read["arguments_text"] = self._kept_text(written, self.is_body)
         if not self.is_body:
             rest = {**call, "function": {**function, "name": None, "arguments": None}}
@@ -384,7 +386,7 @@ class _Reader:
             arguments = checked_data({BROKEN_ARGUMENTS: text}, strings, where)
             self.with_broken_calls.add(len(self.messages))
             problem = f"{where} has the arguments {show(text)}, which are not a JSON object"
-            outcome = f"they are shown as the one argument {BROKEN_ARGUMENTS!r}, and the reply is not trained"
+            outcome = "their text is shown within the call, and the reply is not trained"
             self.notes.append(Note("arguments_not_json", f"{problem}; {outcome}"))
         if self.is_body and any(map(has_half_character, strings[first:])):
             del strings[first:]

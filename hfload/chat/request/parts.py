@@ -261,7 +261,8 @@ class Declared:
 
     text_part_separator: str = "\n"  # between the parts of a content that is all text
     tool_results_are_json: bool = False  # a result is printed inside JSON, as it is
-    arguments_as_written: bool = False  # arguments that came as JSON text are also given as function.arguments_text
+    # When it takes a call's arguments as the text that they came in: "always", "if broken" or "never".
+    arguments_as_text: str = "never"
     trims_only_spaces: bool = False  # from the end of a reply; other templates that trim take all whitespace
 
     @property

@@ -94,6 +94,8 @@ class Tracer:
             elif key == "arguments" and value and type(value) is dict:
                 traced[key] = self.data(value, index, "arguments", number)
                 self.wholes[id(traced[key])] = Whole(value, [Origin(index, "arguments", number, "")])
+            elif key == "arguments_text" and type(value) is str:  # like a `Whole`, it is not among the origins
+                traced[key] = traced_whole(value, Origin(index, "arguments", number, value))
             elif key in _CALL_KINDS:
                 traced[key] = self.data(value, index, _CALL_KINDS[key], number)
             else:
