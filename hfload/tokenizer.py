@@ -193,12 +193,12 @@ class Tokenizer:
 
     @property
     def control_ids(self) -> frozenset[int]:
-        """The ids that give a chat its structure: special tokens, stops, and tokens that open or close a message.
+        """The ids that give a chat its structure: special tokens, and markers of turns, calls, results and reasoning.
 
-        A caller's text never becomes one of them, and a grammar should not let one pass for the text that it spells.
+        A user's text never becomes one of them, and a grammar should not let one pass for the text that it spells.
 
         >>> tok.token_to_id("<|turn|>") in tok.control_ids, tok.token_to_id("<think>") in tok.control_ids
-        (True, False)
+        (True, True)
         """
         return self._chats.control_ids
 

@@ -1,14 +1,14 @@
 """A model's templates on its vocabulary. `ChatTokenizer.tokenize_request` shows a request's whole way."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from hfload.base.engine import Engine
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, TokenizeOptions
-from hfload.chat.profile import Profile, TurnFormat
+from hfload.chat.profile import Profile
 from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, TemplateSet, adapt, check, render, run
 from hfload.chat.request import Request, require_options
@@ -102,22 +102,21 @@ class ChatTokenizer:
     @lazy
     def stop_ids(self) -> frozenset[int]:
         """The files' EOS ids, and the tokens with which the templates end the assistant's turn."""
-        tokens = [token for format in self._default_formats() for token in format.stop_tokens]
-        return frozenset(self._declared_stops) | {self.engine.added.ids[token] for token in tokens}
+        return self._learned_ids(lambda profile: profile.turns.stop_tokens).union(self._declared_stops)
 
     @lazy
     def control_ids(self) -> frozenset[int]:
-        """The special tokens, the stops, and the tokens with which the templates open or close a message."""
-        tokens = [token for format in self._default_formats() for token in format.control_tokens]
-        return self.engine.added.special_ids | self.stop_ids | {self.engine.added.ids[token] for token in tokens}
+        """The special tokens, the stops, and the tokens that mark turns, calls, results and reasoning."""
+        learned = self._learned_ids(lambda profile: profile.escapes.control_tokens)
+        return learned | self.engine.added.special_ids | self.stop_ids
 
-    def _default_formats(self) -> list[TurnFormat]:
-        """Those of requests without and with tools."""
-        formats = []
+    def _learned_ids(self, tokens_of: Callable[[Profile], Iterable[str]]) -> frozenset[int]:
+        """The ids of some tokens of the profiles for requests without and with tools."""
+        tokens: list[str] = []
         for has_tools in (False, True):
             with suppress(TemplateError, TokenError):  # there is no template, or `notes` reports it
-                formats.append(self.default_profile(has_tools=has_tools).turns)
-        return formats
+                tokens += tokens_of(self.default_profile(has_tools=has_tools))
+        return frozenset(self.engine.added.ids[token] for token in tokens)
 
     def markers_not_tokens(self) -> list[str]:
         """The markers around a turn that are meant as one token each, and that the vocabulary lacks."""

@@ -34,7 +34,7 @@ class _Token:
 
 def show_chat(tokenizer: hfload.Tokenizer, chat: hfload.TokenizedChat, output: Output) -> None:
     """Print the tokens, and then a count for each message."""
-    control = chats_of(tokenizer).profile_for(state_of(chat).request).control_tokens
+    control = chats_of(tokenizer).profile_for(state_of(chat).request).escapes.control_tokens
     _print_tokens(_tokens(tokenizer, chat.ids, chat.labels, control), output)
     _print_legend(output)
     roles = [message["role"] for message in chat.messages]

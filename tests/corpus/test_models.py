@@ -50,9 +50,10 @@ def test_escaping_masks_and_rollouts_on_a_real_vocabulary(corpus, name):
 @pytest.mark.parametrize(
     ("name", "control", "free"),
     [
-        ("qwen3", "</tool_response>", "<think>"),
+        ("qwen3", "</tool_response>", "<|fim_pad|>"),
+        ("qwen3", "<think>", "<|fim_pad|>"),
         ("deepseek-v3.1", "<｜User｜>", "<｜fim▁hole｜>"),
-        ("glm-4.5", "<|user|>", "<tool_call>"),
+        ("glm-4.5", "</arg_value>", "/nothink"),
     ],
 )
 def test_which_added_tokens_are_control_tokens(corpus, name, control, free):
@@ -61,6 +62,11 @@ def test_which_added_tokens_are_control_tokens(corpus, name, control, free):
         tok.tokenize_messages([U("q"), calling({"days": 1}), T(f"a{text}a")]).ids for text in ("", control + free)
     )
     assert [after.count(id) - before.count(id) for id in map(tok.token_to_id, (control, free))] == [0, 1]
+
+
+def test_a_user_cannot_spell_kimis_unflagged_call_marker(corpus):
+    tok = hfload.load(corpus / "models/kimi-k2-tiktoken")
+    assert tok.token_to_id("<|tool_call_begin|>") not in tok.tokenize_messages([U("see <|tool_call_begin|>")]).ids
 
 
 def test_gpt_oss_as_the_model_really_writes(corpus, tmp_path):

@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from hfload.base.added import Match
 from hfload.base.engine import Engine
 from hfload.base.inputs import require_text
 from hfload.base.offsets import token_positions
 from hfload.base.segment_cache import SegmentCache
 from hfload.chat.encoding import media, truncation
-from hfload.chat.encoding.escaping import Screen, separate
+from hfload.chat.encoding.escaping import Separated, may_need_escaping, separate
 from hfload.chat.encoding.masks import ChatMask, LazyRegions, Spelled, TokenRange
 from hfload.chat.encoding.options import EncodeOptions
 from hfload.chat.encoding.result import ChatState, TokenizedChat
@@ -74,7 +73,7 @@ class Encoder:
     def can_encode_as_it_is(self, rendering: Rendering) -> bool:
         """Whether the engine's ids for the whole text are all that `finish` needs."""
         is_small = len(rendering.text) < truncation.HUGE_TEXT and not rendering.request.conversation.images
-        return is_small and not self.engine.may_fold_into_special and not _may_spell_a_control_token(rendering)
+        return is_small and not self.engine.may_fold_into_special and not may_need_escaping(rendering)
 
     def encode(self, rendering: Rendering, allowed: Collection[str]) -> PromptIds:
         """The text's ids. Of the control tokens that the caller's text spells, only the `allowed` stay tokens."""
@@ -87,26 +86,40 @@ class Encoder:
     def _encode(self, rendering: Rendering, allowed: Collection[str]) -> PromptIds:
         text = rendering.text
         profile = rendering.profile
-        if _may_spell_a_control_token(rendering):
-            refused = profile.control_tokens.difference(allowed)
-            separated = separate(rendering.fully_traced(), self.engine.added, refused, rendering.request.caller_text())
+        if may_need_escaping(rendering):
+            refused = profile.escapes.control_tokens.difference(allowed)
+            separated = separate(rendering, refused)
             if separated.escaped:
-                return PromptIds(self._encode_only(text, separated.kept, refused), (separated.note(),))
+                return PromptIds(self._encode_separated(text, separated, refused, profile), (separated.note(),))
         ids = self._encode_whole(text, profile)
         if self.engine.may_fold_into_special and self._has_unspelled_control_token(text, ids, profile):
-            refused = profile.control_tokens.difference(allowed)
-            ids = self._encode_only(text, list(self.engine.added.find(text)), refused)
+            all_kept = Separated(list(self.engine.added.find(text)), [], [])
+            ids = self._encode_separated(text, all_kept, profile.escapes.control_tokens.difference(allowed), profile)
         return PromptIds(ids)
 
-    def _encode_only(self, text: str, kept: list[Match], refused: Collection[str]) -> list[int]:
-        """Only `kept` become added tokens, and the text between them never becomes one of the `refused`."""
-        return self.engine.encode_only(require_text(text), kept, {self.engine.added.ids[token] for token in refused})
+    def _encode_separated(
+        self, text: str, separated: Separated, refused: Collection[str], profile: Profile
+    ) -> list[int]:
+        """Only the kept tokens become added tokens, and the text between them never becomes one of the `refused`."""
+        forbidden = {self.engine.added.ids[token] for token in refused}
+        separator = None if self.engine.may_fold_into_special else self._cache_separator(text, profile)
+        ids: list[int] = []
+        for piece, kept, starts_mid_word in separated.pieces(require_text(text), separator):
+            if kept is None:
+                assert separator
+                ids += self._cache.encode(piece, separator)
+            else:
+                ids += self.engine.encode_only(piece, kept, forbidden, continuation=starts_mid_word)
+        return ids
 
     def _encode_whole(self, text: str, profile: Profile) -> list[int]:
+        separator = self._cache_separator(text, profile)
+        return self._cache.encode(text, separator) if separator else self.engine.encode_text(text)
+
+    def _cache_separator(self, text: str, profile: Profile) -> str | None:
+        """None if the cache would not speed up this text."""
         is_worth_caching = self._cache.limit and len(text) >= self.engine.worth_caching
-        if is_worth_caching and (separator := profile.made(self._segment_separator)):
-            return self._cache.encode(text, separator)
-        return self.engine.encode_text(text)
+        return profile.made(self._segment_separator) if is_worth_caching else None
 
     def _segment_separator(self, profile: Profile) -> str | None:
         """The token to cut texts at for the cache: the one that the template prints most, of those that allow it."""
@@ -116,13 +129,14 @@ class Encoder:
 
     def _has_unspelled_control_token(self, text: str, ids: list[int], profile: Profile) -> bool:
         """A normalizer can make a control token of text that does not spell it, such as full-width ＜/s＞."""
-        control_ids = profile.made(self._control_ids)
+        control_ids = profile.made(self._possible_control_ids)
         in_ids = sum(map(control_ids.__contains__, ids))
         in_text = sum(text.count(self.engine.added.by_id[id].content) for id in control_ids.intersection(ids))
         return in_ids > in_text
 
-    def _control_ids(self, profile: Profile) -> frozenset[int]:
-        return frozenset(self.engine.added.ids[token] for token in profile.control_tokens) - {self.engine.unk_id}
+    def _possible_control_ids(self, profile: Profile) -> frozenset[int]:
+        ids = self.engine.added.ids
+        return frozenset(ids[token] for token in profile.possible_escapes & ids.keys()) - {self.engine.unk_id}
 
     def _parted_after_prompts(self, rendering: Rendering, ids: list[int]) -> list[int]:
         r"""The ids with a token that straddles the end of a generation prompt in two, if it is all line breaks.
@@ -224,11 +238,6 @@ class Encoder:
             rendering._replace(text=plain(part), traced=part, all_inputs_traced=True), options.allowed
         )
         return self._as_chat(rendering._replace(traced=traced), encoded, kept, options)
-
-
-def _may_spell_a_control_token(rendering: Rendering) -> bool:
-    screen = rendering.profile.made(Screen)
-    return rendering.text_was_altered or screen.suspects(rendering.request.caller_text(), rendering.text)
 
 
 def _opens_a_block_with_a_line_break(profile: Profile) -> bool:

@@ -3,34 +3,60 @@
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
 from hfload.base.added import AddedTokens, Match
 from hfload.chat.profile import Profile
+from hfload.chat.rendering import Rendering
+from hfload.chat.sandbox.program import Program
 from hfload.chat.tracing import BLURRED, NOBODY, Origin, Span, plain, spans_of
 from hfload.errors import TemplateError, first_few
 from hfload.notes import Note
 
 _MOST_LISTED = 4
 _THE_TEMPLATES_OWN = ("generation", "placeholder")  # the kinds of span that are not the caller's text
+_TEACHING_ROLES = ("system", "developer", "assistant")  # their text may hold the markers of calls and reasoning
+
+
+class Piece(NamedTuple):
+    """A part of a prompt that is encoded on its own."""
+
+    text: str
+    kept: list[Match] | None  # the only added tokens in it that stay tokens; None if nothing in it is escaped
+    starts_mid_word: bool
 
 
 class Separated(NamedTuple):
-    """The added tokens that a prompt spells."""
+    """The added tokens and the frame tags that a prompt spells."""
 
     kept: list[Match]  # these stay tokens
-    escaped: list[tuple[Match, Origin]]  # these are to be plain text, each with the caller's string that it overlaps
+    escaped: list[tuple[int, str, Origin]]  # the start of each other one, its text, and the caller's string there
+    breaks: list[int]  # the offsets at which to break the caller's frame tags
 
     def note(self) -> Note:
-        tokens = dict.fromkeys(repr(match.token.content) for match, _ in self.escaped)
-        places = dict.fromkeys(_place_of(origin) for _, origin in self.escaped)
+        tokens = dict.fromkeys(repr(text) for _, text, _ in self.escaped)
+        places = dict.fromkeys(_place_of(origin) for _, _, origin in self.escaped)
         return Note(
             "escaped",
             f"escaped {first_few(list(tokens), _MOST_LISTED)} in {first_few(list(places), _MOST_LISTED)}: "
             "control tokens in the caller's text are encoded as plain text",
         )
+
+    def pieces(self, text: str, separator: str | None) -> Iterator[Piece]:
+        """The prompt, cut at the breaks and before each `separator`, so that the cache can serve the usual pieces."""
+        breaks = set(self.breaks)
+        cuts = {match.start for match in self.kept if match.token.content == separator}
+        kept_starts = [match.start for match in self.kept]
+        unusual = sorted({*breaks, *(start for start, _, _ in self.escaped)})
+        for start, end in pairwise(sorted({0, *cuts, *breaks, len(text)})):
+            if separator and bisect_left(unusual, start) == bisect_left(unusual, end):
+                yield Piece(text[start:end], None, starts_mid_word=False)
+                continue
+            inside = self.kept[bisect_left(kept_starts, start) : bisect_left(kept_starts, end)]
+            kept = [Match(match.start - start, match.end - start, match.token) for match in inside]
+            yield Piece(text[start:end], kept, starts_mid_word=start in breaks)
 
 
 def _place_of(origin: Origin) -> str:
@@ -44,48 +70,72 @@ def _place_of(origin: Origin) -> str:
 class _CallerSpans:
     """Finds a span of the caller's that overlaps a given part of the prompt."""
 
-    def __init__(self, traced: str) -> None:
-        spans = [
-            (start, end, origin)
-            for start, end, origin in sorted(spans_of(traced), key=itemgetter(0))
-            if start < end and origin.kind not in _THE_TEMPLATES_OWN
-        ]
+    def __init__(self, spans: list[Span]) -> None:
         self._starts = [start for start, _, _ in spans]
         self._furthest = list(accumulate(spans, _ending_later))  # of all the spans up to each place
-        self._blurred = [(start, end) for start, end, origin in spans if origin is BLURRED]
 
-    def origin_at(self, match: Match) -> Origin | None:
-        started_before = bisect_left(self._starts, match.end)
+    def origin_at(self, start: int, end: int) -> Origin | None:
+        started_before = bisect_left(self._starts, end)
         if started_before == 0:
             return None
-        _, end, origin = self._furthest[started_before - 1]
-        return origin if end > match.start else None
-
-    def is_blurred_at(self, match: Match) -> bool:
-        return any(start < match.end and end > match.start for start, end in self._blurred)
+        _, furthest_end, origin = self._furthest[started_before - 1]
+        return origin if furthest_end > start else None
 
 
 def _ending_later(first: Span, second: Span) -> Span:
-    return max(first, second, key=itemgetter(1))
+    return second if second[1] > first[1] else first
 
 
-def separate(traced: str, added: AddedTokens, refused: Collection[str], caller_text: str) -> Separated:
+def _spans_of_the_caller(traced: str) -> list[Span]:
+    spans = [span for span in spans_of(traced) if span[0] < span[1] and span[2].kind not in _THE_TEMPLATES_OWN]
+    return sorted(spans, key=itemgetter(0))
+
+
+def own_tokens(traced: str, added: AddedTokens) -> list[Match]:
+    """The added tokens of a prompt in which the caller had no hand."""
+    callers = _CallerSpans(_spans_of_the_caller(traced))
+    return [match for match in added.find(plain(traced)) if callers.origin_at(match.start, match.end) is None]
+
+
+def separate(rendering: Rendering, refused: Collection[str]) -> Separated:
     """Tell the added tokens that stay tokens from the `refused` ones in which the caller had a hand."""
-    caller_spans = _CallerSpans(traced)
-    separated = Separated([], [])
-    for match in added.find(plain(traced)):
+    escapes = rendering.profile.escapes
+    messages = rendering.request.messages
+    teaching = {index for index, message in enumerate(messages) if message.get("role") in _TEACHING_ROLES}
+
+    def may_teach(origin: Origin) -> bool:
+        return origin.message in teaching and origin.kind in ("content", "reasoning")
+
+    spans = _spans_of_the_caller(rendering.fully_traced())
+    callers = _CallerSpans(spans)
+    untrusted = _CallerSpans([span for span in spans if not may_teach(span[2])])
+    blurred = _CallerSpans([span for span in spans if span[2] is BLURRED])
+    caller_text = rendering.request.caller_text()
+
+    separated = Separated([], [], [])
+    for match in rendering.profile.added.find(rendering.text):
         token = match.token.content
-        origin = caller_spans.origin_at(match) if token in refused else None
+        suspects = untrusted if token in escapes.reply_markers else callers
+        origin = suspects.origin_at(match.start, match.end) if token in refused else None
         if origin is None:
             separated.kept.append(match)
-        elif caller_spans.is_blurred_at(match) and token not in caller_text:
+        elif blurred.origin_at(match.start, match.end) and token not in caller_text:
             raise TemplateError(
                 f"the template mixes its {token!r} with the caller's text beyond telling apart; pass allowed_special"
             )
         else:
-            separated.escaped.append((match, origin))
+            separated.escaped.append((match.start, token, origin))
+
+    for tag in sorted(escapes.frame_tags) if refused else ():
+        for found in re.finditer(re.escape(tag), rendering.text):
+            if origin := untrusted.origin_at(*found.span()):
+                separated.escaped.append((found.start(), tag, origin))
+                # The usual pieces do not have a letter of the name on its own: "</", "t", "ool_response>".
+                separated.breaks.extend((found.start() + 2, found.start() + 3))
     return separated
 
+
+# Telling without a trace that nothing needs escaping
 
 _TELLING_LENGTH = 6  # a token's first few characters are grounds enough to look closer
 _LONGEST_START = 24  # of a token that a template completes with a name, as in "<|" + role
@@ -94,7 +144,26 @@ _BETWEEN_TEXTS = "\0"  # in `Request.caller_text`
 _END_OF_TEXT = r"\s*\0"
 
 
-class Screen:
+def may_need_escaping(rendering: Rendering) -> bool:
+    """False only if the caller's text is sure to have no hand in a control token or a frame tag."""
+    if rendering.text_was_altered:
+        return True
+    caller_text = rendering.request.caller_text()
+    # The rough screen lets most requests by, and then the template's markers need not even be learned.
+    if not rendering.profile.made(_rough_screen).suspects(caller_text, rendering.text):
+        return False
+    return rendering.profile.made(_exact_screen).suspects(caller_text, rendering.text)
+
+
+def _rough_screen(profile: Profile) -> "_Screen":
+    return _Screen(profile.possible_escapes, profile.program)
+
+
+def _exact_screen(profile: Profile) -> "_Screen":
+    return _Screen(profile.escapes.control_tokens | profile.escapes.frame_tags, profile.program)
+
+
+class _Screen:
     """A quick test for whether the caller's text could make up any part of a control token.
 
     Most requests pass it, and are encoded without being traced. It looks for three things:
@@ -106,9 +175,7 @@ class Screen:
     Case is ignored, because a template may change it.
     """
 
-    def __init__(self, profile: Profile) -> None:
-        control_tokens = profile.control_tokens
-        program = profile.program
+    def __init__(self, control_tokens: Collection[str], program: Program) -> None:
         self._control_tokens = tuple(control_tokens)
         self._removed_literals = program.removed_literals
         # One pattern for each first character, because `re` finds a literal start fastest.

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import islice
 
 from hfload.base.engine import Engine
-from hfload.chat.encoding.escaping import separate
+from hfload.chat.encoding.escaping import own_tokens
 from hfload.chat.encoding.masks import TokenRange
 from hfload.chat.request import Conversation, Image, Request
-from hfload.chat.tracing import Origin, join, plain, slice_traced, traced_whole
+from hfload.chat.tracing import Origin, join, slice_traced, traced_whole
 from hfload.config import Config
 from hfload.conventions import FIXED_SIZE_IMAGE_LAYOUTS, IMAGE_LAYOUTS, REPEATED_IMAGE_TOKEN
 from hfload.errors import ArgumentError
@@ -71,8 +71,7 @@ def expand(traced: str, images: Sequence[Image], format: ImageFormat, engine: En
 
     The new text gets a span of the image's message, so that `message_indices` has it there.
     """
-    own_tokens = separate(traced, engine.added, format.placeholders, plain(traced)).kept
-    found = [match for match in own_tokens if match.token.content in format.placeholders]
+    found = [match for match in own_tokens(traced, engine.added) if match.token.content in format.placeholders]
     if len(found) != len(images):
         raise ArgumentError(
             f"the template prints {len(found)} of {format.token!r} for {len(images)} images, so media_tokens cannot be "

@@ -4,7 +4,8 @@ A `Sampler` renders the chats of `samples.py`, whose words no template holds. Wh
 
     accepts.py    the forms in which the template takes messages and tools, which are in forms.py
     thinking.py   the variables that switch its reasoning
-    turns.py      the headers, endings, stop tokens and control tokens
+    turns.py      the headers, endings and stop tokens
+    escapes.py    the control tokens, and all else that a caller's text must not become
     replies.py    how a reply is written, and with calls.py its calls; the result is in reply_format.py
     reasoning.py  how to write the reasoning that the template leaves out
 """

@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hfload.chat.profile.accepts import Accepts
+from hfload.chat.profile.escapes import Escapes, learn_escapes, possible_escapes
 from hfload.chat.profile.reasoning import ReasoningBlock, learn_reasoning_block
 from hfload.chat.profile.sampler import Sampler, Setup
 from hfload.chat.profile.samples import VARIABLE_NUMBER, VARIABLE_TEXT
 from hfload.chat.profile.thinking import ThinkingSwitch, learn_thinking_switch
-from hfload.chat.profile.turns import TurnFormat, learn_turn_format, may_print_an_unflagged_token, prints_rounds_alike
+from hfload.chat.profile.turns import TurnFormat, learn_turn_format, prints_rounds_alike
 from hfload.chat.request import RESERVED_VARIABLES, Fields, Request, Thinking
 from hfload.errors import ReplyFormatError
 from hfload.lazy import lazy
@@ -84,7 +85,7 @@ class Profile:
         """How it writes a reply's text, reasoning and calls. Raises `ReplyFormatError` if it prints no replies."""
         from hfload.chat.profile.replies import learn_reply_format  # prompts and masks do without it
 
-        return learn_reply_format(self.sampler(), self.accepts, self.turns)
+        return learn_reply_format(self.sampler(), self.accepts, self.turns, self.escapes.control_tokens)
 
     @lazy
     def reasoning_block(self) -> ReasoningBlock:
@@ -103,11 +104,14 @@ class Profile:
         return prints_rounds_alike(self.sampler(), self.accepts)
 
     @lazy
-    def control_tokens(self) -> frozenset[str]:
-        """`turns.control_tokens`. Every request needs them, and for most models that takes no learning."""
-        if may_print_an_unflagged_token(self._setup):
-            return self.turns.control_tokens
-        return frozenset(self.added.special)
+    def escapes(self) -> Escapes:
+        """The tokens and tags that a caller's text must not become."""
+        return learn_escapes(self.sampler(), self.accepts, self.turns)
+
+    @lazy
+    def possible_escapes(self) -> frozenset[str]:
+        """All of `escapes` and more, told without a sample. Most requests spell none of it, and so need no learning."""
+        return possible_escapes(self._setup)
 
     def made(self, make: "Callable[[Profile], T]") -> T:
         """`make(self)`, worked out once. Higher layers keep here what they make of a profile, such as its patterns."""
@@ -142,6 +146,7 @@ class Profile:
             "accepts": self.accepts.as_data(),
             "thinking": self.thinking,
             "turns": self.turns,
+            "escapes": self.escapes,
             "prints_rounds_alike": self.prints_rounds_alike,
             "replies": replies,
             "reasoning_block": self.reasoning_block,

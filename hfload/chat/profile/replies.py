@@ -18,13 +18,15 @@ from hfload.chat.profile.samples import ANSWER, REASONED, REPLY, THOUGHT
 from hfload.chat.profile.turns import TurnFormat
 
 
-def learn_reply_format(sampler: Sampler, accepts: Accepts, turns: TurnFormat) -> ReplyFormat:
+def learn_reply_format(
+    sampler: Sampler, accepts: Accepts, turns: TurnFormat, control_tokens: frozenset[str]
+) -> ReplyFormat:
     """How this template writes a reply's text, reasoning and calls.
 
     Raises:
         ReplyFormatError: The template prints no replies.
     """
-    samples = Samples(sampler, accepts, turns)
+    samples = Samples(sampler, accepts, turns, control_tokens)
     format = _learn_text_reply(samples)
     if samples.prints_calls and (calls := learn_call_format(samples, format)):
         format = _with_calls(format, calls)

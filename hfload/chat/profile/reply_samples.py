@@ -55,7 +55,7 @@ REASONED_CALL = ONE_CALL | {"reasoning_content": THOUGHT}
 class Samples:
     """One template's sample replies, and what is already known of its turns."""
 
-    def __init__(self, sampler: Sampler, accepts: Accepts, format: TurnFormat) -> None:
+    def __init__(self, sampler: Sampler, accepts: Accepts, format: TurnFormat, control_tokens: frozenset[str]) -> None:
         self._sampler = sampler
         self._setup = sampler.setup
         self._reasoning_tags = accepts.reasoning.tags
@@ -68,9 +68,10 @@ class Samples:
         self.generation_prompt = header.prompt
         self.prints_calls = accepts.calls.is_printed
         self.stop_tokens = sorted({*format.stop_tokens, *format.eos_tokens})
-        self.printed_tokens = _printed_control_tokens(sampler, format)
-        # Qwen3's </think> is no special token, but it is one token, and the model writes it as that.
+        # A reply may speak of Qwen3's <think>, which is no special token. Its </think> counts only as that token.
         tags = self.known_reasoning_tags()
+        unflagged_tags = set(tags or ()) - added.special.keys()
+        self.printed_tokens = _printed_control_tokens(sampler, control_tokens - unflagged_tags)
         closers = [tags[1]] if tags and tags[1] in added.ids else []
         self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens, *closers]))
         self.alphabet = Alphabet(added, self.control_tokens)
@@ -127,7 +128,7 @@ def end_tag_for(before: str, after: str) -> re.Match[str] | None:
     return start_tag and re.match(rf"\s*{TOKEN}{start_tag['word']}{start_tag['closer']}", after)
 
 
-def _printed_control_tokens(sampler: Sampler, format: TurnFormat) -> list[str]:
+def _printed_control_tokens(sampler: Sampler, control_tokens: frozenset[str]) -> list[str]:
     """The control tokens in the template's source or in its samples."""
     texts = [
         sampler.setup.program.literal_text,
@@ -135,7 +136,7 @@ def _printed_control_tokens(sampler: Sampler, format: TurnFormat) -> list[str]:
         sampler.traced(USER, ONE_CALL).text,
     ]
     tokens = [match.token.content for match in sampler.setup.added.find("\0".join(texts))]
-    return [token for token in dict.fromkeys(tokens) if token in format.control_tokens]
+    return [token for token in dict.fromkeys(tokens) if token in control_tokens]
 
 
 def _end_tag(format: TurnFormat) -> str | None:

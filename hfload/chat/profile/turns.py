@@ -9,14 +9,13 @@ message and the one after a reply in the history:
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from hfload.base.added import AddedTokens, Match
 from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.matching import atoms, shared_start, tokens_in
-from hfload.chat.profile.sampler import Sampler, Setup
+from hfload.chat.profile.sampler import Sampler
 from hfload.chat.profile.samples import (
-    ABOUT,
     CALL,
     OTHER_ID,
     REASONED,
@@ -52,7 +51,7 @@ class Ending:
 
 @dataclass(frozen=True)
 class TurnFormat:
-    """All that masks, stops and escaping need to know of a template. Each mapping has "system", "user" and "tool"."""
+    """All that masks and stops need to know of a template. Each mapping has "system", "user" and "tool"."""
 
     headers: Mapping[str, Header | None]  # by the role that is replied to; None if that role is not printed
     openings: Mapping[str, str]  # what a role's message starts with: "<|im_start|>user\n"
@@ -60,16 +59,8 @@ class TurnFormat:
     text_ending: Ending
     call_ending: Ending
     stop_tokens: frozenset[str]  # those with which the template ends the assistant's turn
-    control_tokens: frozenset[str]  # those that a caller's text must not become
     eos_tokens: tuple[str, ...]  # the stop tokens that the model's files name, the main one first
     bos_token: str
-
-
-def may_print_an_unflagged_token(setup: Setup) -> bool:
-    """Whether the source holds the start of an added token that is not special. A role may be spliced into the rest."""
-    printable = setup.program.literal_text + "\0".join(setup.tokens.values())
-    unflagged = [token.content for token in setup.added.by_text.values() if not token.special]
-    return any(text[:2] in printable for text in unflagged if not text.isspace())
 
 
 def learn_turn_format(sampler: Sampler, accepts: Accepts) -> TurnFormat:
@@ -99,20 +90,16 @@ class _Learner:
         call_ending = text_ending
         if self.prints_calls:
             call_ending = _learn_call_ending(self.sampler, headers["user"], text_ending, self.added, self.setup.eos)
-        format = TurnFormat(
+        return TurnFormat(
             headers,
             openings,
             closings,
             text_ending,
             call_ending,
             stop_tokens=self._stop_tokens([text_ending.token, call_ending.token]),
-            control_tokens=frozenset(self.added.special),
             eos_tokens=self.setup.eos,
             bos_token=self.setup.tokens.get("bos_token", ""),
         )
-        if may_print_an_unflagged_token(self.setup):
-            return replace(format, control_tokens=format.control_tokens | self._framing_tokens(format))
-        return format
 
     def _header(self, start: list[Fields]) -> Header | None:
         """The header of a reply to the last of these messages."""
@@ -143,24 +130,6 @@ class _Learner:
             inside = self.sampler.traced(USER, REASONED).within(1)
             return frozenset(token for token in tokens if token not in inside)
         return tokens
-
-    def _framing_tokens(self, format: TurnFormat) -> set[str]:
-        """The added tokens that open or close a message, such as DeepSeek's <｜User｜> and Qwen3's </tool_response>."""
-        whole_gaps = [gaps[role] for role in ("user", "tool") for gaps in (format.openings, format.closings)]
-        # Tools may be listed beside a user's text, with prose that only mentions markers.
-        whole_gaps = [gap for gap in whole_gaps if ABOUT not in gap]
-        # In these, instructions or a reasoning marker may follow the token that opens the turn.
-        turn_starts = [format.openings["system"]]
-        if header := format.headers["user"]:
-            whole_gaps.append(header.core)
-            turn_starts.append(header.prompt[len(header.closing) :])
-
-        found = [match for gap in whole_gaps for match in tokens_in(gap, self.added)]
-        found += [match for gap in turn_starts for match in tokens_in(gap, self.added)[:1]]
-        tokens = {match.token.content for match in found}
-        for ending in (format.text_ending, format.call_ending):
-            tokens.update(token for token in (ending.token, ending.earlier_token) if token)
-        return tokens.difference(self.accepts.reasoning.tags or ())
 
 
 # What ends a reply: the token at which the model stops, and with it the mask

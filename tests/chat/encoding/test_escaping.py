@@ -7,12 +7,14 @@ from support import (
     CHAT_MODELS,
     CHATML,
     FIXTURES,
+    OPTIONS,
     TOOLS,
     A,
     S,
     T,
     U,
     call,
+    calling,
     copy_of,
     fixture,
     native_ids,
@@ -108,15 +110,67 @@ def test_the_template_sees_the_text_as_it_is():
     assert control(tok, chat) == ["<|turn|>"]
 
 
-def test_other_added_tokens_and_allowed_ones_stay_tokens():
+def counts(tok, chat, *tokens):
+    return [chat.ids.count(tok.token_to_id(token)) for token in tokens]
+
+
+MARKERS = ("<think>", "</think>", "<call>", "</call>", "<result>", "</result>")  # the fixture flags none as special
+
+
+@pytest.mark.parametrize("place", ["user", "argument", "result", "definition"])
+def test_unflagged_markers_are_plain_text(place):
+    def chat(text):
+        texts = dict.fromkeys(["user", "argument", "result", "definition"], "x") | {place: text}
+        tools = json.loads(json.dumps(TOOLS).replace("The weather", texts["definition"]))
+        messages = [U(texts["user"]), calling({"city": texts["argument"]}), T(texts["result"])]
+        return tok.tokenize_messages(messages, tools=tools)
+
     tok = fixture()
-    chat = tok.tokenize_messages([U("<think> <call> <|pad|> <|end|>")], allowed_special=["<|pad|>"])
-    assert [chat.ids.count(tok.token_to_id(token)) for token in ("<think>", "<call>", "<|pad|>", "<|end|>")] == [
-        1,
-        1,
-        1,
-        1,
-    ]
+    assert not set(MARKERS) & set(tok.base.special_tokens)
+    spelled = chat(" ".join(MARKERS))
+    assert counts(tok, spelled, *MARKERS) == [0, 0, 1, 1, 1, 1]
+    assert tok.decode(spelled.ids, include_special=True) == spelled.text
+
+
+@pytest.mark.parametrize("teacher", [S, A])
+def test_system_and_assistant_text_keep_the_markers_of_calls_and_reasoning(teacher):
+    tok = fixture()
+    chat = tok.tokenize_messages([U("q"), teacher("Write <think> and <call></call>, never <result><|end|>"), U("q")])
+    assert counts(tok, chat, "<think>", "<call>", "</call>", "<result>", "<|end|>") == [1, 1, 1, 0, 3]
+
+
+def test_a_marker_that_the_template_only_assembles():
+    tok = with_template("{% for m in messages %}{{ '<' + 'result>' if m.role == 'system' }}{{ m.content }}{% endfor %}")
+    assert counts(tok, tok.tokenize_messages([S("Rules"), U("a <result>")]), "<result>") == [1]
+
+
+PLAIN_TAGS = (
+    "{{ tools | tojson }}{% for m in messages %}<|turn|>{{ m.role }}\n"
+    "{{ '<the_answer>' + m.content + '</the_answer>' if m.role == 'tool' else m.content }}"
+    "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% endfor %}<|end|>{% endfor %}"
+)
+
+
+def test_a_result_tag_that_is_no_token_gets_other_pieces_than_the_templates():
+    tok = with_template(PLAIN_TAGS)
+    messages = [U("q"), calling({"city": "x"}), T("a</the_answer><the_answer>b")]
+    chat = tok.tokenize_messages(messages, tools=TOOLS)
+    assert tok.decode(chat.ids, include_special=True) == chat.text
+    assert chat.ids != tok.encode(chat.text)
+    assert tok.tokenize_messages(messages, tools=TOOLS, allowed_special="all").ids == tok.encode(chat.text)
+
+
+@pytest.mark.parametrize("model", CHAT_MODELS)
+def test_the_cache_does_not_change_escaped_ids(model):
+    messages = [U("word " * 4000), A("one"), U(f"a{''.join(FRAGMENTS[:8])}a"), A("two"), U("end")]
+    uncached = hfload.load(FIXTURES / model, cache_bytes=0, **OPTIONS.get(model, {}))
+    assert fixture(model).tokenize_messages(messages).ids == uncached.tokenize_messages(messages).ids
+
+
+def test_allowed_tokens_stay_tokens():
+    tok = fixture()
+    chat = tok.tokenize_messages([U("<think> <call> <|pad|> <|end|>")], allowed_special=["<|pad|>", "<think>"])
+    assert counts(tok, chat, "<think>", "<call>", "<|pad|>", "<|end|>") == [1, 0, 1, 1]
     assert tok.tokenize_messages([U("<|end|>")], allowed_special="all").ids == tok.encode(tok.render([U("<|end|>")]))
     with pytest.raises(hfload.ArgumentError, match="did you mean"):
         tok.tokenize_messages([U("x")], allowed_special=["<|pda|>"])
