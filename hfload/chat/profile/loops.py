@@ -32,6 +32,7 @@ class SampleLoop:
         self._later_turn = [message("assistant", RULES), self._next_question]
         self._call = form.sample(call())
         self._result = message("tool", RESULT_TEXT, name=NAME, tool_call_id=ID)
+        self._stray = message("tool", samples.OTHER_RESULT_TEXT, tool_call_id=samples.OTHER_ID)  # no call can name it
         first_call, other_call = samples.TWO_CALLS["tool_calls"]
         self._other_call = form.sample(other_call)
         self._two_calls = form.sample(first_call, other_call) if form.takes_parallel_calls else None
@@ -42,11 +43,11 @@ class SampleLoop:
     def needs_tidy_rounds(self) -> bool:
         """Whether it refuses, or leaves out some of, a chat with a stray, a missing or a late result."""
         untidy = [
-            [self._result],
-            [self._reply, self._result],
+            [self._stray],
+            [self._reply, self._stray],
             [self._call, self._next_question],
             [self._call, self._next_question, self._result],
-            [self._call, self._result, self._other_result],
+            [self._call, self._result, self._stray],
         ]
         if self._two_calls:
             untidy.append([self._two_calls, self._result, self._next_question])
