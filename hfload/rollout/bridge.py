@@ -139,7 +139,10 @@ def _is_printed_alike(chats: ChatTokenizer, prompt: Request, new: Conversation) 
     """Whether the template is known to print this round the same whatever came before.
 
     `Profile.prints_rounds_alike` knows that of questions, and of results where there are tools, but not of images.
+    Whether a speaker is named depends on who spoke before.
     """
+    if any(message["role"] == "user" and "name" in message for message in new.messages):
+        return False
     known_roles = ("user", "tool") if prompt.tools else ("user",)
     is_known = not new.images and all(message["role"] in known_roles for message in new.messages)
     return is_known and chats.profile_for(prompt).prints_rounds_alike

@@ -45,3 +45,11 @@ def test_equals_the_whole_path(name, seed, monkeypatch):
     monkeypatch.setattr(bridge, "_bridge_in_window", lambda *arguments, **options: None)
     assert quickly == play(with_template(source), seed)
     assert any(bridges) == takes_the_window
+
+
+def test_a_speaker_is_named_though_the_other_spoke_long_ago():
+    tok = with_template(RICH)
+    chat = tok.tokenize_messages([U("go", name="Ann")])
+    for _ in range(10):
+        chat = tok.extend(chat, tok.encode("ok<|end|>"), [U("more", name="Bo")])
+    assert chat.text.count("Bo: more") == 10
