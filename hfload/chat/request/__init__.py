@@ -5,6 +5,7 @@ knows a template or a vocabulary, and nothing that the caller does afterwards ca
 `request.read_request`.
 """
 
+from hfload.chat.request.expected import Declared, Expected, read_declared
 from hfload.chat.request.form import (
     REASONING_FIELDS,
     AnyMessage,
@@ -18,8 +19,8 @@ from hfload.chat.request.form import (
     joined_contents,
     merge_replies,
 )
-from hfload.chat.request.messages import BROKEN_ARGUMENTS, Expected, read_conversation
-from hfload.chat.request.parts import MEDIA_KINDS, Declared, kind_of, left_out_line, read_declared
+from hfload.chat.request.messages import BROKEN_ARGUMENTS, read_conversation
+from hfload.chat.request.parts import MEDIA_KINDS, kind_of, left_out_line
 from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of
 from hfload.chat.request.reply_settings import AnswerSettings, Api, ReplySettings, ToolChoice, read_tool_choice
 from hfload.chat.request.request import (

@@ -1,10 +1,11 @@
 """Check and copy messages of Chat Completions' shape into the one form."""
 
 import json
-from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
-from hfload.chat.request.dialects import ARGUMENT_KEYS, Gathered, Piece, as_pieces
+from hfload.chat.request.dialects import Gathered, Piece, as_pieces
+from hfload.chat.request.expected import Expected
 from hfload.chat.request.form import (
     PARAGRAPH,
     REASONING_FIELDS,
@@ -16,7 +17,6 @@ from hfload.chat.request.form import (
 )
 from hfload.chat.request.parts import (
     MEDIA_KINDS,
-    Declared,
     as_json,
     kind_of,
     left_out_line,
@@ -28,9 +28,7 @@ from hfload.chat.request.plain_data import (
     MAX_CALLS,
     MAX_MESSAGES,
     MAX_PARTS,
-    MAX_TEXT_BYTES,
     Fields,
-    as_dict,
     as_list,
     checked_data,
     fields_of,
@@ -41,37 +39,26 @@ from hfload.chat.request.plain_data import (
     unshared,
     with_whole_characters,
 )
+from hfload.chat.request.spellings import (
+    USUAL_KEYS,
+    as_usual_call,
+    is_usual_call,
+    parsed_arguments,
+    read_role,
+    refuse_misnamed_keys,
+    settle_aliases,
+)
 from hfload.chat.request.tools import Toolbox
 from hfload.chat.request.training import Passage, take_flag, take_untrained_details
-from hfload.errors import MessageError, choices, nearest, show
+from hfload.errors import MessageError, show
 from hfload.notes import Note
 
 BROKEN_ARGUMENTS = "invalid_json"  # the one argument of a call whose arguments are not a JSON object
-_UNNAMED = "unknown"  # the name of a call that a model wrote without one
 
 _USUAL_ROLES = frozenset(ROLES)
-_USUAL_KEYS = ("role", "tool_call_id", "name", "content", "reasoning_content", "tool_calls")  # in a body's order
-_USUAL_KEY_SET = frozenset(_USUAL_KEYS)
-_KNOWN_KEYS = _USUAL_KEY_SET | {
-    *REASONING_FIELDS,
-    *("id", "type", "eot", "ipython", "tools", "prefix", "partial", "is_error", "reasoning_details"),
-}
+_USUAL_KEY_SET = frozenset(USUAL_KEYS)
 # What SDKs and gateways add to a message that they return, and a client sends back.
 _SDK_KEYS = ("annotations", "parsed", "provider_specific_fields", "extra_content", "cache_control", "status", "index")
-_CALL_KEYS = frozenset({"id", "type", "function"})
-_FUNCTION_KEYS = frozenset({"name", "arguments"})
-_NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" or "content" to count as a misspelling of it
-_LONGEST_MISSPELLING = 20
-# What other formats call a role. They are only suggested: such a message has other misnamed keys too.
-_ROLE_HINTS = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "ai": "assistant"}
-
-
-class Expected(NamedTuple):
-    """What reading needs to know of the template."""
-
-    roles: Callable[[], Iterable[str]] = tuple  # gives the roles that it names, such as GLM's "observation"
-    declared: Declared = Declared()
-    defers_tools: Callable[[], bool] = bool  # tells whether it prints a deferred tool in the result that names it
 
 
 _NOTHING_EXPECTED = Expected()
@@ -153,7 +140,7 @@ class _Reader:
             message = present_fields(given, where, "a dict with 'role' and 'content'")
         role = message.get("role")
         if type(role) is not str or role not in _USUAL_ROLES:
-            role = message["role"] = _read_role(message, where, self.expected)
+            role = message["role"] = read_role(message, where, self.expected)
         if not _USUAL_KEY_SET.issuperset(message):
             self._settle_other_keys(message, where)
 
@@ -173,8 +160,8 @@ class _Reader:
         for key in _SDK_KEYS:
             if key in message and (self.is_body or not message[key] or "content" not in message):
                 del message[key]
-        _settle_aliases(message, where)
-        _refuse_misnamed_keys(message, where, self.is_body)
+        settle_aliases(message, where)
+        refuse_misnamed_keys(message, where, self.is_body)
 
     def _take_training_keys(self, message: Fields, where: str) -> None:
         is_weighted = "weight" in message  # datasets put weight=1 on every message, and mean nothing by it
@@ -353,7 +340,7 @@ class _Reader:
     # Its calls
 
     def _read_call(self, given: Any, where: str) -> Fields:
-        call = given if _is_usual_call(given) else _as_usual_call(given, where, self.toolbox, self.is_body)
+        call = given if is_usual_call(given) else as_usual_call(given, where, self.toolbox, self.is_body)
         function = call["function"]
         self.toolbox.load(function["name"])
         read = {
@@ -379,7 +366,7 @@ class _Reader:
         """The arguments as an object. Others are what a model wrote, so they are kept as text, and not trained."""
         strings = self.strings
         first = len(strings)
-        arguments = _parsed_arguments(given, strings, where)
+        arguments = parsed_arguments(given, strings, where)
         if arguments is None:
             del strings[first:]
             text = given if isinstance(given, str) else json.dumps(checked_data(given, [], where), ensure_ascii=False)
@@ -446,154 +433,7 @@ class _Reader:
 
 def _in_order(message: Fields) -> Fields:
     """The message with the usual keys in one order, and any others after them by name."""
-    ordered = {key: message[key] for key in _USUAL_KEYS if key in message}
+    ordered = {key: message[key] for key in USUAL_KEYS if key in message}
     if len(ordered) < len(message):
         ordered |= {key: message[key] for key in sorted(message)}
     return ordered
-
-
-def _read_role(fields: Fields, where: str, expected: Expected) -> str:
-    if "role" not in fields:
-        raise MessageError(f"{where} has no 'role', only {show(list(fields))}; give it one of {', '.join(ROLES)}")
-    role: str = checked_data(fields["role"], [], where)
-    if role in ROLES:
-        return role
-    if role == "ipython":  # Llama 3's and torchtune's name
-        return "tool"
-    known = [*ROLES, *sorted(set(expected.roles()) - _USUAL_ROLES)]
-    if role in known:
-        return role
-    if role == "function":  # OpenAI's name before tools
-        return "tool"
-    hint = _ROLE_HINTS.get(str(role).lower(), role)
-    raise MessageError(f"{where} has the unknown role {show(role)}; {choices(hint, known)}")
-
-
-def _settle_aliases(fields: Fields, where: str) -> None:
-    """Where a field has several names, do not let one hide another."""
-    if fields.get("refusal") and not fields.get("content"):
-        fields["content"] = fields.pop("refusal")
-    elif fields.get("refusal") and fields["refusal"] != fields["content"]:
-        if not isinstance(fields["content"], str) or not isinstance(fields["refusal"], str):
-            raise MessageError(f"{where} has both content and a refusal; put all its text in content")
-        fields["content"] += PARAGRAPH + fields.pop("refusal")
-    if fields["role"] == "assistant" and "id" in (audio := fields_of(fields.get("audio"))):  # OpenAI's spoken reply
-        del fields["audio"]
-        fields["content"] = fields.get("content") or audio.get("transcript") or "[A spoken reply is left out here.]"
-
-    for alias in ("thinking", "reasoning"):
-        if "reasoning_content" in fields and not fields["reasoning_content"] and fields.get(alias):
-            fields["reasoning_content"] = fields[alias]
-    details = fields.get("reasoning_details") or fields.pop("thinking_blocks", None)  # OpenRouter's and LiteLLM's
-    if isinstance(details, list) and not any(fields.get(key) for key in REASONING_FIELDS):
-        found = [
-            block.get("text") or block.get("summary") or block.get("thinking") for block in map(fields_of, details)
-        ]
-        if texts := [text for text in found if isinstance(text, str)]:
-            fields["reasoning_content"] = PARAGRAPH.join(texts)
-
-    legacy_call = fields.pop("function_call", None)
-    if legacy_call and not fields.get("tool_calls"):
-        fields["tool_calls"] = [legacy_call]
-    elif legacy_call:  # some clients repeat a call there
-        calls = as_list(fields["tool_calls"], f"{where}: tool_calls", "a list of calls")
-        if _called(legacy_call, where) not in [_called(call, where) for call in calls]:
-            raise MessageError(f"{where} has a function_call beside other tool_calls; put all its calls in tool_calls")
-
-
-def _refuse_misnamed_keys(fields: Fields, where: str, is_body: bool) -> None:
-    """No template reads "toolCalls" or "contents", so what they hold would vanish."""
-    filled = [key for key, value in fields.items() if not _is_empty(value)]
-    is_reply = fields["role"] == "assistant"
-    lacks_calls = is_reply and "tool_calls" not in filled
-    says_nothing = "content" not in fields and not {"tool_calls", *REASONING_FIELDS}.intersection(filled)
-    for key in filled:
-        if key in _KNOWN_KEYS:
-            continue
-        if lacks_calls and isinstance(fields[key], list | dict) and _misspells(key, "tool_calls"):
-            raise MessageError(f"{where} has {key!r}, which no template reads; rename the key to 'tool_calls'")
-        may_be_an_empty_reply = is_body and is_reply and not _misspells(key, "content")
-        if says_nothing and not may_be_an_empty_reply:
-            raise MessageError(f"{where} has {show(key)} but no 'content' or 'tool_calls'; rename the key")
-
-
-def _misspells(key: str, known: str) -> bool:
-    return len(key) <= _LONGEST_MISSPELLING and nearest(key, [known], _NEAR_MISS) is not None
-
-
-def _is_empty(value: Any) -> bool:
-    return isinstance(value, str | list | dict) and not value
-
-
-# Calls
-
-
-def _is_usual_call(call: Any) -> bool:
-    """Whether it is {"id": "1", "type": "function", "function": {"name": "f", "arguments": ...}}."""
-    if type(call) is not dict or call.keys() != _CALL_KEYS or call["type"] != "function" or call["id"] is None:
-        return False
-    function = call["function"]
-    if type(function) is not dict or function.keys() != _FUNCTION_KEYS:
-        return False
-    return type(function["name"]) is str and function["name"] != "" and function["arguments"] is not None
-
-
-def _as_usual_call(given: Any, where: str, toolbox: Toolbox, is_history: bool) -> Fields:
-    """A call of any other shape, with a function that has a name and arguments."""
-    call = present_fields(given, where, "{'type': 'function', 'function': {'name': ..., 'arguments': ...}}")
-    if "custom" in call and "function" not in call:  # that of a freeform tool
-        custom = present_fields(call.pop("custom"), where, "a name and an input")
-        call["type"] = "function"
-        call["function"] = {"name": custom.get("name"), "arguments": {"input": custom.get("input", "")}}
-    if "function" not in call:  # {"name": "f", "args": {...}}
-        call["function"] = {key: call.pop(key) for key in ("name", *ARGUMENT_KEYS) if key in call}
-    function = call["function"] = present_fields(call["function"], where, "a function with a name and arguments")
-    if function.keys().isdisjoint(ARGUMENT_KEYS):  # {"function": {"name": "f"}, "arguments": {...}}
-        function |= {key: call.pop(key) for key in ARGUMENT_KEYS if key in call}
-
-    name = function.get("name") or (_UNNAMED if is_history else None)
-    if not isinstance(name, str):
-        raise MessageError(f"{where} has no function name; pass one under function.name")
-    function["name"] = toolbox.name_for(checked_data(name, [], where), call.pop("namespace", None))
-    if "arguments" not in function:
-        function["arguments"] = _take_arguments(function, where)
-    if take_flag(call, where) is False:
-        raise MessageError(f"{where} is flagged as not trained, which only a whole reply can be; flag the message")
-    return call if "type" in call else {"type": "function", **call}
-
-
-def _take_arguments(function: Fields, where: str) -> Any:
-    """Remove and return the arguments that stand under another name. A call may have none."""
-    for key in ARGUMENT_KEYS:
-        if key in function:
-            return function.pop(key)
-    for key, value in function.items():
-        if key not in ("name", "description") and isinstance(value, dict | str) and value:
-            raise MessageError(f"{where} has {key!r} but no 'arguments'; rename the key")
-    return {}
-
-
-def _parsed_arguments(given: Any, strings: list[str], where: str) -> Fields | None:
-    """A copy of the object that the arguments are, or are the JSON text of. None if they are neither."""
-    if not isinstance(given, str):
-        fields = given if type(given) is dict else as_dict(given)
-        return None if fields is None else checked_data(fields, strings, where)
-    if len(given) > MAX_TEXT_BYTES:
-        raise too_many("bytes of text", MAX_TEXT_BYTES)
-    try:
-        parsed = json.loads(given)
-    except (ValueError, RecursionError):
-        return None if given.strip() else {}
-    if type(parsed) is not dict:
-        return {} if parsed is None else None
-    try:
-        arguments: Fields = checked_data(parsed, strings, where)
-    except MessageError:  # nested too deeply
-        return None
-    return arguments
-
-
-def _called(call: Any, where: str) -> tuple[str, Any]:
-    """The name and the arguments of a call, to compare it with another."""
-    function = _as_usual_call(call, where, Toolbox(), is_history=True)["function"]
-    return function["name"], _parsed_arguments(function["arguments"], [], where)

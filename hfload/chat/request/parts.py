@@ -9,11 +9,10 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from hfload.chat.request.plain_data import Fields, checked_data, fields_of, present_fields
-from hfload.errors import MessageError, TemplateError, choices, show
+from hfload.errors import MessageError, show
 from hfload.notes import Note
 
 PartKind = Literal[
@@ -56,7 +55,6 @@ _MCP_RESULT_KEYS = frozenset(
 _MEDIA_TYPE_KEYS = ("media_type", "mimeType", "mime_type")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w=.-]+)*?;base64,")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]{200,}")
-_DECLARATION = re.compile(r"\{#-? hfload (\{.*?\}) -?#\}")
 
 
 def kind_of(part: Any) -> PartKind | None:
@@ -243,51 +241,3 @@ def as_json(result: str) -> str:
     except (ValueError, RecursionError):
         return json.dumps(result, ensure_ascii=False)
     return text
-
-
-# What a template declares
-
-
-@dataclass(frozen=True)
-class Declared:
-    """What a template declares about its messages' content, in a comment at its very start.
-
-        {#- hfload {"text_part_separator": "", "tool_results_are_json": true} -#}
-
-    The templates that hfload has for Mistral's own files need this, because Jinja cannot do what that format does: text
-    parts are joined before a template sees them, and Jinja cannot parse JSON. Messages are changed as they are read, so
-    escaping and tracing see the final text. The defaults hold for a template with no such comment.
-    """
-
-    text_part_separator: str = "\n"  # between the parts of a content that is all text
-    tool_results_are_json: bool = False  # a result is printed inside JSON, as it is
-    # When it takes a call's arguments as the text that they came in: "always", "if broken" or "never".
-    arguments_as_text: str = "never"
-    trims_only_spaces: bool = False  # from the end of a reply; other templates that trim take all whitespace
-
-    @property
-    def skips_empty_parts(self) -> bool:
-        """A declared separator does not stand beside an empty part."""
-        return self.text_part_separator != Declared.text_part_separator
-
-    def joined(self, texts: list[str]) -> str:
-        """Text parts as one text."""
-        if self.skips_empty_parts:
-            texts = [text for text in texts if text]
-        return self.text_part_separator.join(texts)
-
-
-def read_declared(source: str, where: str) -> Declared:
-    """What a template's first comment declares. Raises `TemplateError` for a key or a value that is not known."""
-    comment = _DECLARATION.match(source)
-    if comment is None:
-        return Declared()
-    try:
-        fields = json.loads(comment[1])
-    except (ValueError, RecursionError):
-        raise TemplateError(f"{where}: line 1: {show(comment[1])} is not JSON; correct or remove it") from None
-    defaults = asdict(Declared())
-    for key, value in fields.items():
-        if key not in defaults or type(value) is not type(defaults[key]):
-            raise TemplateError(f"{where}: line 1: cannot follow {show(key)}: {show(value)}; {choices(key, defaults)}")
-    return Declared(**fields)

@@ -6,8 +6,9 @@ from typing import Any, Literal, NamedTuple, Protocol, TypedDict, get_args
 
 from hfload.base.inputs import require_text
 from hfload.chat.request.dialects import Gathered
+from hfload.chat.request.expected import Expected
 from hfload.chat.request.form import REASONING_FIELDS, ChatMessage, Conversation
-from hfload.chat.request.messages import Expected, read_conversation
+from hfload.chat.request.messages import read_conversation
 from hfload.chat.request.plain_data import Fields, checked_data, require_size
 from hfload.chat.request.reply_settings import AnswerSettings, ReplySettings, ToolChoice, chosen_tools
 from hfload.chat.request.tools import Toolbox, ToolOrigin, read_documents
