@@ -49,3 +49,28 @@ def test_functions_as_tools():
 
 def test_function_schema_is_transformers(transformers5):
     assert json.dumps(function_schema(forecast)) == json.dumps(transformers5.utils.get_json_schema(forecast))
+
+
+def test_a_description_goes_on_past_a_colon():
+    def fetch(url: str, retries: int):
+        """Fetch a page.
+
+        Args:
+            url: An address, such as
+            https://example.com/a
+                Note: it is not checked.
+                retries: they do not apply to it.
+                Raises: no alarm.
+            retries: How often
+            gone: An argument that was removed
+
+        Example:
+            fetch("x", 1)
+        """
+
+    properties = function_schema(fetch)["function"]["parameters"]["properties"]
+    assert [schema["description"] for schema in properties.values()] == [
+        "An address, such as https://example.com/a Note: it is not checked. retries: they do not apply to it. "
+        "Raises: no alarm.",
+        "How often",
+    ]
