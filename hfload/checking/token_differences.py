@@ -8,13 +8,13 @@ from typing import TypeVar
 from hfload.checking.model import Model
 from hfload.checking.results import Difference, quoted
 from hfload.checking.samples import varied_texts
+from hfload.config.gguf import END_NAMES
 from hfload.errors import TokenError, first_few
 
 # --- Which tokens they have, and what each is for ---
 
 _FILLER = re.compile(r"\[PAD\d+\]")  # llama.cpp's converter gives each spare row of the embeddings such a token
 _LOOKS_SPECIAL = re.compile(r"<[|｜].*[|｜]>|<unused\d+>|<pad>|<mask>")  # to that converter
-_NAMED_AS_A_STOP = re.compile(r"<.*(?:end|eo[tm]|return|call).*>", re.IGNORECASE)
 _MOST_LISTED = 4
 _NONE = "none"
 
@@ -134,7 +134,7 @@ def _adds_gguf_stops(export: Model, original: Model) -> bool:
     if not export.is_gguf or original.is_gguf or not export.tokenizer.stop_ids > original.tokenizer.stop_ids:
         return False
     further = export.tokenizer.stop_ids - original.tokenizer.stop_ids
-    return export.tokenizer.eos_id not in further and _all_match(_NAMED_AS_A_STOP, export, further)
+    return export.tokenizer.eos_id not in further and all(export.engine.id_to_token(id) in END_NAMES for id in further)
 
 
 # --- The ids that they give a text, and the text that they give ids ---

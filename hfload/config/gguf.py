@@ -27,20 +27,39 @@ _FLAG_KEYS = {
     "add_eos_token": "add_eos_token",
     "add_prefix_space": "add_space_prefix",
 }
-_STOP_KEYS = ("eos_token_id", "eot_token_id", "eom_token_id")
-# Converters keep one EOS of generation_config.json's several, and llama.cpp makes up for that by stopping at these.
-# It also stops at <|end|>, but in gpt-oss that ends only a part of the turn; the template shows where it ends all.
-_STOP_TOKENS = (
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|im_end|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<end_of_turn>",
-    "<|return|>",
-    "<|call|>",
-    "<EOT>",
+_STOP_KEYS = (
+    "eos_token_id",
+    "eot_token_id",
+    "eom_token_id",
+    "fim_pad_token_id",
+    "fim_rep_token_id",
+    "fim_sep_token_id",
 )
+# Converters keep one EOS of generation_config.json's several, and llama.cpp makes up for that by stopping at these.
+# It also makes them control tokens, since converters have often given them another type.
+TURN_ENDS = frozenset(
+    """
+    <|endoftext|> <|end_of_text|> <|im_end|> <|ifm|im_end|> <|end|> <|eot|> <|eot_id|> <|eom_id|> <|return|> <|call|>
+    <|calls|> <|flush|> <end_of_turn> <end_of_utterance> <eos> <turn|> <|tool_response> <EOT> _<EOT> [EOT] [EOS] [e~[
+    <｜end▁of▁sentence｜>
+    """.split()  # noqa: SIM905
+)
+# It stops at </s> and at what ends a filled-in middle too. Here they count only as control tokens, since some
+# vocabularies have them as ordinary text, as Qwen's has </s>.
+_ENDS_IF_CONTROL = frozenset(
+    """
+    </s> <|fim_pad|> <fim-pad> <fim_pad> <PAD> [PAD] <|fim_repo|> <|repo_name|> <fim-repo> <REPO> <reponame>
+    <|file_sep|>
+    """.split()  # noqa: SIM905
+)
+_ENDS_BY_PRE_TOKENIZER = {"flint": ("<|user|>", "<|observation|>")}
+# A token that ends no turn where the vocabulary has all these others.
+_NO_END_BESIDE = (
+    ("<|end|>", {"<|return|>", "<|call|>"}),  # gpt-oss
+    ("<|end|>", {"<|calls|>", "<|flush|>"}),  # Solar Open
+    ("</s>", {"<|tool_response>"}),  # Gemma 4
+)
+END_NAMES = TURN_ENDS.union(_ENDS_IF_CONTROL, *_ENDS_BY_PRE_TOKENIZER.values())
 
 
 def read_gguf(header: GgufHeader) -> PartialConfig:
@@ -51,7 +70,7 @@ def read_gguf(header: GgufHeader) -> PartialConfig:
         if (flag := header.flag(PREFIX + key)) is not None:
             fields[name] = flag
     kind = header.text(PREFIX + "model")
-    if kind == "gemma4":  # early files say false, and llama.cpp adds the BOS regardless
+    if "gemma4" in (kind, header.text(PREFIX + "pre")):  # early files say false, and llama.cpp adds the BOS regardless
         fields.pop("add_bos_token", None)
     if kind == "bert":
         fields = _as_bert(fields)
@@ -101,9 +120,24 @@ def _stop_ids(header: GgufHeader, tokens: list[str]) -> tuple[int, ...]:
     stated = [header.integer(PREFIX + key) for key in _STOP_KEYS]
     stated += header.integers(PREFIX + "eos_token_ids") or ()  # Ollama's converter keeps them all
     ids = [id for id in stated if id is not None and 0 <= id < len(tokens)]
+    return tuple(dict.fromkeys([*ids, *_ends_by_name(header, tokens)]))
+
+
+def _ends_by_name(header: GgufHeader, tokens: list[str]) -> list[int]:
+    """The tokens at which llama.cpp stops because of what they are called."""
     types = header.integers(TYPES_KEY) or ()
-    ids += [id for id, type in enumerate(types[: len(tokens)]) if type == _CONTROL and tokens[id] in _STOP_TOKENS]
-    return tuple(dict.fromkeys(ids))
+    if_control = _ENDS_IF_CONTROL.union(_ENDS_BY_PRE_TOKENIZER.get(header.text(PREFIX + "pre") or "", ()))
+    ends = {}
+    for id, text in enumerate(tokens):
+        if text not in END_NAMES:
+            continue
+        is_control = id < len(types) and types[id] == _CONTROL
+        if text in TURN_ENDS or (is_control and text in if_control):
+            ends[text] = id
+    for text, others in _NO_END_BESIDE:
+        if others <= ends.keys():
+            ends.pop(text, None)
+    return list(ends.values())
 
 
 def _templates(header: GgufHeader) -> dict[str, str]:

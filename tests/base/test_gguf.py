@@ -1,5 +1,6 @@
 """Each kind of GGUF vocabulary, against the files that it was converted from and against llama.cpp."""
 
+import base64
 import json
 import pickle
 import random
@@ -9,11 +10,13 @@ from itertools import pairwise
 
 import pytest
 import sentencepiece
+import tiktoken
 from gguf_files import CONTROL, NORMAL, small_model, write_gguf
 from support import FIXTURES, TOOLS, A, S, T, U, calling, fixture, native_ids
 
 import hfload
 from hfload.base.formats.gguf.pre_tokenizers import PRE_TOKENIZERS, REFUSED
+from hfload.base.formats.patterns import PATTERNS
 from hfload.base.spelling import to_byte_level
 
 USER_DEFINED, UNUSED = 4, 5
@@ -30,7 +33,8 @@ def from_tokenizer_json(path, **values):
     spec = json.loads(path.read_bytes())
     tokens = {id: (text, NORMAL) for text, id in spec["model"]["vocab"].items()}
     for token in spec["added_tokens"]:
-        tokens[token["id"]] = (token["content"], CONTROL if token["special"] else USER_DEFINED)
+        is_control = token["special"] or token["content"].startswith("<|")
+        tokens[token["id"]] = (token["content"], CONTROL if is_control else USER_DEFINED)
     rows = [tokens.get(id, (f"[PAD{id}]", UNUSED)) for id in range(max(tokens) + 4)]
     merges = [merge if isinstance(merge, str) else " ".join(merge) for merge in spec["model"]["merges"]]
     own = {"tokens": [text for text, _ in rows], "token_type": [kind for _, kind in rows], "merges": merges}
@@ -99,6 +103,28 @@ def test_gemma4(tmp_path, scheme, start):
     ids = tok.encode("a a\n\n\naé")
     assert list(map(tok.id_to_token, ids)) == ["<bos>", start, "▁a", "\n\n\n", "a", "<0xC3>", "<0xA9>"]
     assert tok.decode(ids) == "a a\n\n\naé"
+
+
+def test_gemma_4s_markers_are_special_though_the_converter_makes_them_user_defined(tmp_path):
+    markers = ["<|tool_response>", "<tool_response|>", "<|tool_call>", "<tool_call|>", "<|channel>", "<channel|>"]
+    markers.append('<|"|>')
+    tokens = [*markers, "<eos>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁"]
+    types = [USER_DEFINED] * 7 + [CONTROL] + [6] * 256 + [NORMAL]
+    values = header(model="gemma4", tokens=tokens, token_type=types, merges=[], eos_token_id=7)
+    tok = load(tmp_path, values, chat_template="{% for m in messages %}{{ m.content }}<eos>{% endfor %}")
+    assert tok.stop_ids == {0, 7}
+    assert min(tok.tokenize_messages([U(" ".join(markers))]).ids) == 7
+    assert tok.parse_response([*tok.encode("Hi"), 0]).finish_reason == "stop"
+
+
+def test_kimi_k2_needs_no_merges(tmp_path):
+    path = FIXTURES / "tiktoken/tokenizer.model"
+    lines = [line.split() for line in path.read_text().splitlines()]
+    ranks = {base64.b64decode(token): int(rank) for token, rank in lines}
+    theirs = tiktoken.Encoding("", pat_str=PATTERNS["kimi"], mergeable_ranks=ranks, special_tokens={})
+    tok = load(tmp_path, header(model="gpt2", pre="kimi-k2", tokens=list(map(to_byte_level, ranks))))
+    for text in [*TEXTS, "thefoxplays with the others"]:
+        assert tok.encode(text) == theirs.encode(text)
 
 
 def test_phi3s_tokens_swallow_the_spaces_after_them(tmp_path):
@@ -211,7 +237,8 @@ def test_a_converted_directory_gives_the_same_chats(corpus, tmp_path, name):
     original = hfload.load(folder)
     path = converted(folder, original, tmp_path)
     tok = hfload.load(path)
-    assert tok.stop_ids == original.stop_ids
+    ends_of_a_middle = {tok.token_to_id(name) for name in ("<|fim_pad|>", "<|repo_name|>", "<|file_sep|>")} - {None}
+    assert tok.stop_ids == original.stop_ids | ends_of_a_middle
     assert tok.encode("Hi there") == original.encode("Hi there")
     chats = [
         ([S("Be brief."), U("你好 🦀")], None),

@@ -37,11 +37,21 @@ def test_end_of_turn_ids_are_stops_but_not_the_eos(config_of):
     assert config_of(ids | {"tokenizer.ggml.eos_token_id": None}).eos_token is None
 
 
-@pytest.mark.parametrize(("type", "stops"), [(CONTROL, (2, 3)), (NORMAL, (2,))])
-def test_a_control_token_that_llama_cpp_stops_at_by_name(config_of, type, stops):
-    tokens = ["<unk>", "<s>", "</s>", "<|endoftext|>", "<|end|>"]
-    values = {"tokenizer.ggml.tokens": tokens, "tokenizer.ggml.token_type": [CONTROL, CONTROL, CONTROL, type, CONTROL]}
-    assert config_of(values).eos_token_ids == stops
+@pytest.mark.parametrize(
+    ("names", "type", "stops"),
+    [
+        ("<|endoftext|> <|end|> <|eot|> [e~[ <|ifm|im_end|> [EOT] <end_of_utterance> <|user|>", NORMAL, range(7)),
+        ("</s> <|fim_pad|> <|repo_name|> <|file_sep|> <|fim_prefix|>", CONTROL, range(4)),
+        ("</s> <PAD> <reponame>", NORMAL, []),
+        ("<|return|> <|call|> <|end|>", CONTROL, [0, 1]),
+        ("<|flush|> <|calls|> <|end|>", CONTROL, [0, 1]),
+        ("<eos> <turn|> <|tool_response> </s>", CONTROL, [0, 1, 2]),
+    ],
+)
+def test_the_tokens_that_llama_cpp_stops_at_by_name(config_of, names, type, stops):
+    values = {"tokens": names.split(), "token_type": [type] * len(names.split()), "eos_token_id": None}
+    config = config_of({f"tokenizer.ggml.{key}": value for key, value in values.items()})
+    assert config.eos_token_ids == tuple(stops)
 
 
 def test_a_word_that_an_id_points_at_does_not_become_special(config_of):

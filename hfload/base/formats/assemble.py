@@ -1,6 +1,7 @@
 """The parts of a tokenizer.json, for formats that are turned into one."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from hfload.base.formats.contents import Spec
@@ -89,3 +90,21 @@ def merges_json(merges: list[str]) -> bytes:
     if '"#version' in text:  # 0.2x takes a string that starts so for the first line of merges.txt, and skips it
         text = json.dumps([merge.split(" ") for merge in merges], ensure_ascii=False)
     return text.encode(errors="replace")
+
+
+def merges_by_rank(vocab: Mapping[str, int], ranks: Mapping[str, float]) -> list[list[str]]:
+    """Every way to make each ranked token from two others, in the order that the engine prefers their results.
+
+    tiktoken and SentencePiece rank tokens and list no merges. "the" gives ["th", "e"], then ["t", "he"].
+    """
+    merges = []
+    for token in ranks:
+        for middle in range(1, len(token)):
+            if token[:middle] in vocab and token[middle:] in vocab:
+                merges.append([token[:middle], token[middle:]])
+
+    def preference(merge: list[str]) -> list[float]:
+        left, right = merge
+        return [ranks[left + right], -len(left), vocab[left + right]]
+
+    return sorted(merges, key=preference)

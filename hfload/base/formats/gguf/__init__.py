@@ -16,6 +16,7 @@ from hfload.base.formats.assemble import (
     NFC,
     bpe_spec,
     in_sequence,
+    merges_by_rank,
     merges_json,
     metaspace,
     piece_decoders,
@@ -76,6 +77,10 @@ def _build_gemma4(tokens: TokenList, pattern: str | None) -> Vocabulary:
 
 def _bpe_vocabulary(tokens: TokenList, row: PreTokenizer) -> Vocabulary:
     merges = tokens.header.strings(_MERGES_KEY)
+    if not merges and row.ids_are_ranks:
+        ranks = {text: id for text, id in tokens.ids.items() if tokens.types[id] == NORMAL}
+        merges = [" ".join(pair) for pair in merges_by_rank(ranks, ranks)]
+        row = replace(row, whole_words=True)
     if merges is None:
         raise tokens.header.wrong(_MERGES_KEY, "is missing, and BPE needs it")
     return Vocabulary(

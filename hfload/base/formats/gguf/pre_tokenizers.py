@@ -14,6 +14,7 @@ class PreTokenizer:
     add_bos: bool = False  # unless the header says otherwise
     nfc: bool = False
     on_bytes: bool = True  # otherwise on characters, with ▁ for a space and <0x0A> for a byte
+    ids_are_ranks: bool = False  # as in tiktoken, so a header may leave the merges out
 
 
 def _cuts(*patterns: str) -> PreTokenizer:
@@ -105,7 +106,7 @@ _ROWS = {
     "inkling2 granite-embed-multi-97m": _whole(_GPT4O),
     "tekken pixtral": _whole(_cuts(cased(_words_by_ascii_case(""), _DIGIT)), add_bos=True),
     "tekken-num3": _whole(_cuts(cased(_words_by_ascii_case(""), _THOUSANDS)), add_bos=True),
-    "kimi-k2": _cuts(PATTERNS["kimi"]),
+    "kimi-k2": PreTokenizer((PATTERNS["kimi"],), ids_are_ranks=True),
     "tiny_aya cohere2moe": _cuts(r"\d{1,3}(?=(?:\d{3})*\b)", PATTERNS["o200k"]),
     "youtu": _whole(_cuts(_YOUTU_SCRIPTS, cased(cased_words(), _DIGIT))),
     "flint": _cuts(_THREE_DIGITS, f"[{_HAN_AND_KANA}]+", rf"{cased_words()}| ?[\p{{P}}\p{{S}}]+[\r\n]*|{SPACES}"),

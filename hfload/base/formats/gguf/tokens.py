@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from hfload.base.formats.protobuf import CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED
 from hfload.base.frame import Frame, plain_frame
 from hfload.config import AddedToken
+from hfload.config.gguf import TURN_ENDS
 from hfload.errors import show
 from hfload.sources.gguf import PREFIX, TOKENS_KEY, TYPES_KEY, GgufHeader
 
@@ -18,29 +19,8 @@ _ID_KEYS = {
     "sep_token": "seperator_token_id",  # llama.cpp's spelling
 }
 
-# Converters have often given these another type, and llama.cpp makes control tokens of them by name. It does so with
-# </s> too, which we do not follow: in Qwen's vocabulary that is an ordinary token, which decoding must not hide.
-_TURN_ENDS = frozenset(
-    {
-        "<|endoftext|>",
-        "<|end_of_text|>",
-        "<|im_end|>",
-        "<|end|>",
-        "<|eot|>",
-        "<|eot_id|>",
-        "<|eom_id|>",
-        "<|return|>",
-        "<|call|>",
-        "<end_of_turn>",
-        "<end_of_utterance>",
-        "<turn|>",
-        "<eos>",
-        "<EOT>",
-        "[EOT]",
-        "[EOS]",
-        "<｜end▁of▁sentence｜>",
-    }
-)
+# Special in Gemma 4's own files. The converter makes them user-defined, so that llama.cpp's parser sees their text.
+_GEMMA4_MARKERS = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", '<|"|>')
 
 
 @dataclass(frozen=True)
@@ -105,7 +85,7 @@ def read_tokens(header: GgufHeader, default_ids: dict[str, int]) -> TokenList:
     if len(ids) < len(texts):
         repeated, _ = Counter(texts).most_common(1)[0]
         raise header.wrong(TOKENS_KEY, f"has {show(repeated)} more than once")
-    for text in ids.keys() & _TURN_ENDS:
+    for text in ids.keys() & {*TURN_ENDS, *_GEMMA4_MARKERS}:
         types[ids[text]] = CONTROL
     return TokenList(header, texts, types, ids, _added_tokens(header, texts, types), named_ids)
 
