@@ -12,7 +12,7 @@ from hfload.config import Config, Setting
 from hfload.config.classes import TokenizerClass
 from hfload.config.fields import TOKEN_FIELDS
 from hfload.config.precedence import CALLER, CLASS_DEFAULT, family_origin
-from hfload.errors import ArgumentError, nearest
+from hfload.errors import ArgumentError, nearest, show
 from hfload.notes import Note
 
 
@@ -26,10 +26,22 @@ def attach(vocabulary: OpenVocabulary, config: Config) -> tuple[Engine, Config]:
         eos_id=engine.token_to_id(config.eos_token) if config.eos_token else None,
         model_vocab_size=config.vocab_size or 0,
     )
-    config = _record_frame(config, frame, vocabulary)
+    config = _with_stop_strings(_record_frame(config, frame, vocabulary), engine)
     notes = (*vocabulary.notes, *_notes_on_frame(vocabulary.tokenizer_class, engine, config), *_misfits(config, engine))
     config = replace(config, notes=(*config.notes, *notes))
     return engine, record_tokens(config, engine, vocabulary.new_tokens)
+
+
+def _with_stop_strings(config: Config, engine: Engine) -> Config:
+    """A stop string that is one added token counts as an EOS. As in vLLM, any other is the caller's to pass."""
+    if not config.stop_strings:
+        return config
+    tokens = [text for text in config.stop_strings if text in engine.added.ids]
+    notes = config.notes
+    if others := [text for text in config.stop_strings if text not in tokens]:
+        text = f"stop_strings in generation_config.json has {show(others)}, which no stop id covers; pass it as stop="
+        notes += (Note("setting_not_followed", text),)
+    return replace(config, eos_tokens=tuple(dict.fromkeys([*config.eos_tokens, *tokens])), notes=notes)
 
 
 # --- What goes around a text: an explicit flag, then the vocabulary file, then the family or class ---

@@ -3,7 +3,7 @@
 Most models have a tokenizer.json and no family, so the modules for the rest are imported where they are needed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -65,7 +65,7 @@ def open_vocabulary(
         frame = post_processor_frame(engine.pipeline)
     tokenizer_class = vocabulary.tokenizer_class or declared_class(config)
     defaults = [
-        _vocabulary_defaults(engine, frame, vocabulary.named_tokens, path.name),
+        _vocabulary_defaults(engine, frame, vocabulary, path.name),
         _class_defaults(engine, tokenizer_class),
     ]
     if found_family:
@@ -196,8 +196,9 @@ _USUAL_SPELLINGS = {
 }
 
 
-def _vocabulary_defaults(engine: Engine, frame: Frame | None, stated: Mapping[str, str], file: str) -> PartialConfig:
-    """The tokens that the vocabulary file names itself (`stated`), puts around a text, or spells in the usual way."""
+def _vocabulary_defaults(engine: Engine, frame: Frame | None, vocabulary: Vocabulary, file: str) -> PartialConfig:
+    """The tokens that the vocabulary file names itself, puts around a text, or spells in the usual way."""
+    stated = vocabulary.named_tokens
     ids = {
         "bos_token": engine.bos_id,
         "eos_token": engine.eos_id,
@@ -217,6 +218,7 @@ def _vocabulary_defaults(engine: Engine, frame: Frame | None, stated: Mapping[st
         del tokens["bos_token"]
         tokens.pop("eos_token", None)
     tokens.update({name: text for name, text in stated.items() if name in TOKEN_FIELDS})
+    tokens.update(vocabulary.sides)
     others = {name: text for name, text in stated.items() if name not in TOKEN_FIELDS}
     return PartialConfig(file=file, rank_as=VOCABULARY, other_tokens=others, **tokens)
 
@@ -268,12 +270,6 @@ def _notes_on_tokenizer_json(row: TokenizerClass, engine: HuggingFaceTokenizer, 
             _NOT_FOLLOWED,
             f"add_prefix_space is {wanted} in {config.origin('add_prefix_space')}, but tokenizer.json {actual} before "
             "a text, and is used as written",
-        )
-    tells_case = "{Lu}" in str(engine.pipeline.pre_tokenizer)  # Mistral's pattern has a class of capitals
-    if config.class_options.get("fix_mistral_regex") and not tells_case:
-        yield Note(
-            _NOT_FOLLOWED,
-            "fix_mistral_regex is set, but tokenizer.json lacks Mistral's split pattern, and is used as written",
         )
     if row.beyond_json:
         yield Note(

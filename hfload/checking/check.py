@@ -228,6 +228,7 @@ _NOTES = {
     "simplified_template": _Noted(WARNING, "openvino_tokenizer.xml", "add the model's own chat_template.jinja"),
     "file_unreadable": _Noted(WARNING, "preprocessor_config.json", "restore the file, which images and sound need"),
     "gguf_unreadable": _Noted(WARNING, None, "download those files again, or remove them"),
+    "split_patterns_disagree": _Noted(FAULT, None, "restore the original tokenizer.json: other programs go by it"),
     "split_pattern_unstated": _Noted(WARNING, None, "a current convert_hf_to_gguf.py writes tokenizer.ggml.pre"),
     "scores_rounded": _Noted(WARNING, None, "export the tokenizer again in full precision"),
 }

@@ -14,11 +14,13 @@ class TokenizerClass:
 
     names: str = ""  # in lower case and without "Tokenizer" or "TokenizerFast", with spaces between them
     model_types: str = ""  # those that get this class when none is declared, besides `names`
+    overrules: str | None = None  # a class that files of these model types declare by mistake
     tokens: Mapping[str, str] = field(default_factory=dict)  # the named tokens
     prefix: tuple[str, ...] = ()  # before a text
     suffix: tuple[str, ...] = ()  # after it
     middle: tuple[str, ...] | None = None  # between the texts of a pair; None: suffix, then prefix
     token_types: bool = False  # the second text of a pair has type 1
+    hides_token_types: bool = False  # a call does not return them. transformers 5 uses such a class only if declared
     padding_side: str = "right"
     pad_token_type_id: int = 0
     pipeline: str | None = None  # how it reads vocab.json or vocab.txt: a split pattern's name, "clip" or "bert"
@@ -65,7 +67,8 @@ _FOR_SENTENCEPIECE = (
     TokenizerClass(names="baichuan yi"),
     TokenizerClass(
         names="gemma",
-        model_types="gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma shieldgemma2 t5gemma",
+        model_types="gemma2 gemma3 gemma3_text gemma3n gemma3n_text recurrent_gemma shieldgemma2 t5gemma "
+        "diffusion_gemma zaya",
         tokens=_GEMMA_TOKENS,
         prefix=_BOS,
         padding_side="left",
@@ -85,7 +88,8 @@ _FOR_SENTENCEPIECE = (
 _FOR_VOCAB_JSON = (
     TokenizerClass(
         names="qwen3_5",
-        model_types="qwen3_5_moe qwen3_5_text qwen3_5_moe_text",
+        model_types="qwen3_5_moe qwen3_5_text qwen3_5_moe_text qwen4 qwen4_exp qwen4_moe qwen4_text qwen4_moe_text",
+        overrules="qwen2",
         tokens=_QWEN_TOKENS,
         pipeline="qwen3.5",
         nfc=True,
@@ -93,14 +97,15 @@ _FOR_VOCAB_JSON = (
     TokenizerClass(
         names="qwen2",
         model_types="qwen2_moe qwen2_vl qwen2_5_vl qwen2_5_omni qwen2_audio qwen3 qwen3_moe qwen3_next qwen3_vl "
-        "qwen3_vl_moe qwen3_omni_moe internvl ovis2",
+        "qwen3_vl_moe qwen3_omni_moe internvl ovis2 audioflamingo3 colqwen2 cosmos3_omni dots3_note fun_asr_nano "
+        "hunyuan_vl lighton_ocr llava_onevision1_5 moss_transcribe_diarize qianfan_ocr qwen3_asr vibevoice",
         tokens=_QWEN_TOKENS,
         pipeline="qwen2",
         nfc=True,
     ),
     TokenizerClass(
         names="gpt2 codegen",
-        model_types="gptj gpt_neo gpt_bigcode opt phi starcoder2 blip-2 instructblip",
+        model_types="gptj gpt_neo gpt_bigcode opt phi starcoder2 blip-2 instructblip instructblipvideo",
         tokens=_GPT2_TOKENS,
         pipeline="gpt2",
     ),
@@ -128,7 +133,7 @@ _FOR_VOCAB_JSON = (
     replace(BERT, names="deberta", pipeline="gpt2"),
     TokenizerClass(
         names="clip",
-        model_types="aimv2 clipseg groupvit omdet-turbo oneformer owlv2 owlvit sam3 xclip",
+        model_types="aimv2 clipseg groupvit omdet-turbo oneformer owlv2 owlvit sam3 sam3_video xclip",
         tokens=_QWEN_TOKENS | _tokens(bos="<|startoftext|>"),
         prefix=_BOS,
         suffix=_EOS,
@@ -145,14 +150,14 @@ _FOR_VOCAB_TXT = (
         model_types="dpr align bark blip bros chinese_clip flava git grounding-dino mm-grounding-dino megatron-bert "
         "nezha nomic_bert qdqbert tvp vilt visual_bert",
     ),
-    replace(BERT, names="distilbert", token_types=False),
+    replace(BERT, names="distilbert", hides_token_types=True),
     replace(_ROBERTA, names="mpnet", tokens=_ROBERTA_TOKENS | _tokens(unk="[UNK]"), pipeline="bert"),
 )
 
 _WITH_OWN_CODE = (
     TokenizerClass(
         names="xlmroberta camembert barthez bartpho mluke layoutxlm",
-        model_types="xlm-roberta xlm-roberta-xl xmod",
+        model_types="xlm-roberta xlm-roberta-xl xmod jina_embeddings_v3 metaclip_2",
         tokens=_ROBERTA_TOKENS,
         own_code=_RENUMBERS,
     ),
@@ -216,11 +221,13 @@ _BY_NAME = {name: row for row in (*CLASSES, GENERIC) for name in f"{row.names} {
 def class_of(tokenizer_class: str | None, model_type: str | None, architectures: Iterable[str] = ()) -> TokenizerClass:
     """The row for a model, or `UNKNOWN`.
 
-    The declared class decides. The model's type stands in only where none is declared, and its architecture only where
-    it has no type either, as in the oldest BERT checkpoints.
+    The declared class decides, unless the model's type overrules it. The type stands in where none is declared, and
+    the architecture where there is no type either, as in the oldest BERT checkpoints.
     """
     if tokenizer_class:
-        return _BY_NAME.get(tokenizer_class.lower().removesuffix("fast").removesuffix("tokenizer"), UNKNOWN)
+        name = tokenizer_class.lower().removesuffix("fast").removesuffix("tokenizer")
+        of_type = _BY_NAME.get(model_type or "", UNKNOWN)
+        return of_type if of_type.overrules == name else _BY_NAME.get(name, UNKNOWN)
     if model_type:
         return _BY_NAME.get(model_type, UNKNOWN)
     for architecture in architectures:

@@ -10,6 +10,7 @@ from hfload.config.fields import UNSET_LENGTH
 
 # The first of these that a config has is its length.
 _LENGTH_KEYS = (
+    "model_max_length",  # Command R, where it is longer than the next; Baichuan 13B
     "max_position_embeddings",
     "n_positions",  # GPT-2
     "max_seq_len",  # MPT, DBRX
@@ -18,7 +19,8 @@ _LENGTH_KEYS = (
     "max_target_positions",  # Whisper's decoder
     "n_ctx",
     "context_length",  # RWKV
-    "model_max_length",  # Baichuan 13B
+    "max_seq_length",
+    "seq_len",
 )
 # Kinds of RoPE scaling whose factor multiplies the length. With "llama3" and "longrope", the stated one is final.
 _STRETCHING = ("linear", "dynamic", "yarn", "deepseek_yarn")

@@ -84,6 +84,7 @@ class PartialConfig:
         other_tokens: Further named tokens, such as "image_token".
         bos_token_id, pad_token_id: The same tokens by id. A negative id says that there is none.
         eos_token_id: Likewise, but every id that ends a generation.
+        stop_strings: As in `Config`.
         added_tokens: Tokens with declared ids.
         special_tokens: Tokens without ids: the named tokens with their matching rules, and extra ones.
         templates: Jinja text by name. The one without a name is "default".
@@ -112,6 +113,7 @@ class PartialConfig:
     bos_token_id: Maybe[int] = ABSENT
     eos_token_id: Maybe[tuple[int, ...]] = ABSENT
     pad_token_id: Maybe[int] = ABSENT
+    stop_strings: Maybe[tuple[str, ...]] = ABSENT
     added_tokens: tuple[AddedToken, ...] | Absent = ABSENT
     special_tokens: tuple[AddedToken, ...] = ()
 
@@ -236,6 +238,7 @@ class Config:
         other_tokens: Further named tokens, such as "image_token".
         token_ids: Named tokens that the files give only by id, and that no vocabulary has put a text to.
         eos_tokens, eos_token_ids: Every file's, not only the winner's. For generation, use `Tokenizer.stop_ids`.
+        stop_strings: Texts that end a generation in transformers. Those that are one added token are in `stop_ids`.
         added_tokens: Tokens that the settings declare with ids.
         special_tokens: Tokens that they declare special without ids.
         templates: The chat templates, best first, by the name that `template=` selects each with.
@@ -268,6 +271,7 @@ class Config:
     token_ids: Mapping[str, int] = field(default_factory=dict)
     eos_tokens: tuple[str, ...] = ()
     eos_token_ids: tuple[int, ...] = ()
+    stop_strings: tuple[str, ...] | None = None
     added_tokens: tuple[AddedToken, ...] = field(default=(), repr=False)
     special_tokens: tuple[AddedToken, ...] = field(default=(), repr=False)
     templates: Mapping[str, TemplateSource] = field(default_factory=dict)

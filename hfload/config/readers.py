@@ -84,7 +84,10 @@ def _language_model(values: JsonObject) -> dict[str, Any]:
 
 def read_generation_config(path: Path) -> PartialConfig:
     """generation_config.json, whose list of EOS ids is often the only whole one."""
-    return PartialConfig(file=path.name, **_values(path).token_ids())
+    values = _values(path)
+    stated = values.get("stop_strings", str, list) or []
+    stops = tuple(values.text("stop_strings", text) for text in ([stated] if isinstance(stated, str) else stated))
+    return PartialConfig(file=path.name, stop_strings=stops or ABSENT, **values.token_ids())
 
 
 def read_genai_config(path: Path) -> PartialConfig:

@@ -4,9 +4,12 @@ import json
 import shutil
 
 import pytest
-from support import FIXTURES, copy_of, fixture
+from support import FIXTURES, copy_of, fixture, write
 
 import hfload
+from hfload.base.formats.assemble import BYTES, split, tokenizer_json
+from hfload.base.spelling import to_byte_level
+from hfload.checking.check import check
 from hfload.config.classes import CLASSES
 
 SETTINGS = "tokenizer_config.json"
@@ -80,7 +83,6 @@ def test_an_unknown_class_is_a_note_where_it_could_matter(tmp_path):
     ("settings", "words"),
     [
         ({"add_prefix_space": True}, "add_prefix_space is True in tokenizer_config.json"),
-        ({"fix_mistral_regex": True}, "fix_mistral_regex"),
         ({"tokenizer_class": "RoFormerTokenizer"}, "jieba"),
         ({"tokenizer_class": "NllbTokenizer", "src_lang": "fra_Latn"}, "src_lang"),
     ],
@@ -90,6 +92,67 @@ def test_tokenizer_json_is_used_as_written_with_a_note(tmp_path, settings, words
     assert tok.encode("the fox") == fixture().encode("the fox")
     assert kinds(tok) == ["setting_not_followed"]
     assert words in tok.notes[0]
+
+
+# As the vendors' files have them.
+QWEN2 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN3_5 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+LLAMA3 = QWEN2.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+# A text that is one token only if it is one word: a letter with its vowel sign, or two digits.
+MARKED = "k\u093f"
+
+
+def one_word_model(folder, text, pattern):
+    """A folder whose merges make one token of `text`: a tokenizer.json with `pattern`, or else a vocab.json."""
+    word = to_byte_level(text.encode())
+    tokens = [*to_byte_level(bytes(range(256))), *(word[:end] for end in range(2, len(word) + 1))]
+    vocab = {token: id for id, token in enumerate(tokens)}
+    merges = [f"{token[:-1]} {token[-1]}" for token in tokens[256:]]
+    if pattern is None:
+        return write(folder, {"vocab.json": vocab, "merges.txt": "\n".join(merges)})
+    steps = {"type": "Sequence", "pretokenizers": [split(pattern), BYTES]}
+    spec = tokenizer_json({"type": "BPE", "vocab": vocab, "merges": merges}, pre_tokenizer=steps, decoder=BYTES)
+    return write(folder, {"tokenizer.json": spec})
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings", "count"),
+    [("qwen3", {}, 2), ("qwen3", {"pretokenize_regex": QWEN3_5}, 1), ("qwen3_5_moe", {}, 1)],
+)
+def test_qwen3_5_declares_the_class_of_qwen2_and_has_its_own_pattern(tmp_path, model_type, settings, count):
+    files = {SETTINGS: settings | {"tokenizer_class": "Qwen2Tokenizer"}, "config.json": {"model_type": model_type}}
+    tok = hfload.load(write(one_word_model(tmp_path, MARKED, None), files))
+    assert tok.decode(tok.encode(MARKED)) == MARKED
+    assert min(len(tok.encode(MARKED)), 2) == count
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "model_type", "settings", "is_one_word", "is_noted"),
+    [
+        (MARKED, QWEN3_5, "qwen3_5", {"pretokenize_regex": QWEN3_5}, True, False),
+        (MARKED, QWEN2, "qwen3_5", {"pretokenize_regex": QWEN3_5}, True, True),
+        (MARKED, LLAMA3, "qwen3_5", {"pretokenize_regex": QWEN3_5}, False, True),
+        ("12", LLAMA3, "mistral3", {"fix_mistral_regex": True}, False, True),
+        ("12", LLAMA3, "llama", {"fix_mistral_regex": True}, True, False),
+    ],
+)
+def test_a_pattern_that_transformers_saved_over_the_models_own_is_mended(
+    tmp_path, text, written, model_type, settings, is_one_word, is_noted
+):
+    write(one_word_model(tmp_path, text, written), {SETTINGS: settings, "config.json": {"model_type": model_type}})
+    tok = hfload.load(tmp_path)
+    assert (len(tok.encode(text)) == 1) == is_one_word
+    assert kinds(tok) == [finding.kind for finding in check(tmp_path)] == ["split_patterns_disagree"] * is_noted
+
+
+def test_a_stop_string_that_is_a_token_is_a_stop(tmp_path):
+    files = {"generation_config.json": {"stop_strings": ["<|pad|>", "User:"]}}
+    tok = hfload.load(copy_of("tokenizer-json", tmp_path, files))
+    assert tok.stop_ids == {480, 482}
+    assert kinds(tok) == ["setting_not_followed"]
+    assert "User:" in tok.notes[0]
 
 
 def test_no_name_has_two_rows():

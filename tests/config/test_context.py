@@ -14,6 +14,8 @@ ORIGINAL = "original_max_position_embeddings"
         ({LENGTH: 4096}, 4096),
         ({"n_positions": 1024, "n_ctx": 512}, 1024),
         ({"seq_length": 8192}, 8192),
+        ({"max_seq_length": 2048}, 2048),
+        ({LENGTH: 8192, "model_max_length": 131072}, 131072),
         ({"max_source_positions": 1500, "max_target_positions": 448}, 448),
         ({LENGTH: 514, "model_type": "roberta"}, 512),
         ({LENGTH: -1}, None),

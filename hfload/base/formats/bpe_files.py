@@ -12,7 +12,7 @@ from typing import Any
 from hfload.base.engine import Engine
 from hfload.base.formats import patterns
 from hfload.base.formats.assemble import BYTES, NFC, bpe_spec, in_sequence, merges_json, replacing, split
-from hfload.base.formats.contents import Vocabulary, VocabularyFile, declared_name, followed_class
+from hfload.base.formats.contents import Vocabulary, VocabularyFile, declared_name, followed_class, stated_pattern
 from hfload.base.pipeline import Step
 from hfload.base.spelling import from_byte_level
 from hfload.base.tokenizers import HuggingFaceTokenizer
@@ -46,9 +46,11 @@ def read(file: VocabularyFile) -> Vocabulary:
         splitters = [split(patterns.expand(file.pattern or patterns.CLIP), "Removed", invert=True), BYTES]
     else:
         normalizers = [NFC] if row.nfc else []
-        if not file.pattern:
+        pattern = patterns.expand(file.pattern) if file.pattern else stated_pattern(file)
+        if pattern is None:
             assumed = _pattern_of_class(file, row.pipeline)
-        splitters = _splitters(file.pattern or assumed or "", file.config)
+            pattern = patterns.PATTERNS[assumed]
+        splitters = _splitters(pattern, file.config)
     spec = bpe_spec(
         str(file.path),
         vocab,
@@ -76,9 +78,9 @@ def _pattern_of_class(file: VocabularyFile, name: str | None) -> str:
 
 
 def _splitters(pattern: str, config: Config) -> list[Step]:
-    if pattern == "gpt2":  # the byte-level step has this one built in
+    if pattern == patterns.PATTERNS["gpt2"]:  # the byte-level step has this one built in
         return [BYTES | {"use_regex": True, "add_prefix_space": bool(config.add_prefix_space)}]
-    return [split(patterns.expand(pattern)), BYTES]
+    return [split(pattern), BYTES]
 
 
 def _merge_lines(path: Path) -> str:

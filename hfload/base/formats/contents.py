@@ -9,7 +9,7 @@ from hfload.base.engine import Engine
 from hfload.base.frame import Frame
 from hfload.config import AddedToken, Config
 from hfload.config.classes import TokenizerClass, class_of
-from hfload.errors import FileError
+from hfload.errors import FileError, show
 from hfload.notes import Note
 from hfload.sources import ModelFiles
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, read_bytes
@@ -66,6 +66,7 @@ class Vocabulary:
     has_post_processor: bool = False  # the Spec's post-processor, or its lack of one, says what goes around a text
     frame: Frame | None = None  # or the file says so in another way
     named_tokens: Mapping[str, str] = field(default_factory=dict)  # such as eos_token; any settings file outranks them
+    sides: Mapping[str, str] = field(default_factory=dict)  # padding_side and truncation_side; likewise
     tokenizer_class: TokenizerClass | None = None  # for a file that holds only tokens: the class that supplies the rest
     notes: tuple[Note, ...] = ()
     # For a reader that leaves the checking to the library. Either may raise a FileError that says what is wrong.
@@ -84,6 +85,14 @@ def declared_name(config: Config) -> str | None:
 def declared_class(config: Config) -> TokenizerClass:
     """The row for what the settings declare, which may be `UNKNOWN`."""
     return class_of(config.tokenizer_class, config.model_type, config.architectures or ())
+
+
+def stated_pattern(file: VocabularyFile) -> str | None:
+    """The split pattern in tokenizer_config.json. Qwen3.5 has one there, and declares Qwen2's class."""
+    pattern = file.config.class_options.get("pretokenize_regex")
+    if pattern is not None and not isinstance(pattern, str):
+        raise FileError(f"tokenizer_config.json: pretokenize_regex is {show(pattern)}; make it a regular expression")
+    return pattern or None
 
 
 def followed_class(file: VocabularyFile) -> TokenizerClass:

@@ -34,6 +34,7 @@ PATTERNS = {
     "o200k": cased(cased_words()),
     "kimi": r"[\p{Han}]+|" + cased(cased_words(but=r"&&[^\p{Han}]"), after_symbols=r"[\r\n]"),
 }
+TEKKEN = cased(cased_words(suffix=""), digits=r"\p{N}")
 CLIP = rf"{SUFFIXES}|[\p{{L}}]+|[\p{{N}}]|[^\s\p{{L}}\p{{N}}]+"
 REMEDY = f"pass pattern= a regular expression or one of {', '.join(PATTERNS)}"
 

@@ -15,11 +15,13 @@ _SCORE = 2
 _TYPE = 3
 # Of the trainer's settings:
 MODEL_TYPE = 3
+WHITESPACE_AS_SUFFIX = 24
 BYTE_FALLBACK = 35
 # Of the normalizer's settings:
 CHARACTER_MAP = 2
 ADD_DUMMY_PREFIX = 3
 REMOVE_EXTRA_WHITESPACES = 4
+ESCAPE_WHITESPACES = 5
 
 UNIGRAM, BPE = 1, 2  # model types
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = 1, 2, 3, 4, 5, 6  # piece types

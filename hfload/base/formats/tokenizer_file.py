@@ -6,23 +6,28 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile
+from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile, stated_pattern
+from hfload.base.formats.patterns import PATTERNS, TEKKEN
 from hfload.base.pipeline import flatten, library_compiles
 from hfload.config import AddedToken
 from hfload.config.fields import token_field
 from hfload.config.values import JsonObject
 from hfload.errors import FileError
+from hfload.notes import Note
 from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_json, read_bytes
 
 _NEW_VERSION = "2.0"  # what tokenizers 1.x saves
 _DROPOUT = re.compile(rb'"dropout"\s*:\s*(\d+[.eE][-+.\deE]*)')  # a fraction, where a token of that name has an id
+_MISTRAL_TYPES = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
 _SECTION_SIZES = (1 << 16, 1 << 21, MAX_VOCABULARY_BYTES)  # bytes; a section is parsed from the first that holds it
 
 
 def read(file: VocabularyFile) -> Vocabulary:
     """A tokenizer.json as a model's vocabulary."""
     stored = _stored_spec(file.path)
-    return Vocabulary(_runnable(stored), has_post_processor=True, named_tokens=_roles(stored))
+    spec, notes = _with_stated_pattern(_runnable(stored), file)
+    named_tokens = _stored_pad_token(stored) | _roles(stored)
+    return Vocabulary(spec, has_post_processor=True, named_tokens=named_tokens, sides=_sides(stored), notes=notes)
 
 
 def read_spec(path: Path) -> Spec:
@@ -48,6 +53,51 @@ def _runnable(spec: Spec) -> Spec:
         remedy = "only tokenizers 1.x can run it, so install that"
         spec = Spec(spec.file, json.dumps(in_version_1(spec, remedy)).encode())
     return spec
+
+
+def _with_stated_pattern(spec: Spec, file: VocabularyFile) -> tuple[Spec, tuple[Note, ...]]:
+    """Put back the model's own split pattern, where the settings still tell it and transformers saved its own.
+
+    Qwen2's class writes its pattern over Qwen3.5's, and the converter of rank files gave Mistral's Llama 3's.
+    """
+    if wanted := stated_pattern(file):
+        setting = "pretokenize_regex"
+        mistaken = PATTERNS["qwen2"]
+    elif file.config.class_options.get("fix_mistral_regex") and file.config.model_type in _MISTRAL_TYPES:
+        setting = "fix_mistral_regex"
+        wanted = TEKKEN
+        mistaken = PATTERNS["llama3"]
+    else:
+        return spec, ()
+    written = [step.get("pattern") for step in flatten(section(spec, "pre_tokenizer"))]
+    if {"Regex": wanted} in written:
+        return spec, ()
+    disagreement = f"tokenizer.json has another split pattern than {setting} in tokenizer_config.json asks for"
+    mended = spec.data.replace(json.dumps(mistaken).encode(), json.dumps(wanted).encode())
+    if mended == spec.data:
+        return spec, (Note("split_patterns_disagree", f"{disagreement}, and is used as written"),)
+    text = f"{disagreement}; it is one that transformers writes on saving, so the setting is followed"
+    return Spec(spec.file, mended), (Note("split_patterns_disagree", text),)
+
+
+def _sides(spec: Spec) -> dict[str, str]:
+    """The sides of the stored padding and truncation, which transformers takes for its defaults."""
+    sides = {}
+    for key in ("padding", "truncation"):
+        stored = section(spec, key)
+        side = str(stored.get("direction")).lower() if isinstance(stored, dict) else None
+        if side in ("left", "right"):
+            sides[f"{key}_side"] = side
+    return sides
+
+
+def _stored_pad_token(spec: Spec) -> dict[str, str]:
+    """The stored padding's token, if it is a special one. The library writes "[PAD]" where it was told none."""
+    padding = section(spec, "padding")
+    if not isinstance(padding, dict):
+        return {}
+    special = [token.content for token in declared_tokens(spec) if token.special]
+    return {"pad_token": padding["pad_token"]} if padding.get("pad_token") in special else {}
 
 
 def is_version_2(spec: Spec) -> bool:
