@@ -259,12 +259,21 @@ class Engine(ABC):
         return self._decode(ids, include_special)
 
     def _decode(self, ids: list[int], include_special: bool) -> str:
-        text = b"".join(map(self.pieces(include_special).__getitem__, ids)).decode(errors="replace")
+        return self.text_of(map(self.pieces(include_special).__getitem__, ids))
+
+    def text_of(self, pieces: Iterable[bytes]) -> str:
+        """The text that the bytes of some tokens make."""
+        text = b"".join(pieces).decode(errors="replace")
         if self.strips_first_space:
             text = text.removeprefix(" ")
         if self.strips_last_space:
             text = text.removesuffix(" ")
         return text
+
+    def bytes_of(self, token: str) -> bytes:
+        """The bytes of a token in the vocabulary's own spelling, whether or not the vocabulary has it."""
+        id = self.token_to_id(token)
+        return self._bytes(token) if id is None else self.pieces()[id]
 
     def pieces(self, include_special: bool = True) -> Mapping[int, bytes]:
         """The bytes that each id stands for, worked out as they are asked for."""

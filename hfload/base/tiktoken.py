@@ -117,7 +117,7 @@ class TiktokenTokenizer(Engine):
             return None
 
     def _bytes(self, token: str) -> bytes:
-        return from_byte_level(token) or b""
+        return from_byte_level(token) or token.encode()
 
 
 def _cut_long_runs(text: str) -> list[str]:

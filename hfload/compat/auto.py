@@ -39,6 +39,7 @@ from hfload.compat.texts import (
     clean_up_spaces,
     gather,
     padding_strategy,
+    text_of_tokens,
     truncation_strategy,
     with_tensors,
 )
@@ -50,11 +51,7 @@ from hfload.sources import Source
 from hfload.tokenizer import Tokenizer, chats_of
 
 UNNAMED_GROUPS = ("additional_special_tokens", "extra_special_tokens")  # transformers 4's name, and 5's
-
-
 _NO_LIMIT = int(1e30)  # transformers' model_max_length when no file states one
-
-
 _SAVED_SETTINGS = (
     "padding_side",
     "truncation_side",
@@ -127,7 +124,7 @@ class AutoTokenizer:
         self.split_special_tokens = bool(config.split_special_tokens)
         if config.model_input_names:
             self.model_input_names = list(config.model_input_names)
-        elif defaults.token_types:
+        elif defaults.token_types and not (defaults.hides_token_types and config.tokenizer_class):
             self.model_input_names = ["input_ids", "token_type_ids", "attention_mask"]
         else:
             self.model_input_names = ["input_ids", "attention_mask"]
@@ -530,12 +527,9 @@ class AutoTokenizer:
             'Hi fox'
 
         Args:
-            tokens: As `tokenize` returns them.
-
-        Raises:
-            TokenError: A token is unknown, and the model has no `unk_token`.
+            tokens: As `tokenize` returns them. One that the vocabulary lacks is read in the same spelling.
         """
-        return self._engine.decode(self.convert_tokens_to_ids(tokens), include_special=True)
+        return text_of_tokens(list(tokens), self._engine)
 
     # Encoding text
 

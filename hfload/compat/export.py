@@ -14,6 +14,7 @@ from hfload.base.formats.assemble import (
     MARK_SPACES,
     NFC,
     PREPEND_MARK,
+    merges_by_rank,
     metaspace,
     piece_decoders,
     replacing,
@@ -52,6 +53,7 @@ _ABOUT_THE_OLD_FILES = (
     "merges",
     "name_or_path",
     "post_processor",
+    "pretokenize_regex",
     "slow_tokenizer_class",
     "tokenizer_object",
     "vocab",
@@ -150,6 +152,7 @@ def _template_path(folder: Path, name: str) -> Path:
 
 Json = dict[str, Any]
 
+_COPY_INSTEAD = "copy the folder instead"
 _NEVER_CHOSEN = -1e9  # the score of a unigram piece that only holds an id's place
 _MOST_GAPS = 100_000  # with more, an id is a mistake, and filling up to it could take all the memory
 
@@ -182,33 +185,19 @@ def as_tokenizer_json(engine: Engine, frame: Frame) -> Json:
 def _from_tiktoken(engine: TiktokenTokenizer) -> Json:
     vocab = {to_byte_level(token): id for token, id in engine.ranks.ids.items()}
     return tokenizer_json(
-        {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": _merges(vocab, ranks=vocab)},
+        {"type": "BPE", "ignore_merges": True, "vocab": vocab, "merges": merges_by_rank(vocab, ranks=vocab)},
         normalizer=NFC if engine.nfc else None,
         pre_tokenizer={"type": "Sequence", "pretokenizers": [split(engine.pattern), BYTES]},
         decoder=BYTES,
     )
 
 
-def _merges(vocab: Mapping[str, int], ranks: Mapping[str, float]) -> list[list[str]]:
-    """Every way to make each ranked token from two others, in the order that the engine prefers their results.
-
-    tiktoken and SentencePiece rank tokens and list no merges. "the" gives ["th", "e"], then ["t", "he"].
-    """
-    merges = []
-    for token in ranks:
-        for middle in range(1, len(token)):
-            if token[:middle] in vocab and token[middle:] in vocab:
-                merges.append([token[:middle], token[middle:]])
-
-    def preference(merge: list[str]) -> list[float]:
-        left, right = merge
-        return [ranks[left + right], -len(left), vocab[left + right]]
-
-    return sorted(merges, key=preference)
-
-
 def _from_sentencepiece(engine: SentencePieceTokenizer) -> Json:
     """A model like Llama 2's starts a text with a space. With `legacy`, it also puts one after each added token."""
+    if engine.trainer_spec.get(protobuf.WHITESPACE_AS_SUFFIX) and engine.adds_prefix_space:
+        raise ArgumentError(f"{engine.file}: puts a space after a text, as no tokenizer.json does; {_COPY_INSTEAD}")
+    if not engine.normalizer_spec.get(protobuf.ESCAPE_WHITESPACES, True):
+        raise ArgumentError(f"{engine.file}: does not write a space as ▁, so it cannot be saved; {_COPY_INSTEAD}")
     model = _sentencepiece_model(engine)
     normalizers = _sentencepiece_normalizers(engine)
     pre_tokenizer = None
@@ -237,7 +226,7 @@ def _sentencepiece_model(engine: SentencePieceTokenizer) -> Json:
         return model | {"type": "Unigram", "unk_id": engine.unk_id, "vocab": pieces}
     if kind != protobuf.BPE:
         raise ArgumentError(
-            f"{engine.file}: only BPE and unigram models can be saved as tokenizer.json; copy the folder instead"
+            f"{engine.file}: only BPE and unigram models can be saved as tokenizer.json; {_COPY_INSTEAD}"
         )
     vocab = {}
     ranks = {}
@@ -250,7 +239,7 @@ def _sentencepiece_model(engine: SentencePieceTokenizer) -> Json:
         "unk_token": processor.id_to_piece(engine.unk_id),
         "fuse_unk": True,
         "vocab": vocab,
-        "merges": _merges(vocab, ranks),
+        "merges": merges_by_rank(vocab, ranks),
     }
 
 

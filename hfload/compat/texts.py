@@ -66,6 +66,12 @@ class Shaping:
         require_choice("truncation_side", self.truncation_side, SIDES)
         if self.max_length is None and self.padding == "max_length":
             raise ArgumentError("padding='max_length' needs a length, and the model states none; pass max_length")
+        pads_and_cuts = self.padding != "do_not_pad" and self.truncation != "do_not_truncate"
+        if pads_and_cuts and self.max_length and self.multiple and self.max_length % self.multiple:
+            raise ArgumentError(
+                f"pad_to_multiple_of={self.multiple} would pad rows past max_length={self.max_length}, to which they "
+                "are cut; make max_length a multiple of it"
+            )
 
     def fit(self, first: list[Any], second: list[Any], overhead: int) -> tuple[list[Any], list[Any]]:
         """Cut a pair to `max_length`, less `overhead` for the tokens around it. A lone text has an empty `second`."""
@@ -237,6 +243,16 @@ class TextEncoder:
 
     def _offsets(self, encoded: EncodedText) -> list[Offsets]:
         return token_offsets(chats_of(self.tokenizer).engine, encoded.text, encoded.ids)
+
+
+def text_of_tokens(tokens: list[str], engine: Engine) -> str:
+    """Decode tokens, of which the vocabulary may lack some: ["Hi", "Ġqzx"] is "Hi qzx"."""
+    ids = [id for id in map(engine.token_to_id, tokens) if id is not None]
+    if len(ids) == len(tokens):
+        return engine.decode(ids, include_special=True)
+    if engine.decodes_bytes:
+        return engine.text_of(map(engine.bytes_of, tokens))
+    return clean_up_spaces(" ".join(tokens).replace(" ##", ""), engine)  # WordPiece
 
 
 def clean_up_spaces(text: str, engine: Engine) -> str:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 
 import pytest
-from support import CHATML, FIXTURES, TOOLS, A, S, T, U, calling, copy_of
+from support import CHATML, FIXTURES, TOOLS, A, S, T, U, calling, copy_of, write
 
 import hfload
 
@@ -221,4 +221,57 @@ def test_text(transformers, model, method, make_arguments, tmp_path):
 
 @pytest.mark.parametrize("model", CHAT_MODELS)
 def test_chats(transformers5, model, tmp_path):
-    compare(both(transformers5, model, tmp_path), "apply_chat_template", chat_arguments, model)
+    mine, theirs = both(transformers5, model, tmp_path)
+    mine.sanitize_control_tokens = False  # transformers' default
+    compare((mine, theirs), "apply_chat_template", chat_arguments, model)
+
+
+def as_loaded(transformers, folder):
+    return [library.AutoTokenizer.from_pretrained(folder) for library in (hfload, transformers)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"padding_side": "right", "pad_token": "<|end|>"}])
+def test_the_sides_and_the_pad_token_that_tokenizer_json_stores(transformers, tmp_path, settings):
+    truncation = {"direction": "Left", "max_length": 9, "strategy": "LongestFirst", "stride": 0}
+    padding = {"strategy": "BatchLongest", "direction": "Left", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 481, "pad_type_id": 0, "pad_token": "<|turn|>"}
+    files = {"tokenizer.json": {"truncation": truncation, "padding": padding}, "config.json": None}
+    copy_of("tokenizer-json", tmp_path, files | {"tokenizer_config.json": None})
+    write(tmp_path, {"tokenizer_config.json": settings | {"tokenizer_class": "PreTrainedTokenizerFast"}})
+    ours, theirs = as_loaded(transformers, tmp_path)
+    options = {"padding": True, "truncation": True, "max_length": 3}
+    assert ours(["Hi", "the red fox"], **options).input_ids == theirs(["Hi", "the red fox"], **options).input_ids
+
+
+def test_rows_are_not_padded_past_the_length_that_they_are_cut_to(transformers):
+    for each in as_loaded(transformers, FIXTURES / "tokenizer-json"):
+        with pytest.raises(ValueError, match="multiple"):
+            each(["Hi"], padding=True, truncation=True, max_length=10, pad_to_multiple_of=8)
+        assert len(each("Hi", padding="max_length", max_length=10, pad_to_multiple_of=8).input_ids) == 16
+
+
+@pytest.mark.parametrize("declared", [None, "DistilBertTokenizer"])
+def test_distilberts_type_ids(transformers5, tmp_path, declared):
+    files = {"config.json": {"model_type": "distilbert"}, "tokenizer_config.json": {"tokenizer_class": declared}}
+    ours, theirs = as_loaded(transformers5, copy_of("wordpiece", tmp_path, files))
+    for options in ({}, {"return_token_type_ids": True}):
+        assert dict(ours("the", "fox", **options)) == dict(theirs("the", "fox", **options))
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens"),
+    [
+        ("tokenizer-json", ["Hi", "Ġqzx", "no such 语", "<|end|>"]),
+        ("sentencepiece", ["▁qzx", "▁the", "qzx", "<0x0A>"]),
+        ("wordpiece", ["the", "##qzx", "qzx", "."]),
+    ],
+)
+def test_the_text_of_tokens_that_the_vocabulary_lacks(transformers5, model, tokens):
+    ours, theirs = as_loaded(transformers5, FIXTURES / model)
+    assert ours.convert_tokens_to_string(tokens) == theirs.convert_tokens_to_string(tokens)
+
+
+def test_the_attr_filter_reads_a_namespace(transformers):
+    template = "{{ namespace(a=1) | attr('a') }}{{ namespace() | attr('_values') }}{{ messages[0] | attr('role') }}"
+    for each in as_loaded(transformers, FIXTURES / "tokenizer-json"):
+        assert each.apply_chat_template([U("Hi")], chat_template=template, tokenize=False) == "1"

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import sentencepiece
 import tokenizers
 from gguf_files import small_model, write_gguf
 from support import CHAT_MODELS, FIXTURES, OPTIONS, TOOLS, A, U, copy_of, native_ids, write
@@ -156,3 +157,27 @@ def test_a_refused_save_removes_nothing(tmp_path):
     with pytest.raises(hfload.ArgumentError, match="cannot be a file's name"):
         tok.save_pretrained(tmp_path)
     assert sorted(hfload.AutoTokenizer.from_pretrained(tmp_path).chat_template) == ["default", "tool_use"]
+
+
+@pytest.mark.parametrize("adds_a_space", [True, False])
+def test_a_space_as_a_suffix_is_saved_with_the_same_ids_or_refused(tmp_path, adds_a_space):
+    options = {
+        "treat_whitespace_as_suffix": True,
+        "add_dummy_prefix": adds_a_space,
+        "normalization_rule_name": "identity",
+    }
+    with (tmp_path / "tokenizer.model").open("wb") as file:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(TEXTS), model_writer=file, model_type="bpe", vocab_size=70, minloglevel=2, **options
+        )
+    theirs = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "tokenizer.model"))
+    tok = hfload.AutoTokenizer.from_pretrained(tmp_path)
+    assert tok(TEXTS).input_ids == theirs.encode(TEXTS)
+    assert tok.batch_decode(theirs.encode(TEXTS)) == theirs.decode(theirs.encode(TEXTS))
+    if adds_a_space:
+        with pytest.raises(hfload.ArgumentError, match="a space after a text"):
+            tok.save_pretrained(tmp_path / "saved")
+        assert not (tmp_path / "saved").exists()
+    else:
+        tok.save_pretrained(tmp_path / "saved")
+        assert hfload.load(tmp_path / "saved").encode_batch(TEXTS) == theirs.encode(TEXTS)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, LoopControlExtension
+from jinja2.filters import do_attr
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -60,6 +61,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[GenerationTag, LoopControlExtension]
         )
         self.filters["tojson"] = tojson
+        self.filters["attr"] = self._attr
         del self.globals["lipsum"]  # random text of any length
         self.globals.update(
             raise_exception=objects.raise_exception, dict=objects.DictBuilder(), namespace=objects.Namespace
@@ -69,6 +71,10 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if attribute in _STRING_METHODS and isinstance(obj, str):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
+
+    def _attr(self, obj: Any, name: str) -> Any:
+        """The filter of that name. What a namespace holds counts as its attributes, as in Jinja's own."""
+        return self.getattr(obj, name) if isinstance(obj, objects.Namespace) else do_attr(self, obj, name)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         return isinstance(obj, _READABLE) and attr not in _HIDDEN and super().is_safe_attribute(obj, attr, value)
