@@ -1,6 +1,8 @@
 """A request in each of the three APIs, and what a client of each makes of an answer. The SDKs do the reading."""
 
 import json
+import ssl
+from functools import cache
 from typing import NamedTuple
 
 import pytest
@@ -132,3 +134,37 @@ def sent_back(api, earlier, answer, text):
         new = [U(results)] if results else []
     field = HISTORY_FIELDS[api]
     return {**earlier, field: [*earlier[field], *reply, *(new or [U(text)])]}
+
+
+def ask(url, api, body, stream=False, key="none", **options):
+    """The answer that the API's own SDK gets from a server, or puts together from its stream."""
+    sdk = pytest.importorskip("anthropic" if api == "anthropic" else "openai")
+    required = {name: body[name] for name in ("model", HISTORY_FIELDS[api], LIMIT_FIELDS[api]) if name in body}
+    arguments = {**required, "extra_body": body, **options}
+    settings = {"api_key": key, "max_retries": 0, "timeout": 120}
+    settings["http_client"] = sdk.DefaultHttpxClient(trust_env=False, verify=_no_certificates())
+    with (
+        sdk.Anthropic(base_url=url, **settings)
+        if api == "anthropic"
+        else sdk.OpenAI(base_url=f"{url}/v1", **settings) as client
+    ):
+        if api == "anthropic":
+            if not stream:
+                return client.messages.create(**arguments)
+            with client.messages.stream(**arguments) as events:
+                return events.get_final_message()
+        if api == "responses":
+            if not stream:
+                return client.responses.create(**arguments)
+            with client.responses.stream(**arguments) as events:
+                return list(events)[-1].response
+        if not stream:
+            return client.chat.completions.create(**arguments)
+        with client.chat.completions.stream(**arguments, stream_options={"include_usage": True}) as events:
+            return events.until_done().current_completion_snapshot
+
+
+@cache
+def _no_certificates():
+    """Loading the system's would take most of a request's time."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -150,6 +150,17 @@ class Answer:
             self.inserted.append((start, len(self.ids)))
         return self._new_events()
 
+    def keep_alive(self) -> list[dict[str, Any]]:
+        """Events that add nothing, for a client that would give up on a silent stream, as during a long prefill.
+
+        >>> answer = tok.answer(tok.tokenize_request({"input": "Hi"}, api="responses"))
+        >>> answer.keep_alive()[-1]["type"]
+        'response.in_progress'
+        """
+        if not (self._conclusion or self._has_failed):
+            self._events += self._writer.keep_alive()
+        return self._new_events()
+
     def finish(self, reason: str | None = None, *, cached_tokens: int = 0) -> list[dict[str, Any]]:
         """End the reply, and return the last events. A second call returns none.
 

@@ -61,7 +61,6 @@ class AnthropicWriter(Writer):
     """A `message` with a content block for each part, and its events."""
 
     id_prefix = "msg_"
-    keep_alive = Writer.frame({"type": "ping"})
 
     def __init__(self, settings: AnswerSettings, prompt_tokens: int) -> None:
         super().__init__(settings, prompt_tokens)
@@ -79,6 +78,9 @@ class AnthropicWriter(Writer):
     def start(self) -> list[Fields]:
         usage = {"input_tokens": self.prompt_tokens, "output_tokens": 0}
         return [{"type": "message_start", "message": self._message() | {"usage": usage}}]
+
+    def keep_alive(self) -> list[Fields]:
+        return [{"type": "ping"}]
 
     def open(self, part: Part) -> list[Fields]:
         self._index += 1

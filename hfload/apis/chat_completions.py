@@ -88,6 +88,9 @@ class ChatCompletionsWriter(Writer):
     def start(self) -> list[Fields]:
         return [self._chunk({"role": "assistant"})]
 
+    def keep_alive(self) -> list[Fields]:
+        return [self._chunk({})]
+
     def open(self, part: Part) -> list[Fields]:
         if part.kind != "call" or self._has_functions:
             return []

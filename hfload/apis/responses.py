@@ -92,6 +92,9 @@ class ResponsesWriter(Writer):
     def start(self) -> list[Fields]:
         return [self._event(name, response=self._response("in_progress")) for name in ("created", "in_progress")]
 
+    def keep_alive(self) -> list[Fields]:
+        return [self._event("in_progress", response=self._response("in_progress"))]
+
     def open(self, part: Part) -> list[Fields]:
         part.id = new_id(_ITEM_ID_PREFIXES[part.kind])
         item = _item(part, "in_progress")

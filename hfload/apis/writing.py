@@ -98,7 +98,6 @@ class Writer(ABC):
     """
 
     id_prefix: ClassVar[str]
-    keep_alive: ClassVar[str] = ": keep-alive\n\n"  # says nothing, and shows that the stream is not dead
     end_of_stream: ClassVar[str] = ""
 
     def __init__(self, settings: AnswerSettings, prompt_tokens: int) -> None:
@@ -126,6 +125,10 @@ class Writer(ABC):
 
     @abstractmethod
     def start(self) -> list[Fields]: ...
+
+    @abstractmethod
+    def keep_alive(self) -> list[Fields]:
+        """An event that says nothing. A comment would not do, since a client's idle timer may count only events."""
 
     @abstractmethod
     def open(self, part: Part) -> list[Fields]: ...

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import hfload
-from hfload.cli import chats, checking, datasets, inspection, texts
+from hfload.cli import chats, checking, datasets, inspection, serving, texts
 from hfload.cli.arguments import Parser, add_model_arguments
 from hfload.cli.output import Output
 
@@ -49,6 +49,9 @@ _COMMANDS = {
     "encode": _Command("turn text into ids", texts.add_encode_arguments, texts.encode),
     "decode": _Command("turn ids into text", texts.add_decode_arguments, texts.decode),
     "dataset": _Command("write input_ids and labels for chats, pairs or text", datasets.add_arguments, datasets.run),
+    "serve": _Command(
+        "answer OpenAI's and Anthropic's APIs in front of an inference engine", serving.add_arguments, serving.run
+    ),
 }
 
 

@@ -152,7 +152,7 @@ class Rollout(NamedTuple):
 
     def require_vocabulary(self, tok: "Tokenizer") -> None:
         """Raise `FileError` unless these are the ids of this model, as the text of the last reply shows."""
-        if max(self.ids, default=0) >= tok.vocab_size or text_of(tok, self.last.reply) != self.last.text:
+        if max(self.ids, default=0) >= len(tok.token_bytes) or text_of(tok, self.last.reply) != self.last.text:
             raise FileError("the record's ids are another model's; name the model that was served")
 
 

@@ -1,0 +1,428 @@
+"""A small client for each inference engine. An engine gets ids and gives ids."""
+
+import asyncio
+import codecs
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any, ClassVar, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from hfload.apis.writing import ApiError, too_long
+from hfload.chat.encoding import TokenizedChat
+from hfload.chat.request import Fields
+from hfload.errors import ArgumentError, show
+from hfload.prefixes import common_prefix_length
+from hfload.tokenizer import Tokenizer
+
+_SECONDS_TO_CONNECT = 10
+_SECONDS_FOR_HEALTH = 5
+_LONGEST_ERROR = 10_000  # bytes that are read of an engine's error
+_BROKE_OFF = "the engine stopped in the middle of its reply"
+_TOO_LONG = ("context size", "context length", "model length")  # in llama.cpp's error, and in vLLM's two
+_NO_SUCH_PATH = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)  # a gateway may pass on only some paths
+_FAULTS_OF_THE_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+class EngineRequest(NamedTuple):
+    """What an engine is asked to sample."""
+
+    prompt: list[int]
+    max_tokens: int
+    sampling: Fields  # as the client spelled them
+    grammar: str | None
+    top_logprobs: int | None  # None for no logprobs at all
+    caller: str  # a digest of the caller's key
+    needs_exact_ids: bool  # if not, others that spell the same bytes will do
+
+
+@dataclass(slots=True)
+class EngineOutput:
+    """All that has arrived from an engine since it was last asked."""
+
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[dict[int, float] | None] = field(default_factory=list)  # for each id: its own and the likeliest
+    reason: Literal["stop", "length"] | None = None  # set once the reply is over
+    cached_tokens: int | None = None
+
+
+ChunkReader = Callable[[Fields, EngineOutput], None]  # adds what one chunk of an engine's stream says to the output
+
+
+class WrongVocabulary(ApiError):
+    """The engine runs another model."""
+
+    def __init__(self, evidence: str) -> None:
+        message = f"the engine's vocabulary is not the model's: {evidence}; name the model that the engine runs"
+        super().__init__(HTTPStatus.BAD_GATEWAY, message)
+
+
+class _Refusal(ApiError):
+    """The engine answered with an error."""
+
+    def __init__(self, engine_status: int, text: str) -> None:
+        self.engine_status = engine_status
+        status = HTTPStatus.BAD_GATEWAY
+        if engine_status in _FAULTS_OF_THE_REQUEST:
+            status = HTTPStatus.BAD_REQUEST
+        elif engine_status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
+            status = HTTPStatus(engine_status)
+        super().__init__(status, f"the engine answered with status {engine_status}: {text}")
+
+
+class EngineClient(ABC):
+    """What the engines' clients share. Use one inside `connected`. Whatever goes wrong raises `ApiError`."""
+
+    completion_path: ClassVar[str]
+    sampling_names: ClassVar[dict[str, str]]  # the settings that the engine has, each with its own name for it
+    may_delay_grammar: ClassVar[bool]  # until the reasoning is closed, depending on how it was started
+
+    def __init__(self, tok: Tokenizer, url: str, key: str | None, timeout: float) -> None:
+        """`timeout` is the seconds for which the engine may be silent."""
+        address = urlsplit(url)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise ArgumentError(f"the engine's URL is {show(url)}; pass one like http://127.0.0.1:8080")
+        self.tok = tok
+        self.context_length = tok.config.context_length
+        self._url = url.rstrip("/").removesuffix("/v1")
+        self._headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._timeout = timeout
+        self._check: asyncio.Future[None] | None = None
+
+    @abstractmethod
+    def grammar(self, chat: TokenizedChat, *, after_reasoning: bool) -> str:
+        """The grammar of the chat's reply, in the form that the engine takes."""
+
+    @abstractmethod
+    async def _read_settings(self) -> None:
+        """Ask the engine for its context length, and for whatever else its requests need."""
+
+    @abstractmethod
+    async def _text_of(self, ids: list[int]) -> str:
+        """The ids as the engine decodes them."""
+
+    @abstractmethod
+    def _body(self, request: EngineRequest) -> Fields:
+        """The request as the engine takes it, less its sampling settings."""
+
+    @abstractmethod
+    def _chunk_reader(self) -> ChunkReader:
+        """One for a new stream."""
+
+    @asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        # Closing its connection is what cancels a generation, so none is shared or kept.
+        connector = aiohttp.TCPConnector(limit=0, force_close=True)
+        timeout = aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT, sock_read=self._timeout)
+        async with aiohttp.ClientSession(connector=connector, timeout=timeout, headers=self._headers) as self._session:
+            yield
+
+    async def require_health(self) -> None:
+        async with self._exchange("/health", timeout=aiohttp.ClientTimeout(_SECONDS_FOR_HEALTH)):
+            pass
+        await self.check()
+
+    async def check(self) -> None:
+        """Learn the engine's settings and compare its vocabulary: once, and again after it has been away."""
+        if self._check is None or (self._check.done() and self._check.exception()):
+            self._check = asyncio.ensure_future(self._get_acquainted())
+        await asyncio.shield(self._check)  # all requests wait for the one check, whichever of them leaves
+
+    async def _get_acquainted(self) -> None:
+        await self._read_settings()
+        await self._require_vocabulary()
+
+    async def _require_vocabulary(self) -> None:
+        """Compare the tokens that every decoder spells alike: all that are a word or a number, and the stops."""
+        spellings = self.tok.token_bytes
+        words = [id for id, spelling in enumerate(spellings) if spelling.strip().isalnum()]
+        stops = [id for id in sorted(self.tok.stop_ids) if spellings[id].strip()]
+        for ids in (words, *([id] for id in stops)):
+            try:
+                theirs = "".join((await self._text_of(ids)).split())
+            except _Refusal as refusal:
+                if refusal.engine_status in (HTTPStatus.BAD_REQUEST, HTTPStatus.INTERNAL_SERVER_ERROR):
+                    raise WrongVocabulary(f"it cannot decode the model's ids ({refusal})") from None
+                raise
+            ours = "".join(b"".join(spellings[id] for id in ids).decode(errors="replace").split())
+            if theirs and theirs != ours:  # an engine may not say, or may print nothing for a special token
+                at = common_prefix_length(ours, theirs)
+                raise WrongVocabulary(f"it reads {show(theirs[at:], 30)} where the model has {show(ours[at:], 30)}")
+
+    def encoded(self, request: EngineRequest) -> bytes:
+        """What `generate` sends. It is a step of its own, since it takes a while for a long prompt."""
+        names = self.sampling_names
+        sampling = {names[name]: value for name, value in request.sampling.items() if name in names}
+        return json.dumps(self._body(request) | sampling).encode()
+
+    async def generate(self, request: bytes) -> AsyncGenerator[EngineOutput, None]:
+        """The reply as it arrives. The last output has a `reason`. Closing the generator cancels the generation."""
+        read_chunk = self._chunk_reader()
+        output = EngineOutput()
+        async with self._exchange(self.completion_path, request) as response:
+            async for chunks in _chunks_of(response):
+                for data in chunks:
+                    chunk = json.loads(data.decode(errors="replace"))
+                    if "error" in chunk:
+                        raise ApiError(HTTPStatus.BAD_GATEWAY, f"the engine failed: {_message_in(chunk)}")
+                    read_chunk(chunk, output)
+                if not output.reason:  # after that, the usage is still to come
+                    yield output
+                    output = EngineOutput()
+        if not output.reason:
+            raise ApiError(HTTPStatus.BAD_GATEWAY, _BROKE_OFF)
+        yield output
+
+    async def _json(self, path: str, body: Fields | None = None) -> Fields:
+        """The engine's answer; an empty one if it has no such path."""
+        try:
+            async with self._exchange(path, None if body is None else json.dumps(body).encode()) as response:
+                return dict(json.loads(await response.read()))
+        except _Refusal as refusal:
+            if refusal.engine_status in _NO_SUCH_PATH:
+                return {}
+            raise
+
+    @asynccontextmanager
+    async def _exchange(
+        self, path: str, body: bytes | None = None, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response. No error names the engine's address, since clients see them."""
+        method = "GET" if body is None else "POST"
+        try:
+            async with self._session.request(
+                method, self._url + path, data=body, allow_redirects=False, **options
+            ) as response:
+                if response.status != HTTPStatus.OK:
+                    raise self._error(response.status, await response.content.read(_LONGEST_ERROR))
+                yield response
+        except TimeoutError:
+            raise ApiError(HTTPStatus.GATEWAY_TIMEOUT, "the engine took too long to answer") from None
+        except aiohttp.ClientConnectorError:
+            self._check = None
+            raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, "the engine cannot be reached") from None
+        except aiohttp.ClientError:
+            self._check = None
+            raise ApiError(HTTPStatus.BAD_GATEWAY, _BROKE_OFF) from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            message = f"the engine's answer at {path} is not what {type(self).__name__} sends"
+            raise ApiError(HTTPStatus.BAD_GATEWAY, message) from None
+
+    def _error(self, status: int, body: bytes) -> ApiError:
+        text = body.decode(errors="replace")
+        with suppress(ValueError, LookupError, TypeError):
+            text = _message_in(json.loads(body))
+        if status == HTTPStatus.BAD_REQUEST and any(words in text for words in _TOO_LONG):
+            self._check = None  # it has been started again with a shorter context
+            return too_long(text)
+        return _Refusal(status, text)
+
+
+async def _chunks_of(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+    """The JSON of a stream's events, as many as have arrived at a time. An answer that is not streamed is one."""
+    if response.content_type == "application/json":
+        yield [await response.read()]
+        return
+    unfinished = b""
+    async for received in response.content.iter_any():
+        *lines, unfinished = (unfinished + received).split(b"\n")
+        yield [line[len(b"data:") :] for line in lines if line.startswith(b"data:") and b"{" in line]
+
+
+def _message_in(body: Fields) -> str:
+    error = body["error"]
+    return str(error["message"] if isinstance(error, dict) else error)
+
+
+_COMMON_SAMPLING = {
+    **{name: name for name in ("temperature", "top_p", "top_k", "min_p", "seed")},
+    **{name: name for name in ("presence_penalty", "frequency_penalty", "logit_bias")},
+}
+
+
+class LlamaCpp(EngineClient):
+    """llama.cpp's llama-server, through /completion.
+
+    Its stream leaves out each id that ends inside a character, and only an answer that is not streamed has them all.
+    """
+
+    completion_path = "/completion"
+    sampling_names = _COMMON_SAMPLING | {
+        "typical_p": "typical_p",
+        "repeat_penalty": "repeat_penalty",
+        "repetition_penalty": "repeat_penalty",
+    }
+    may_delay_grammar = False
+
+    def __init__(self, tok: Tokenizer, url: str, key: str | None, timeout: float) -> None:
+        super().__init__(tok, url, key, timeout)
+        self._unsent_ids = UnsentIds(tok)
+
+    def grammar(self, chat: TokenizedChat, *, after_reasoning: bool) -> str:
+        return self.tok.gbnf(chat, after_reasoning=after_reasoning)
+
+    async def _read_settings(self) -> None:
+        settings = (await self._json("/props")).get("default_generation_settings", {})
+        self.context_length = settings.get("n_ctx") or self.context_length
+
+    async def _text_of(self, ids: list[int]) -> str:
+        return str((await self._json("/detokenize", {"tokens": ids})).get("content", ""))
+
+    def _body(self, request: EngineRequest) -> Fields:
+        body = {
+            "prompt": request.prompt,
+            "n_predict": request.max_tokens,
+            "stream": not request.needs_exact_ids,
+            "return_tokens": True,
+            "return_progress": True,  # tells how much was cached, and that a long prompt is being worked on
+            "cache_prompt": True,
+        }
+        if request.grammar:
+            body["grammar"] = request.grammar
+        if request.top_logprobs is not None:
+            body["n_probs"] = max(request.top_logprobs, 1)
+        return body
+
+    def _chunk_reader(self) -> ChunkReader:
+        count = 0
+
+        def read(chunk: Fields, output: EngineOutput) -> None:
+            nonlocal count
+            if "prompt_progress" in chunk:  # its count of tokens is the last request's
+                output.cached_tokens = chunk["prompt_progress"]["cache"]
+                return
+            if chunk["tokens"]:
+                self._read_ids(chunk, chunk["tokens_predicted"] - count, output)
+                count = chunk["tokens_predicted"]
+            if chunk["stop"]:  # any ids that are still unsent are half a character, and the reply ends before them
+                output.reason = "stop" if chunk["stop_type"] in ("eos", "word") else "length"
+                output.cached_tokens = chunk.get("timings", {}).get("cache_n")
+
+        return read
+
+    def _read_ids(self, chunk: Fields, newly_sampled: int, output: EngineOutput) -> None:
+        ids = chunk["tokens"]
+        if newly_sampled > len(ids):
+            ids = self._unsent_ids.before(ids, chunk["content"], newly_sampled - len(ids)) + ids
+        output.ids += ids
+        if given := chunk.get("completion_probabilities"):
+            output.logprobs += self._logprobs_of(ids, given)
+        else:
+            output.logprobs += [None] * len(ids)
+
+    def _logprobs_of(self, ids: list[int], given: list[Fields]) -> list[dict[int, float] | None]:
+        """Streamed or not, it gives none for an id that ends inside a character."""
+        unfinished = b""
+        waiting = given[::-1]
+        logprobs: list[dict[int, float] | None] = []
+        for id in ids:
+            unfinished += self.tok.token_bytes[id]
+            _, whole_length = codecs.utf_8_decode(unfinished, "replace")
+            unfinished = unfinished[whole_length:]
+            if unfinished or not waiting or waiting[-1]["id"] != id:
+                logprobs.append(None)
+                continue
+            sampled = waiting.pop()
+            logprobs.append({token["id"]: token["logprob"] for token in (*sampled["top_logprobs"], sampled)})
+        return logprobs
+
+
+class UnsentIds:
+    """Works out the ids that llama.cpp's stream leaves out.
+
+    For "🙂" it may send only the id of the byte 82, and a count that is three higher. The two ids before must then
+    spell F0 9F 99. Where several pairs do, a wrong guess costs the next request part of the engine's cache.
+    """
+
+    def __init__(self, tok: Tokenizer) -> None:
+        self._tok = tok
+        self._ids = {spelling: id for id, spelling in enumerate(tok.token_bytes) if not spelling[-1:].isascii()}
+        self._longest = max(map(len, self._ids), default=0)
+
+    def before(self, sent: list[int], text: str, count: int) -> list[int]:
+        """The `count` ids that spell `text` together with those `sent`."""
+        unsent = text.encode().removesuffix(b"".join(self._tok.token_bytes[id] for id in sent))
+        ways: dict[int, list[int]] = {0: []}  # by the number of bytes that they spell
+        for _ in range(count):
+            ways = {
+                stop: [*way, self._ids[unsent[start:stop]]]
+                for start, way in ways.items()
+                for stop in range(start + 1, min(start + self._longest, len(unsent)) + 1)
+                if unsent[start:stop] in self._ids and _ends_inside_a_character(unsent[:stop])
+            }
+        if len(unsent) in ways:
+            return ways[len(unsent)]
+        # The model wrote bytes that are no character, and the text has U+FFFD for them.
+        return self._tok.encode(unsent.decode(errors="replace"), add_eos=False, allowed_special=(), continuation=True)
+
+
+def _ends_inside_a_character(text: bytes) -> bool:
+    return text.decode(errors="ignore").encode() != text
+
+
+class Vllm(EngineClient):
+    """vLLM's server, through /v1/completions."""
+
+    completion_path = "/v1/completions"
+    sampling_names = _COMMON_SAMPLING | {
+        "min_tokens": "min_tokens",
+        "repeat_penalty": "repetition_penalty",
+        "repetition_penalty": "repetition_penalty",
+    }
+    may_delay_grammar = True  # with --reasoning-parser
+
+    def grammar(self, chat: TokenizedChat, *, after_reasoning: bool) -> str:
+        return json.dumps(self.tok.structural_tag(chat, after_reasoning=after_reasoning))
+
+    async def _read_settings(self) -> None:
+        model, *_adapters = (await self._json("/v1/models")).get("data") or [{}]
+        self._model = model.get("id")
+        self.context_length = model.get("max_model_len") or self.context_length
+
+    async def _text_of(self, ids: list[int]) -> str:
+        return str((await self._json("/detokenize", {"model": self._model, "tokens": ids})).get("prompt", ""))
+
+    def _body(self, request: EngineRequest) -> Fields:
+        body = {
+            "model": self._model,
+            "prompt": request.prompt,
+            "max_tokens": request.max_tokens,
+            "stop_token_ids": sorted(self.tok.stop_ids),
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "return_token_ids": True,
+        }
+        if request.caller:
+            body["cache_salt"] = request.caller  # or the time to a first token would tell of others' prompts
+        if request.grammar:
+            body["structured_outputs"] = {"structural_tag": request.grammar}
+        if request.top_logprobs is not None:
+            body |= {"logprobs": request.top_logprobs, "return_tokens_as_token_ids": True}
+        return body
+
+    def _chunk_reader(self) -> ChunkReader:
+        return _read_vllm_chunk
+
+
+def _read_vllm_chunk(chunk: Fields, output: EngineOutput) -> None:
+    if usage := chunk.get("usage"):
+        output.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+    for choice in chunk["choices"]:
+        ids = choice["token_ids"]
+        output.ids += ids
+        if choice.get("logprobs"):
+            for likeliest in choice["logprobs"]["top_logprobs"]:  # they include the one that was sampled
+                named = (likeliest or {}).items()
+                output.logprobs.append({int(name.removeprefix("token_id:")): logprob for name, logprob in named})
+        else:
+            output.logprobs += [None] * len(ids)
+        reason = choice.get("finish_reason")
+        if reason in ("abort", "error"):
+            raise ApiError(HTTPStatus.BAD_GATEWAY, f"the engine gave the reply up, with the reason {reason!r}")
+        if reason:
+            output.reason = "stop" if reason == "stop" else "length"
