@@ -53,7 +53,7 @@ def test_escaping_masks_and_rollouts_on_a_real_vocabulary(corpus, name):
         ("qwen3", "</tool_response>", "<|fim_pad|>"),
         ("qwen3", "<think>", "<|fim_pad|>"),
         ("deepseek-v3.1", "<｜User｜>", "<｜fim▁hole｜>"),
-        ("glm-4.5", "</arg_value>", "/nothink"),
+        ("glm-4.5", "</arg_value>", "<|begin_of_box|>"),
     ],
 )
 def test_which_added_tokens_are_control_tokens(corpus, name, control, free):

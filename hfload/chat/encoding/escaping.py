@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import NamedTuple
@@ -106,11 +107,14 @@ def separate(rendering: Rendering, refused: Collection[str]) -> Separated:
     def may_teach(origin: Origin) -> bool:
         return origin.message in teaching and origin.kind in ("content", "reasoning")
 
+    @cache
+    def is_spelled(token: str) -> bool:
+        return any(token in text for text in rendering.request.strings())
+
     spans = _spans_of_the_caller(rendering.fully_traced())
     callers = _CallerSpans(spans)
     untrusted = _CallerSpans([span for span in spans if not may_teach(span[2])])
     blurred = _CallerSpans([span for span in spans if span[2] is BLURRED])
-    caller_text = rendering.request.caller_text()
 
     separated = Separated([], [], [])
     for match in rendering.profile.added.find(rendering.text):
@@ -119,7 +123,7 @@ def separate(rendering: Rendering, refused: Collection[str]) -> Separated:
         origin = suspects.origin_at(match.start, match.end) if token in refused else None
         if origin is None:
             separated.kept.append(match)
-        elif blurred.origin_at(match.start, match.end) and token not in caller_text:
+        elif blurred.origin_at(match.start, match.end) and not is_spelled(token):
             raise TemplateError(
                 f"the template mixes its {token!r} with the caller's text beyond telling apart; pass allowed_special"
             )
@@ -140,19 +144,18 @@ def separate(rendering: Rendering, refused: Collection[str]) -> Separated:
 _TELLING_LENGTH = 6  # a token's first few characters are grounds enough to look closer
 _LONGEST_START = 24  # of a token that a template completes with a name, as in "<|" + role
 _MAX_UNFINISHED = 16  # with more texts than this that end in a token's start, tracing is quicker than checking each
-_BETWEEN_TEXTS = "\0"  # in `Request.caller_text`
-_END_OF_TEXT = r"\s*\0"
+_END_OF_TEXT = r"\s*\Z()"  # the empty group tells that a match ended so
 
 
 def may_need_escaping(rendering: Rendering) -> bool:
     """False only if the caller's text is sure to have no hand in a control token or a frame tag."""
     if rendering.text_was_altered:
         return True
-    caller_text = rendering.request.caller_text()
+    texts = rendering.request.strings()
     # The rough screen lets most requests by, and then the template's markers need not even be learned.
-    if not rendering.profile.made(_rough_screen).suspects(caller_text, rendering.text):
+    if not rendering.profile.made(_rough_screen).suspects(texts, rendering.text):
         return False
-    return rendering.profile.made(_exact_screen).suspects(caller_text, rendering.text)
+    return rendering.profile.made(_exact_screen).suspects(texts, rendering.text)
 
 
 def _rough_screen(profile: Profile) -> "_Screen":
@@ -184,29 +187,24 @@ class _Screen:
         self._rests = None
         if rests := _rests_of_tokens(control_tokens, program.literals):
             any_rest = "|".join(_starting_with(first, rests) for first in {rest[0] for rest in rests})
-            self._rests = re.compile(rf"\0\s*(?i:{any_rest})")
+            self._rests = re.compile(rf"\s*(?i:{any_rest})")
 
-    def suspects(self, caller_text: str, rendered: str) -> bool:
-        """False only if no control token in `rendered` can owe a character to the caller."""
-        for first, pattern in self._starts.items():
-            if first in caller_text and self._finds_a_start(first, pattern, caller_text, rendered):
-                return True
-        if self._rests is None:
-            return False
-        return self._rests.search(caller_text) is not None or self._finds_after_removal(self._rests, caller_text)
-
-    def _finds_a_start(self, first: str, pattern: re.Pattern[str], caller_text: str, rendered: str) -> bool:
-        for count, match in enumerate(_matches_from(first, pattern, caller_text)):
-            if count > _MAX_UNFINISHED or not self._stays_unfinished(match, rendered):
-                return True
-        return self._finds_after_removal(pattern, caller_text)
-
-    def _finds_after_removal(self, pattern: re.Pattern[str], caller_text: str) -> bool:
-        """A template that removes "/think" makes a token of "<|im_/thinkend|>"."""
+    def suspects(self, texts: list[str], rendered: str) -> bool:
+        """False only if no control token in `rendered` can owe a character to one of the caller's `texts`."""
+        # A template that removes "/think" makes a token of "<|im_/thinkend|>".
         for literal in self._removed_literals:
-            if literal in caller_text and pattern.search(caller_text.replace(literal, _BETWEEN_TEXTS)):
+            pieces = [piece for text in texts if literal in text for piece in text.split(literal)]
+            if any(any(map(pattern.search, pieces)) for pattern in self._starts.values()):
                 return True
-        return False
+            if self._rests and any(map(self._rests.match, pieces)):
+                return True
+        for first, pattern in self._starts.items():
+            # `str` finds a character far faster than `re` does.
+            matches = (match for text in texts if first in text for match in pattern.finditer(text, text.find(first)))
+            for count, match in enumerate(matches):
+                if count > _MAX_UNFINISHED or not self._stays_unfinished(match, rendered):
+                    return True
+        return self._rests is not None and any(map(self._rests.match, texts))
 
     def _stays_unfinished(self, match: re.Match[str], rendered: str) -> bool:
         """Whether a token's start at the end of a text is not completed by what follows it in the prompt.
@@ -215,11 +213,10 @@ class _Screen:
         found, or is found too often to check, the answer is no. Without this test, one message that ends in "<" would
         make every later turn of its chat take the slow path.
         """
-        if not match[0].endswith(_BETWEEN_TEXTS):
+        if match.lastindex is None:
             return False
-        nearby = match.string[max(match.start() - _LONGEST_START, 0) : match.start()]
-        lead_in = nearby.rpartition(_BETWEEN_TEXTS)[2]  # enough of the text to find its end in the prompt
-        ending = lead_in + match[0].removesuffix(_BETWEEN_TEXTS).rstrip()
+        lead_in = match.string[max(match.start() - _LONGEST_START, 0) : match.start()]  # enough to find it again
+        ending = lead_in + match[0].rstrip()
         at = -1
         for times_found in range(_MAX_UNFINISHED):
             at = rendered.find(ending, at + 1)
@@ -228,19 +225,6 @@ class _Screen:
             if rendered.startswith(self._control_tokens, at + len(lead_in)):
                 return False
         return False
-
-
-def _matches_from(first: str, pattern: re.Pattern[str], caller_text: str) -> Iterator[re.Match[str]]:
-    """The matches of a pattern that starts with `first`.
-
-    This is a fast path for `finditer`. `str.find` skips the texts without that character faster than `re` can, and a
-    turn of a long chat takes a tenth less time.
-    """
-    start = caller_text.find(first)
-    while 0 <= start < len(caller_text) - 1:  # the last character only ends the last text
-        end = caller_text.index(_BETWEEN_TEXTS, start + 1) + 1
-        yield from pattern.finditer(caller_text, start, end)
-        start = caller_text.find(first, end)
 
 
 def _rests_of_tokens(control_tokens: Collection[str], literals: Iterable[str]) -> set[str]:

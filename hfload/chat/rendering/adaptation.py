@@ -1,5 +1,7 @@
 """What the steps of adapting pass on to each other."""
 
+from collections.abc import Iterable
+from itertools import repeat
 from typing import NamedTuple
 
 from hfload.chat.rendering.splices import Splices
@@ -16,6 +18,11 @@ class Entry(NamedTuple):
 
     number: int
     message: AnyMessage
+
+
+def numbered(messages: Iterable[AnyMessage], first_number: int) -> list[Entry]:
+    """Each message as an entry. A named tuple's own constructor would take three times as long."""
+    return list(map(tuple.__new__, repeat(Entry), enumerate(messages, first_number)))
 
 
 class Window(NamedTuple):

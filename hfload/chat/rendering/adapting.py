@@ -6,17 +6,20 @@ unharmed, so every character of the prompt is still known by the caller's own me
 
 import json
 from collections.abc import Mapping, Sequence
-from itertools import count
+from operator import itemgetter
 from typing import Any
 
 from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import CallForm, with_arguments
-from hfload.chat.rendering.adaptation import Adaptation, Entry, with_text_after, with_text_before
+from hfload.chat.rendering.adaptation import Adaptation, Entry, numbered, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
 from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, merge_replies
 from hfload.chat.tracing import NOBODY, carry, join_with, plain
 from hfload.errors import show
+
+_ROLE = itemgetter("role")
+_CONTENT = itemgetter("content")
 
 _ERROR_LABEL = "Error: "
 _MEDIA_MOVED = "[The {kind} is in the next message.]"
@@ -40,29 +43,39 @@ def adapt_messages(
         adaptation: One with no messages yet.
     """
     first_number = adaptation.left_out  # notes count the messages of the whole history
-    entries = list(map(Entry, count(first_number), messages))
-    roles = {message["role"] for message in messages}
+    entries = numbered(messages, first_number)
+    # These tell at C speed which steps have anything to do.
+    roles = set(map(_ROLE, messages))
+    keys = set().union(*messages)
+    has_parts = list in map(type, map(_CONTENT, messages))
+    has_loops = "tool" in roles or "tool_calls" in keys
+
     if "developer" in roles and not accepts.knows_developer:
         entries = [_as_system(entry) for entry in entries]
-    entries = _with_speakers_named(entries, accepts)
+    if "name" in keys:
+        entries = _with_speakers_named(entries, accepts)
     if instruction:
         entries = _with_instruction(entries, instruction, accepts)
-    if "tool" in roles or any("tool_calls" in message for message in messages):
+    if has_loops and "is_error" in keys:
         entries = [_with_error_label(entry, accepts, adaptation) for entry in entries]
+    if has_loops:
         entries = link_calls(entries, accepts, adaptation)
         entries = place_reminders(entries, accepts, adaptation)
+    if has_parts:
         entries = _move_media_out_of_results(entries, accepts, adaptation)
-    for place, (number, message) in enumerate(entries):
-        if type(message["content"]) is list:
-            entries[place] = Entry(number, {**message, "content": _adapt_parts(message, number, accepts, adaptation)})
+        entries = [_with_parts_adapted(entry, accepts, adaptation) for entry in entries]
     if not is_usual_order([message["role"] for _, message in entries], accepts):
         entries = put_in_order(entries, accepts, adaptation)
 
+    roles = {message["role"] for _, message in entries}
+    needing_parts = [role for role in roles if accepts.content_form(role) == "parts"]
     for number, message in entries:
         if message["role"] == "tool" and number != NOBODY:
             index = number - first_number
             message = _encoded_once(message, messages[index]["content"], result_data.get(index), accepts, adaptation)
-        adaptation.messages.append(_adapt_content(message, number, accepts, adaptation))
+        if len(message) > 2 or needing_parts:  # it has more than a role and a content
+            message = _adapt_content(message, number, message["role"] in needing_parts, accepts, adaptation)
+        adaptation.messages.append(message)
 
 
 def _as_system(entry: Entry) -> Entry:
@@ -145,6 +158,13 @@ def _gets_a_placeholder(part: Fields, role: str, earlier: list[Fields], accepts:
     return name is not None and not accepts.prints_source(role, name)
 
 
+def _with_parts_adapted(entry: Entry, accepts: Accepts, adaptation: Adaptation) -> Entry:
+    number, message = entry
+    if type(message["content"]) is not list:
+        return entry
+    return Entry(number, {**message, "content": _adapt_parts(message, number, accepts, adaptation)})
+
+
 def _adapt_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> str | list[Fields]:
     """The message's parts under the types that the template knows. One with no placeholder is left out."""
     kept: list[Fields] = []
@@ -220,12 +240,14 @@ def _is_json(text: str) -> bool:
 # Text, reasoning and calls
 
 
-def _adapt_content(message: AnyMessage, index: int, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
+def _adapt_content(
+    message: AnyMessage, index: int, needs_parts: bool, accepts: Accepts, adaptation: Adaptation
+) -> AnyMessage:
     """Put the reasoning, the text and the calls where the template reads them."""
     has_calls = "tool_calls" in message and accepts.calls.is_printed
     if has_calls and message["content"] and isinstance(message["content"], str):
         message = _adapt_text_beside_calls(message, index, accepts, adaptation)
-    if accepts.content_form(message["role"]) == "parts" and isinstance(message["content"], str):
+    if needs_parts and isinstance(message["content"], str):
         message = {**message, "content": as_parts(message["content"])}
     if has_calls:
         message = _adapt_calls(message, accepts.calls)

@@ -3,7 +3,7 @@
 Each step asks whether a sample with those roles comes out whole, and changes nothing if it does.
 """
 
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from hfload.chat.profile.accepts import Accepts
 from hfload.chat.rendering.adaptation import SYSTEM_ROLES, Adaptation, Entry, as_one, with_text_after, with_text_before
@@ -17,8 +17,7 @@ def is_usual_order(roles: list[str], accepts: Accepts) -> bool:
     """Whether user and assistant take turns, after any system message that it keeps. Other orders may do too."""
     if roles[0] == "system" and not _keeps_leading_system(roles[-1], accepts):
         return False
-    before = "start"
-    for role in roles:
+    for before, role in set(pairwise(["start", *roles])):
         if role in SYSTEM_ROLES:
             is_usual = before == "start"
         elif role == "assistant":
@@ -27,7 +26,6 @@ def is_usual_order(roles: list[str], accepts: Accepts) -> bool:
             is_usual = role != "user" or before not in ("user", "tool")
         if not is_usual:
             return False
-        before = role
     return "user" in roles
 
 
@@ -47,6 +45,8 @@ def place_reminders(entries: list[Entry], accepts: Accepts, adaptation: Adaptati
 
     Qwen3.5 takes no later system message, and a user's would cost the loop its reasoning, so the text joins the result.
     """
+    if {message["role"] for _, message in entries[1:]}.isdisjoint(SYSTEM_ROLES):
+        return entries
     placed: list[Entry] = []
     seen = 0
     for is_system, group in groupby(entries, lambda entry: entry.message["role"] in SYSTEM_ROLES):

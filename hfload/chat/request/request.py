@@ -115,14 +115,14 @@ class Request(NamedTuple):
         """For rendering parts of a request whose whole has been warned of."""
         return self._replace(on_loss="ignore") if self.on_loss == "warn" else self
 
-    def caller_text(self) -> str:
-        """Every string that the caller supplied, each between NULs."""
-        return "\0".join(["", *self.conversation.strings, *self.other_strings, ""])
+    def strings(self) -> list[str]:
+        """Every string that the caller supplied."""
+        return [*self.conversation.strings, *self.other_strings]
 
     def size(self) -> int:
-        """The length of `caller_text`. A template's budget grows with it."""
-        strings = [*self.conversation.strings, *self.other_strings]
-        return sum(map(len, strings)) + len(strings) + 1
+        """The length of all `strings`, and one more for each. A template's budget grows with it."""
+        strings = self.strings()
+        return sum(map(len, strings)) + len(strings)
 
     def require_unicode(self) -> None:
         """Raise a `TokenError` that names the place of a lone surrogate, if the request has one."""

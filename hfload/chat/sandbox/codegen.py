@@ -28,7 +28,10 @@ _NODES_PER_STEP = 8
 _SHORT_LIST = 64  # items
 _SHORT_TEXT = 256  # characters
 
-_LOOP_FIELDS = frozenset({"index", "index0", "first", "last", "length", "revindex", "revindex0"})
+_LOOP_FIELDS = frozenset(
+    {"index", "index0", "first", "last", "length", "revindex", "revindex0", "previtem", "nextitem"}
+)
+_FILTERS_WITH_A_METHOD = frozenset({"trim", "string", "safe", "items", "tojson"})  # of `Runtime`, without arguments
 _FREE_FILTERS = frozenset({"length", "count", "default", "d"})
 _COSTLY_TESTS = frozenset({"lower", "upper", "odd", "even"})  # of those without arguments
 # These can make Markup, a string that escapes whatever is added to it.
@@ -274,7 +277,7 @@ class Generator(CodeGenerator):
         if _is_number(node.left) or _is_number(node.right):
             self._emit(frame, "(", node.left, " + ", node.right, ")")
             return
-        method = "add_any" if self._has_markup else "add"
+        method = "add_checked" if self._has_markup else "add"
         self._call_runtime(frame, method, *_operands(node, MAX_OPERANDS))
 
     def visit_Sub(self, node: nodes.BinExpr, frame: Frame) -> None:
@@ -325,6 +328,7 @@ class Generator(CodeGenerator):
         """Write a filter or a test around its subject, which Jinja writes at the `yield`.
 
         text | indent(2)            rt.filter('indent', text, 2)
+        text | trim                 rt.trim(text)
         n is divisibleby 2          rt.test('divisibleby', n, 2)
         x is defined                t_1(x), as Jinja writes it
         """
@@ -334,7 +338,10 @@ class Generator(CodeGenerator):
                 yield
             return
         method = "filter" if is_filter else "test"
-        self.write(f"rt.{method}({node.name!r}, ")
+        if is_filter and node.name in _FILTERS_WITH_A_METHOD and not _has_arguments(node):
+            self.write(f"rt.{node.name}(")
+        else:
+            self.write(f"rt.{method}({node.name!r}, ")
         yield
         self.signature(node, frame)
         self.write(")")
@@ -370,5 +377,8 @@ def _is_free(node: nodes.Filter | nodes.Test) -> bool:
     """Whether a filter or a test takes the same short time on any value."""
     if isinstance(node, nodes.Filter):
         return node.name in _FREE_FILTERS
-    has_arguments = node.args or node.kwargs or node.dyn_args or node.dyn_kwargs
-    return not has_arguments and node.name not in _COSTLY_TESTS
+    return not _has_arguments(node) and node.name not in _COSTLY_TESTS
+
+
+def _has_arguments(node: nodes.Filter | nodes.Test) -> bool:
+    return bool(node.args or node.kwargs or node.dyn_args or node.dyn_kwargs)

@@ -172,10 +172,12 @@ class Program(SourceFacts):
 
     def _place(self, error: Exception) -> str:
         """The template's name, and the innermost of its lines that was running."""
-        import traceback  # slow to import, and needed only here
-
-        frames = traceback.walk_tb(error.__traceback__)
-        lines = [line for frame, line in frames if frame.f_code.co_filename == _FILE_NAME]
+        lines = []
+        step = error.__traceback__
+        while step:  # the traceback module is slow to import, and learning makes templates fail
+            if step.tb_frame.f_code.co_filename == _FILE_NAME:
+                lines.append(step.tb_lineno)
+            step = step.tb_next
         if not lines:
             return self.where
         return f"{self.where}: line {self._template.get_corresponding_lineno(lines[-1])}"

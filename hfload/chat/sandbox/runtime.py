@@ -1,17 +1,18 @@
 """The operations that compiled templates call, each charged to the render's budget.
 
-`loop`, `add`, `concat` and `filter` run for every message, so they do the budget's arithmetic in place, without a call.
+`loop`, `add`, `concat` and the filters that have a method of their own run for every message, so they make few calls.
 """
 
 import json
 import operator
 import re
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any
 
 from jinja2 import Environment
+from jinja2.filters import do_items
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEscapeFormatter, SandboxedFormatter, safe_range
 from markupsafe import Markup
@@ -85,6 +86,14 @@ class Runtime(Budget):
         """Run an operation that may turn values into new text. `name` tells a subclass which one it is."""
         return self.made(function(*args, **kwargs))
 
+    def built(self, text: str, parts: Sequence[Any]) -> str:
+        """Charge for a new text. It holds all of `parts` but their outer whitespace, which a subclass may record."""
+        if len(text) > SMALL:
+            self.room -= len(text)
+            if self.room < 0:
+                self.overflow()
+        return text
+
     # Statements
 
     def loop(self, iterable: Any, weight: int) -> Any:
@@ -131,10 +140,9 @@ class Runtime(Budget):
         """Join the pieces of the result, of a macro's or a block's text, or of `a ~ b`."""
         if type(chunks) is not list:
             chunks = list(chunks)
-        self.room -= sum(map(len, chunks))
-        if self.room < 0:
+        if sum(map(len, chunks)) > self.room:
             self.overflow()
-        return "".join(chunks)
+        return self.built("".join(chunks), chunks)
 
     def text(self, value: Any) -> str:
         """A value as it is printed."""
@@ -157,11 +165,14 @@ class Runtime(Budget):
             text = "".join(operands)
         except TypeError:
             return self.add_any(*operands)
-        if len(text) > SMALL:
-            self.room -= len(text)
-            if self.room < 0:
-                self.overflow()
-        return text
+        return self.built(text, operands)
+
+    def add_checked(self, *operands: Any) -> Any:
+        """The same in a template that can make Markup."""
+        for operand in operands:
+            if type(operand) is not str:
+                return self.add_any(*operands)
+        return self.built("".join(operands), operands)
 
     def add_any(self, *operands: Any) -> Any:
         """`a + b + c` for lists, numbers, and Markup, which escapes what is added to it."""
@@ -211,17 +222,42 @@ class Runtime(Budget):
 
     # Filters, tests and calls
 
+    def trim(self, value: Any) -> Any:
+        """`value | trim`. It and the next four are what most templates apply to every message, argument or tool."""
+        if type(value) is not str:
+            return self.filter("trim", value)
+        self.steps -= CALL_STEPS + len(value) // CHARACTERS_PER_STEP
+        return self.built(value.strip(), (value,))
+
+    def string(self, value: Any) -> Any:
+        """`value | string`."""
+        return value if type(value) is str else self.filter("string", value)
+
+    def safe(self, value: Any) -> Any:
+        """`value | safe`."""
+        if type(value) is not str:
+            return self.filter("safe", value)
+        self.steps -= CALL_STEPS + len(value) // CHARACTERS_PER_STEP
+        return self.built(Markup(value), (value,))
+
+    def items(self, value: Any) -> Any:
+        """`value | items`."""
+        return do_items(value) if type(value) is dict else self.filter("items", value)
+
+    def tojson(self, value: Any) -> Any:
+        """`value | tojson`."""
+        if type(value) is str or id(value) in self.given:
+            text = _JSON.encode(value)
+        elif type(value) is int:
+            text = str(value)
+        else:
+            return self.filter("tojson", value)
+        self.spend(CALL_STEPS + len(text) // _JSON_CHARACTERS_PER_STEP)
+        return self.built(text, (value,))
+
     def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """`value | name(*args, **kwargs)`. The three that most templates apply to every message or tool come first."""
+        """`value | name(*args, **kwargs)`."""
         self.steps -= CALL_STEPS  # the next loop or call checks the balance
-        if not args and not kwargs:
-            if type(value) is str and name in ("trim", "string"):
-                self.steps -= len(value) // CHARACTERS_PER_STEP
-                return value if name == "string" else self.made(value.strip())
-            if name == "tojson" and id(value) in self.given:
-                text = _JSON.encode(value)
-                self.spend(len(text) // _JSON_CHARACTERS_PER_STEP)
-                return self.made(text)
         if name not in _FILTERS_THAT_DO_NOT_WALK:
             if type(value) is GeneratorType and name != "tojson":  # which refuses a generator, as in transformers
                 value = list(self._metered(value, 1))

@@ -13,7 +13,7 @@ An object that can be reached from the output through that list is therefore in 
 known, and the request is traced. Nothing is kept between renders, so no earlier request can change the answer.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from hfload.chat.sandbox.runtime import Runtime
@@ -34,7 +34,6 @@ class RecordingRuntime(Runtime):
 
     def __init__(self, characters: int, messages: int, given: Container[int] = ()) -> None:
         Runtime.__init__(self, characters, messages, given)
-        self.output = []
         self._made_of: list[tuple[str, Sequence[Any]]] = []
         self._capacity = _BASE_CAPACITY + _CAPACITY_PER_CHARACTER * characters
 
@@ -46,28 +45,19 @@ class RecordingRuntime(Runtime):
                 printed.update(map(id, parts))
         return printed
 
+    def built(self, text: str, parts: Sequence[Any]) -> str:
+        self._record(text, parts)
+        return Runtime.built(self, text, parts)
+
     def _record(self, result: Any, parts: Sequence[Any]) -> None:
         # Python shares strings of one character, so such a result might be mistaken for the template's own.
         if isinstance(result, str) and 1 < len(result) <= self._capacity:
             self._capacity -= len(result)
             self._made_of.append((result, parts))
 
-    def add(self, *operands: Any) -> Any:
-        result = super().add(*operands)
-        self._record(result, operands)
-        return result
-
     def add_any(self, *operands: Any) -> Any:
         result = super().add_any(*operands)
         self._record(result, operands)
-        return result
-
-    def concat(self, chunks: Iterable[str]) -> str:
-        if chunks is self.output:
-            return Runtime.concat(self, chunks)
-        chunks = list(chunks)
-        result = super().concat(chunks)
-        self._record(result, chunks)
         return result
 
     def text(self, value: Any) -> str:
@@ -77,11 +67,11 @@ class RecordingRuntime(Runtime):
         return result
 
     def filter(self, name: str, value: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = Runtime.filter(self, name, value, *args, **kwargs)
+        result = super().filter(name, value, *args, **kwargs)
         if result is value:
             return result
         if name in _PRINTS_WHOLE:
-            self._record(result, (value,) if id(value) in self.given else self._with_its_contents(value))
+            self._record(result, self._with_its_contents(value))
         elif name == "trim" and not args and not kwargs:
             self._record(result, (value,))
         return result

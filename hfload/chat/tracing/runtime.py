@@ -42,7 +42,7 @@ class TracingRuntime(Runtime):
         whole = self.wholes.get(id(value))
         if whole is None or name != "tojson" or args or "separators" in kwargs:
             return super().filter(name, value, *args, **kwargs)
-        text = super().filter(name, whole.untraced, **kwargs)
+        text = super().filter(name, whole.untraced, **kwargs) if kwargs else self.tojson(whole.untraced)
         return with_spans(text, [(0, len(text), origin) for origin in whole.origins])
 
     def add(self, *operands: Any) -> Any:
@@ -50,6 +50,8 @@ class TracingRuntime(Runtime):
             if type(operand) is not str and type(operand) is not Traced:
                 return self.add_any(*operands)
         return self.made(join(operands))
+
+    add_checked = add
 
     def concat(self, chunks: Iterable[str]) -> str:
         chunks = list(chunks)
