@@ -1,4 +1,4 @@
-"""Do two models tokenize alike? What they do is compared, and not how their files say it."""
+"""Do two models tokenize alike? Their tables are compared whole, and what they do is tried on samples."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from hfload.chat.encoding import TokenizedChat
 from hfload.checking import samples, token_differences
 from hfload.checking.model import Model
 from hfload.checking.results import Difference, clipped, listed, quoted
+from hfload.checking.rules import have_same_algorithm
 from hfload.checking.samples import NamedRequest
 from hfload.checking.token_differences import spelled_ids
 from hfload.errors import HfloadError, TemplateError
@@ -133,11 +134,49 @@ def chat_ids(a: Model, b: Model) -> Iterator[Difference]:
             return
 
 
+# --- What samples cannot settle ---
+
+_SPELLINGS = ("Ġqzx", "▁qzx", "<0x0A>", "qzx</w>")
+
+
+def _unproved(a: Model, b: Model) -> list[str]:
+    """The parts that the two write differently. They may still do the same, as two regular expressions may."""
+    first = a.rules
+    second = b.rules
+    is_known = first.known and second.known
+    shared_tokens = first.matching.keys() & second.matching.keys()
+    is_same = {
+        "normalizer": is_known and first.normalizer == second.normalizer,
+        "pre_tokenizer": is_known and first.pre_tokenizer == second.pre_tokenizer,
+        "algorithm": is_known and have_same_algorithm(first, second),
+        "added_tokens": is_known and all(first.matching[token] == second.matching[token] for token in shared_tokens),
+        "decoder": is_known and _decoder(a) == _decoder(b),
+        "templates": _all_that_renders(a) == _all_that_renders(b),
+    }
+    return [part for part, same in is_same.items() if not same]
+
+
+def _decoder(model: Model) -> object:
+    """The bytes of each kind of spelling and what is stripped from a text, or else the decoder's steps."""
+    engine = model.engine
+    if not engine.decodes_bytes:
+        return model.rules.decoder
+    return list(map(engine.bytes_of, _SPELLINGS)), engine.strips_first_space, engine.strips_last_space
+
+
+def _all_that_renders(model: Model) -> object:
+    """The templates that serve requests, and the named tokens that they may print."""
+    sources = [model.template(has_tools=False), model.template(has_tools=True)]
+    sources += [model.config.templates.get(name) for name in _template_names(model)]
+    texts = [source.text for source in sources if source]
+    return texts, {name: token for name, token in model.config.named_tokens.items() if name in "".join(texts)}
+
+
 # --- All the comparisons ---
 
 Comparison = Callable[[Model, Model], Iterator[Difference]]
 
-# Causes come before their effects. Each is named for the kind of difference that it gives.
+# Each is named for the kind of difference that it gives.
 COMPARISONS: tuple[Comparison, ...] = (
     token_differences.vocabulary,
     token_differences.special_tokens,
@@ -145,6 +184,8 @@ COMPARISONS: tuple[Comparison, ...] = (
     token_differences.stop_ids,
     token_differences.frame,
     token_differences.text,
+    token_differences.merges,
+    token_differences.scores,
     token_differences.added_token_text,
     token_differences.decoding,
     templates,
@@ -153,16 +194,23 @@ COMPARISONS: tuple[Comparison, ...] = (
 )
 
 
-def diff(a: Tokenizer, b: Tokenizer) -> list[Difference]:
-    """How two tokenizers differ. The differences that are `expected` come last.
+class Compared(NamedTuple):
+    """What `diff` found. Two tokenizers are proved the same only if both lists are empty."""
+
+    differences: list[Difference]  # those that are `expected` come last
+    unproved: list[str]  # the parts, such as "pre_tokenizer", that are written differently and were only sampled
+
+
+def diff(a: Tokenizer, b: Tokenizer) -> Compared:
+    """How two tokenizers differ.
 
     >>> diff(tok, tok)
-    []
+    Compared(differences=[], unproved=[])
     >>> other = hfload.load("fixtures/tokenizer-json", special_tokens={"pad": "<|end|>"})
-    >>> [(each.kind, each.a, each.b) for each in diff(tok, other)]
+    >>> [(each.kind, each.a, each.b) for each in diff(tok, other).differences]
     [('named_token', "'<|pad|>' (480)", "'<|end|>' (482)")]
     """
     first = Model(a)
     second = Model(b)
     differences = [difference for compare in COMPARISONS for difference in compare(first, second)]
-    return sorted(differences, key=lambda difference: difference.expected)
+    return Compared(sorted(differences, key=lambda difference: difference.expected), _unproved(first, second))

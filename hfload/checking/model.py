@@ -6,6 +6,7 @@ from typing import Any
 from hfload.chat.encoding import TokenizedChat
 from hfload.chat.profile import TurnFormat
 from hfload.checking.results import quoted
+from hfload.checking.rules import Rules
 from hfload.checking.samples import ANSWERED, NOW, QUESTION, NamedRequest
 from hfload.config import TemplateSource
 from hfload.config.precedence import FAMILY
@@ -81,6 +82,11 @@ class Model:
         """The stop ids that some file names. `Tokenizer.stop_ids` adds the template's, which other programs do not."""
         ids = [*map(self.engine.token_to_id, self.config.eos_tokens), *self.config.eos_token_ids]
         return frozenset(id for id in ids if id is not None)
+
+    @lazy
+    def rules(self) -> Rules:
+        """How it turns text into tokens."""
+        return Rules(self.engine)
 
     def named(self, id: int) -> str:
         """An id with its token, as in "'</s>' (2)"."""

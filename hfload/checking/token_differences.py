@@ -1,15 +1,19 @@
 """Differences between two vocabularies."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence, Set
+from itertools import islice
 from typing import TypeVar
 
 from hfload.checking.model import Model
 from hfload.checking.results import Difference, quoted
+from hfload.checking.rules import contested_runs, have_same_merges
 from hfload.checking.samples import varied_texts
 from hfload.config.gguf import END_NAMES
 from hfload.errors import TokenError, first_few
+from hfload.prefixes import common_prefix_length
 
 # --- Which tokens they have, and what each is for ---
 
@@ -146,6 +150,8 @@ _MOST_SHRUNK = 40
 _MOST_EXAMPLES = 3
 _MOST_ADDED_TOKENS = 2000
 _MOST_SHOWN_IDS = 8
+_MOST_CONTESTED = 5000
+_SCORE_PRECISION = 1e-6  # some formats have single precision
 _AROUND_A_TOKEN = ("{}", "{} ", " {}", "{}\n", "{}a", "a{}", "a {} a")
 
 
@@ -197,7 +203,7 @@ def frame(a: Model, b: Model) -> Iterator[Difference]:
 
 
 def text(a: Model, b: Model) -> Iterator[Difference]:
-    """Varied texts, and then the text of every token, which shows a single lost merge."""
+    """Varied texts, then the text of every token, then texts made for the merges that differ."""
     texts = varied_texts()
     failing = [each for each in texts if _ids(a, each) != _ids(b, each)]
     summary = f"{len(failing):,} of {len(texts):,} sample texts get different ids"
@@ -205,6 +211,9 @@ def text(a: Model, b: Model) -> Iterator[Difference]:
         words = dict.fromkeys([*_vocabulary_texts(a), *_vocabulary_texts(b)])
         failing = [each for each in words if _ids(a, each) != _ids(b, each)]
         summary = "some words of the vocabulary get different ids"
+    if not failing:
+        failing = [each for each in _contested_texts(a, b) if _ids(a, each) != _ids(b, each)]
+        summary = "some texts are merged into different tokens"
     examples = _distinct_examples(a, b, failing)
     if len(failing) > len(texts) // 2:  # they have little in common, and more examples would say no more
         examples = examples[:1]
@@ -229,6 +238,13 @@ def _vocabulary_texts(model: Model) -> Iterator[str]:
             yield engine.decode(some)
 
 
+def _contested_texts(a: Model, b: Model) -> Iterator[str]:
+    """Each comes once more with a letter after it, since a word that is a token may be taken without merging."""
+    for run in islice(contested_runs(a.rules, b.rules), _MOST_CONTESTED):
+        word = b"".join(map(a.engine.bytes_of, run)).decode(errors="ignore")
+        yield from (word, word + "q")
+
+
 def _has_token(model: Model, id: int) -> bool:
     return model.engine.id_to_token(id) is not None
 
@@ -247,6 +263,31 @@ def _distinct_examples(a: Model, b: Model, failing: list[str]) -> list[str]:
 def _sorts(text: str) -> set[str]:
     """Unicode's major classes, such as L for letters and N for digits, with all white space as one."""
     return {"Z" if character.isspace() else unicodedata.category(character)[0] for character in text}
+
+
+def merges(a: Model, b: Model) -> Iterator[Difference]:
+    """Every merge that can apply, in order, whether or not a text was found that shows it."""
+    if not a.rules.known or not b.rules.known or have_same_merges(a.rules, b.rules):
+        return
+    first = a.rules.live_merges
+    second = b.rules.live_merges
+    unshared = len(set(first) ^ set(second))
+    summary = f"of their merges, {unshared:,} are in only one" if unshared else "their merges are in another order"
+    at = common_prefix_length(first, second)
+    in_a, in_b = (" + ".join(map(quoted, each[at])) if at < len(each) else _NONE for each in (first, second))
+    yield Difference("merges", f"{summary}; they part at number {at + 1:,}", in_a, in_b)
+
+
+def scores(a: Model, b: Model) -> Iterator[Difference]:
+    """The score of every token of a unigram vocabulary."""
+    first = a.rules.scores
+    second = b.rules.scores
+    shared = [token for token in first if token in second]
+    unlike = [token for token in shared if not math.isclose(first[token], second[token], rel_tol=_SCORE_PRECISION)]
+    if unlike:
+        token = unlike[0]
+        summary = f"{len(unlike):,} of their tokens have different scores"
+        yield Difference("scores", summary, str(first[token]), str(second[token]), a.engine.token_to_id(token))
 
 
 def added_token_text(a: Model, b: Model) -> Iterator[Difference]:

@@ -64,7 +64,7 @@ def add_diff_arguments(parser: argparse.ArgumentParser) -> None:
 
 def diff(options: argparse.Namespace, output: Output) -> int:
     """Print the differences, and then a verdict. A model that does not load is an error, and no difference."""
-    from hfload.checking.diff import diff as differences_of  # here, so that the other commands start without it
+    from hfload.checking.diff import diff as compared  # here, so that the other commands start without it
 
     tokenizers = []
     errors = {}
@@ -74,10 +74,10 @@ def diff(options: argparse.Namespace, output: Output) -> int:
         except hfload.HfloadError as error:
             errors[side] = str(error)
             output.complain(f"{side.upper()} does not load, so nothing was compared: {error}")
-    report = {"a": options.a, "b": options.b, "same": None, "differences": [], "errors": errors}
+    report = {"a": options.a, "b": options.b, "same": None, "differences": [], "unproved": [], "errors": errors}
     if not errors:
         try:
-            differences = differences_of(*tokenizers)
+            differences, unproved = compared(*tokenizers)
         except hfload.HfloadError as error:
             errors["diff"] = str(error)
             output.complain(f"the two cannot be compared: {error}")
@@ -88,13 +88,22 @@ def diff(options: argparse.Namespace, output: Output) -> int:
 
     count = sum(not difference.expected for difference in differences)
     if options.json:
-        output.json(report | {"same": not count, "differences": [asdict(each) for each in differences]})
+        found = [asdict(each) for each in differences]
+        output.json(report | {"same": not count, "differences": found, "unproved": unproved})
     else:
         for difference in differences:
             _print_difference(difference, output)
-        verdict = counted(count, "difference") if count else "no differences found"
-        output.verdict(f"{verdict} between {options.a} (A) and {options.b} (B)", is_good=not count)
+        output.verdict(_verdict(count, unproved, f"{options.a} (A) and {options.b} (B)"), is_good=not count)
     return _DIFFERENT if count else _SAME
+
+
+def _verdict(count: int, unproved: list[str], both: str) -> str:
+    if count:
+        return f"{counted(count, 'difference')} between {both}"
+    if unproved:
+        parts = ", ".join(unproved)
+        return f"{both} agree on every sample, but are not proved the same: they write their {parts} differently"
+    return f"no differences found between {both}"
 
 
 def _load(side: str, options: argparse.Namespace) -> hfload.Tokenizer:

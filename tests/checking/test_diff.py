@@ -7,7 +7,7 @@ from gguf_files import CONTROL, NORMAL, write_gguf
 from support import CHAT_MODELS, FIXTURES, OPTIONS, SMOLLM2, copy_of, fixture, native_ids, write
 
 import hfload
-from hfload.checking.diff import diff
+from hfload.checking.diff import diff as compared
 
 ORIGINAL = FIXTURES / "tokenizer-json/tokenizer.json"
 TEMPLATE = (FIXTURES / "tokenizer-json/chat_template.jinja").read_text(encoding="utf-8")
@@ -15,6 +15,10 @@ JINJA = "chat_template.jinja"
 SETTINGS = "tokenizer_config.json"
 USER_DEFINED = 4
 UNUSED = 5
+
+
+def diff(a, b):
+    return compared(a, b).differences
 
 
 @pytest.fixture
@@ -38,7 +42,13 @@ def added(vocabulary, content):
 
 @pytest.mark.parametrize("name", [*CHAT_MODELS, "wordpiece"])
 def test_a_model_is_the_same_as_its_copy(name, tmp_path):
-    assert diff(fixture(name), hfload.load(copy_of(name, tmp_path), **OPTIONS.get(name, {}))) == []
+    assert compared(fixture(name), hfload.load(copy_of(name, tmp_path), **OPTIONS.get(name, {}))) == ([], [])
+
+
+@pytest.mark.parametrize("name", ["tiktoken", "tekken", "vocab-merges"])
+def test_a_model_is_proved_the_same_as_its_tokenizer_json(name, tmp_path):
+    hfload.AutoTokenizer(fixture(name)).save_pretrained(tmp_path)
+    assert compared(fixture(name), hfload.load(tmp_path)) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -108,6 +118,52 @@ def test_one_lost_merge(changed, vocabulary, tmp_path):
     assert native_ids(ORIGINAL, difference.example) != native_ids(tmp_path / "tokenizer.json", difference.example)
 
 
+def with_merges(folder, merges):
+    tokens = [*"abcdq", *(merge.replace(" ", "") for merge in merges)]
+    model = {"type": "BPE", "vocab": {token: id for id, token in enumerate(sorted(set(tokens)))}, "merges": merges}
+    return hfload.load(write(folder, {"tokenizer.json": {"version": "1.0", "added_tokens": [], "model": model}}))
+
+
+def test_two_swapped_merges_are_shown_by_a_text(vocabulary, tmp_path):
+    """No sample has this text, and no token is it."""
+    model = vocabulary["model"]
+    model["vocab"] = {token: id for token, id in model["vocab"].items() if id < 478} | {"~^": 478, "^`": 479}
+    model["merges"] = [merge for merge in model["merges"] if "".join(merge) in model["vocab"]]
+    model["merges"] += [["~", "^"], ["^", "`"]]
+    original = hfload.load(copy_of("tokenizer-json", tmp_path / "a", {"tokenizer.json": vocabulary}))
+    model["merges"][-2:] = reversed(model["merges"][-2:])
+    swapped = hfload.load(copy_of("tokenizer-json", tmp_path / "b", {"tokenizer.json": vocabulary}))
+    assert [(each.kind, each.example) for each in diff(original, swapped)] == [("text", "~^`"), ("merges", None)]
+
+
+def test_merges_count_though_no_text_shows_them_unless_they_never_apply(tmp_path):
+    original = with_merges(tmp_path / "a", ["a b", "c d", "b c", "ab c"])
+    assert kinds(diff(original, with_merges(tmp_path / "b", ["c d", "a b", "b c", "ab c"]))) == ["merges"]
+    assert compared(original, with_merges(tmp_path / "c", ["a b", "c d", "b c", "a bc", "ab c"])) == ([], [])
+
+
+def test_one_changed_score(tmp_path):
+    def with_score(score):
+        model = {"type": "Unigram", "unk_id": 0, "vocab": [["<unk>", 0.0], ["a", -1.0], ["ab", -2.0], ["b", score]]}
+        spec = {"version": "1.0", "added_tokens": [], "model": model}
+        return hfload.load(write(tmp_path / str(score), {"tokenizer.json": spec}))
+
+    [difference] = diff(with_score(-3.0), with_score(-3.5))
+    assert (difference.kind, difference.example, difference.a, difference.b) == ("scores", 3, "-3.0", "-3.5")
+
+
+def test_what_only_samples_agree_on_is_not_proved(vocabulary, tmp_path):
+    split = vocabulary["pre_tokenizer"]["pretokenizers"][0]["pattern"]
+    split["Regex"] = "(?<=zqzq)he|" + split["Regex"]
+    files = {
+        "tokenizer.json": vocabulary | {"normalizer": {"type": "Replace", "pattern": {"String": "zq"}, "content": ""}},
+        JINJA: "{{ '!' if messages | length == 99 }}" + TEMPLATE,
+    }
+    found = compared(fixture(), hfload.load(copy_of("tokenizer-json", tmp_path, files)))
+    assert found.differences == []
+    assert {"normalizer", "pre_tokenizer", "templates"} <= set(found.unproved)
+
+
 def test_a_token_that_swallows_spaces(changed, vocabulary):
     added(vocabulary, "<|end|>")["rstrip"] = True
     differences = changed({"tokenizer.json": vocabulary})
@@ -167,7 +223,7 @@ def as_gguf(vocabulary, path, **changes):
 
 
 def test_a_faithful_gguf_is_the_same(vocabulary, tmp_path):
-    assert diff(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf")) == []
+    assert compared(fixture(), as_gguf(vocabulary, tmp_path / "model.gguf")) == ([], [])
 
 
 def test_a_gguf_with_the_wrong_pre_tokenizer(vocabulary, tmp_path):

@@ -61,6 +61,13 @@ def test_the_same_model(run):
     assert json.loads(run("diff", MODEL, MODEL, "--json", status=0).out)["same"] is True
 
 
+def test_what_was_only_sampled_is_not_called_the_same(run, tmp_path):
+    template = "{{ '!' if messages | length == 99 }}" + (MODEL / "chat_template.jinja").read_text(encoding="utf-8")
+    copy_of("tokenizer-json", tmp_path, {"chat_template.jinja": template})
+    assert "not proved the same: they write their templates differently" in run("diff", MODEL, tmp_path, status=0).out
+    assert json.loads(run("diff", MODEL, tmp_path, "--json", status=0).out)["unproved"] == ["templates"]
+
+
 def test_a_difference_shows_both_sides(run):
     lines = run("diff", MODEL, MODEL, "--special-token", "pad=<|end|>", "--apply-to", "b", status=1).out.splitlines()
     assert lines[:3] == ["named_token: pad_token differs", "  A '<|pad|>' (480)", "  B '<|end|>' (482)"]
