@@ -120,7 +120,8 @@ def prompt_mismatch(model: Model) -> Iterator[Finding]:
     if not model.prompt or not answered or samples.REPLY_TEXT not in answered.text:
         return
     prompt = model.prompt.text
-    reasoned = model.accepted(samples.REASONED)
+    # Where the template prints no reasoning, hfload writes it after the prompt, which would hide any mismatch.
+    reasoned = model.accepted(samples.REASONED) if model.tokenizer.capabilities.reasoning else None
     if answered.text.startswith(prompt) or (reasoned and reasoned.text.startswith(prompt)):
         return
     before_reply = answered.text.partition(samples.REPLY_TEXT)[0]
