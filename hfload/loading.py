@@ -45,7 +45,7 @@ def load(
     prompted_tools: bool = False,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
 ) -> "Tokenizer":
-    """Load a model's tokenizer and chat template. A cached hub model loads with no request.
+    """Load a model's tokenizer and chat template. A cached branch is confirmed every five minutes.
 
         >>> tok = hfload.load("fixtures/sentencepiece", add_tokens=["<|im_end|>"], special_tokens={"eos": "<|im_end|>"})
         >>> tok.eos_id == tok.vocab_size - 1
@@ -58,7 +58,7 @@ def load(
         token: The hub's access token. By default the stored one; False sends none.
         cache_dir: The hub's cache, if not the standard one.
         local_files_only: Make no request, and fail if the model is not cached.
-        refresh: Ask the hub for a newer commit than the cached one.
+        refresh: Ask the hub for a newer commit now, and fetch damaged files again.
         gguf_file: Which GGUF file of a folder or repository to read, where they disagree. It is loaded alone.
         backend: The engine, where a model has several vocabularies. "fastokens", from the extra `fast`, gives the ids
             of "tokenizers" sooner, and takes longer to load.

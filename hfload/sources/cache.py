@@ -1,7 +1,12 @@
 """huggingface_hub's cache on disk, read directly: importing its download code costs more than a whole cached load.
 
-hfload keeps two things of its own there, under .hfload/ in a repository's folder: each commit's listing, and the
-headers of GGUF files. docs/hub.md gives their formats. What a release has stored must open in every later one.
+hfload keeps two records of its own there, under .hfload/ in a repository's folder. What a release has stored must open
+in every later one.
+
+COMMIT.json         {"format_version": 1, "files": [...]}: every path in the repository.
+COMMIT/PATH.header  One line, {"format_version": 1, "chosen_from": [...], "notes": [{"kind": ..., "text": ...}]}, then
+                    the header of the GGUF at PATH, as a GGUF file with no tensors. `chosen_from` has the paths that
+                    were compared, and `notes` what was odd about them.
 """
 
 import json
