@@ -156,6 +156,16 @@ def test_turns_keeps_as_many_whole_turns_as_fit():
         assert f"dropped messages 1 to {36 - 4 * kept}" in chat.notes[0]
 
 
+def test_turns_never_parts_a_call_from_its_result():
+    tok = fixture()
+    last_turn = [U("Weather?"), calling({"days": 1}), U("Hurry"), T("Sun"), A("Sunny")]
+    messages = [U("Hi"), A("Hello"), *last_turn]
+    expected = tok.tokenize_messages(last_turn, tools=TOOLS)
+    assert tok.tokenize_messages(messages, tools=TOOLS, max_length=len(expected.ids), truncation="turns") == expected
+    with pytest.raises(hfload.TooLongError, match="the last turn alone"):
+        tok.tokenize_messages(messages, tools=TOOLS, max_length=len(expected.ids) - 1, truncation="turns")
+
+
 def test_a_token_that_closes_every_part_of_a_turn_does_not_stop_it():
     parts = "{% if m.reasoning_content %}{{ m.reasoning_content }}<|pad|>think{% endif %}{{ m.content }}<|pad|>text"
     tok = hfload.load(

@@ -80,6 +80,13 @@ def test_a_token_between_two_calls_is_a_stop_only_before_a_new_header(between, i
     assert (tok.token_to_id("<|pad|>") in tok.stop_ids) == is_stop
 
 
+@pytest.mark.parametrize(("between", "expected"), [(" (ok)", "b (ok)<|end|>"), (" and so on" * 10, "b")])
+def test_a_stop_token_is_the_replys_only_if_it_is_near(between, expected):
+    """No sample shows the text before the token. Far enough on, the token closes something other than the reply."""
+    tok = with_turn(HEADER + "{{ m.content }}{{ " + repr(between) + " if m.content == 'b' }}<|end|>\n")
+    assert trained(tok, tok.tokenize_messages([U("a"), A("b"), U("c")])) == [expected]
+
+
 def test_a_numbered_header_is_not_trained():
     header = "{{ 'Round ' ~ loop.index ~ ' Q: ' if m.role == 'user' else ' ' ~ loop.index ~ ' Answer: ' }}"
     tok = with_turn(
