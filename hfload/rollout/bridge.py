@@ -179,11 +179,7 @@ def _text_of(chats: ChatTokenizer, request: Request) -> str:
 def _build_bridge(chats: ChatTokenizer, round: Round, left_out: int) -> Bridge:
     sampled = round.sampled
     history = _render_history(chats, round, Window(left_out, already_encoded=round.prompt.reply_index + 1))
-    profile = history.regions.profile
-    closer = ""
-    if sampled.ends_in_reasoning and sampled.stop is None:  # or all that follows would stand inside the block
-        closer = "".join(profile.made(end_of_reasoning))
-        closer = closer[_written_length(closer, sampled.text, profile) :]
+    closer = _missing_closer(chats, history, sampled)
     start = _bridge_start(history, sampled._replace(text=sampled.text + closer))
     traced = join((closer, slice_traced(history.regions.traced, start, len(history.rendering.text))))
     encoded = _encode_after(chats.encoder, sampled, traced, history.rendering, round.allowed)
@@ -200,6 +196,23 @@ def _build_bridge(chats: ChatTokenizer, round: Round, left_out: int) -> Bridge:
         rendered_reply=history.rendered_reply,
         whole_text=_text_of(chats, history.rendering.request) if has_system_text else history.rendering.text,
     )
+
+
+def _missing_closer(chats: ChatTokenizer, history: _History, sampled: SampledReply) -> str:
+    """What closes reasoning that was cut off, so that all that follows does not stand inside the block.
+
+    A model that has written its stop token, or the marker that ends a text (Cohere's <|END_TEXT|>), was not cut off in
+    its reasoning: it answered there.
+    """
+    if not sampled.ends_in_reasoning or sampled.stop is not None:
+        return ""
+    profile = history.regions.profile
+    closer = "".join(profile.made(end_of_reasoning))
+    if written := _written_length(closer, sampled.text, profile):
+        return closer[written:]
+    last_token = chats.engine.added.by_id.get(sampled.ids[-1]) if sampled.ids else None
+    after_text = history.rendering.text[history.reply.run.end : history.reply.end].lstrip()
+    return "" if last_token and after_text.startswith(last_token.content) else closer
 
 
 def _render_history(chats: ChatTokenizer, round: Round, window: Window) -> _History:

@@ -78,6 +78,14 @@ def test_cut_off_reasoning_is_closed_as_the_template_closes_it(corpus, model, cl
     assert chat.text.startswith(f"{prompt.text}<think>So the{closing}")
 
 
+def test_an_answer_inside_the_reasoning_is_only_given_its_stop():
+    reply = "{{ '<think>' + m.reasoning_content + '</think>' if m.reasoning_content }}{{ m.content }}</result>"
+    tok = with_template(CHATML.replace("{{ m.content }}", reply).replace("assistant\n", "assistant\n<think>"))
+    prompt = tok.tokenize_messages([U("q")])
+    for sampled, closing in (("r</result>", "<|end|>"), ("r", "</think></result><|end|>")):
+        assert tok.extend(prompt, tok.encode(sampled), [U("z")]).text.startswith(prompt.text + sampled + closing)
+
+
 def test_stop_on_the_next_header():
     tok = with_template(
         "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}{{ m.content }}{% endfor "
