@@ -19,7 +19,6 @@ from urllib.parse import urlsplit
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
@@ -33,7 +32,7 @@ from hfload.apis.writing import ApiError, as_api_error, to_json
 from hfload.chat.request import Api, Fields
 from hfload.errors import ArgumentError, HfloadError
 from hfload.server.engines import WrongVocabulary
-from hfload.server.generation import Gateway, Generation, log
+from hfload.server.generation import Gateway, Generation, log, prepared
 
 MAX_BODY_BYTES = 32 << 20
 KEEP_ALIVE_SECONDS: float = 10  # the longest that a stream is silent
@@ -45,6 +44,7 @@ _STREAM_HEADERS = [
     (b"x-accel-buffering", b"no"),
 ]
 _SECONDS_TO_SHUT_DOWN = 10
+_SECONDS_IDLE = 120  # longer than clients and balancers keep a connection, or one would be closed as they use it
 # While a thread tokenizes a long prompt, the streams wait this long for each of their turns. Python's own is 5 ms.
 _SWITCH_SECONDS = 0.0002
 
@@ -76,6 +76,7 @@ def serve(gateway: Gateway, listener: socket.socket, keys: Sequence[str], on_rea
         access_log=False,
         lifespan="off",
         ws="none",
+        timeout_keep_alive=_SECONDS_IDLE,
         timeout_graceful_shutdown=_SECONDS_TO_SHUT_DOWN,
     )
 
@@ -198,14 +199,14 @@ async def _models(gateway: Gateway, started: datetime, request: Request) -> Resp
 
 async def _count_tokens(gateway: Gateway, request: Request) -> Response:
     body = await _read_body(request)
-    chat = await run_in_threadpool(gateway.prompt, body, "anthropic", request.scope["caller"])
+    chat = await prepared(partial(gateway.prompt, body, "anthropic", request.scope["caller"]))
     return _json_response({"input_tokens": len(chat.ids)})
 
 
 async def _answer(gateway: Gateway, api: Api, request: Request) -> Response:
     body = await _read_body(request)
     await gateway.engine.check()
-    return _AnswerResponse(await run_in_threadpool(Generation, gateway, body, api, request.scope["caller"]))
+    return _AnswerResponse(await prepared(partial(Generation, gateway, body, api, request.scope["caller"])))
 
 
 async def _read_body(request: Request) -> Fields:

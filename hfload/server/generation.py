@@ -1,14 +1,15 @@
 """One request's way through the server: its prompt, its grammar, the engine, its answer, and what is kept of it."""
 
+import asyncio
 import logging
 import math
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
-from typing import Any
-
-from starlette.concurrency import run_in_threadpool
+from typing import Any, TypeVar
 
 from hfload.apis import read_body
 from hfload.apis.answer import is_reasoning
@@ -28,6 +29,15 @@ _ALWAYS_ENCODED = 1_000_000  # tokens; past this and the context, a prompt is re
 _MAX_TOKENS_WITHOUT_A_CONTEXT = 8192  # where neither the engine, the model's files nor the request give a limit
 _LONGEST_CHARACTER = 4  # in ids
 _WHOLE_NUMBERS = ("top_k", "seed", "min_tokens")
+# fastokens takes 17 MB and 25 ms for each thread that uses it, so the threads are few, and they stay.
+_PROMPT_THREADS = ThreadPoolExecutor(4)
+
+_T = TypeVar("_T")
+
+
+async def prepared(work: Callable[[], _T]) -> _T:
+    """Make a prompt or a grammar in a thread, so that no stream waits for it."""
+    return await asyncio.get_running_loop().run_in_executor(_PROMPT_THREADS, work)
 
 
 @dataclass(frozen=True)
@@ -116,10 +126,10 @@ class Generation:
             if not self._must_restart or self.answer.stopped or len(self.answer.ids) >= self._max_tokens:
                 break
             self._must_restart = self._grammar_waits = False
-            request = await run_in_threadpool(self._engine_request, after_reasoning=True)
+            request = await prepared(partial(self._engine_request, after_reasoning=True))
         cached_tokens = min(self._cached_tokens or 0, len(self._chat.ids))
         last_events = self.answer.finish(reason, cached_tokens=cached_tokens)
-        await run_in_threadpool(self._keep)  # before the client has the end, since its next request may follow at once
+        await asyncio.to_thread(self._keep)  # before the client has the end, since its next request may follow at once
         self._log(cached_tokens)
         yield last_events
 
