@@ -88,7 +88,8 @@ def new_id(prefix: str) -> str:
     return prefix + os.urandom(12).hex()
 
 
-to_json = json.JSONEncoder(separators=(",", ":")).encode  # ASCII, so that no client finds a line break in it
+# It writes ASCII, so that no client finds a line break in an event.
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class Writer(ABC):
