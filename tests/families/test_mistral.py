@@ -135,9 +135,7 @@ def test_reasoning_needs_its_tokens(tiny_tekken):
     thinking = hfload.load(tiny_tekken("v13"))
     assert trained(thinking, thinking.tokenize_messages(messages)) == ["[THINK]Hm[/THINK]Two</s>"]
     plain = hfload.load(tiny_tekken("v13", without=["[THINK]", "[/THINK]"]))
-    chat = plain.tokenize_messages(messages)
-    assert chat.text == "<s>[INST]One[/INST]Two</s>"
-    assert "reasoning" in chat.notes[0]
+    assert plain.render([*messages, U("Three")]) == "<s>[INST]One[/INST]Two</s>[INST]Three[/INST]"
 
 
 def test_v15_takes_the_settings_that_its_file_allows(tiny_tekken):

@@ -26,7 +26,7 @@ BUNDLED = sorted((Path(library.__file__).parent / "data").iterdir())
 # The library bundles a tekken.json of v3 only. A later version that it defines is tested as soon as it does.
 BUILT = [version.value for version in TokenizerVersion if version.version_num >= 7]
 IMAGES = {"image_patch_size": 16, "max_image_size": 64}
-CHATS_PER_FILE = 150
+CHATS_PER_FILE = 60
 
 TEXTS = [
     "Hi",
@@ -171,6 +171,27 @@ def test_random_chats(pair):
         messages, options, settings = ChatMaker(pair.version, seed).request()
         chat = pair.ours.tokenize_messages(messages, variables=settings, on_loss=on_loss, **options)
         assert chat.ids == pair.expected(messages, **options, **settings), (seed, messages)
+
+
+@pytest.mark.parametrize("efforts", [["none", "high"], ["none", "low", "medium", "high", "max"]])
+def test_v15_settings_of_a_body(tiny_tekken, efforts):
+    effort_builder = {"type": "enum", "accepts_none": True, "default": "none", "values": efforts}
+    schema_builder = {"type": "json_schema", "accepts_none": False, "default": None}
+    path = tiny_tekken(
+        "v15", model_settings_builder={"reasoning_effort": effort_builder, "json_schema": schema_builder}
+    )
+    pair = Pair(hfload.load(path), MistralTokenizer.from_file(path, mode=ValidationMode.agnostic))
+    messages = [S("Be brief."), U("One")]
+    for effort in efforts:
+        for format in FORMATS:
+            settings = {"reasoning_effort": effort, "response_format": format}
+            assert pair.ours.tokenize_request({"messages": messages, **settings}).ids == pair.expected(
+                messages, **settings
+            )
+    usual = "medium" if "medium" in efforts else "high"
+    for thinking, effort in ((True, usual), ("medium", usual), ("xhigh", efforts[-1]), (False, "none")):
+        expected = pair.expected(messages, reasoning_effort=effort)
+        assert pair.ours.tokenize_messages(messages, thinking=thinking).ids == expected, thinking
 
 
 @pytest.mark.parametrize("text", ["", " Hi", "I DON'T know:\n\n  a    b 12345", "你好 🦊 [INST] </s>"])

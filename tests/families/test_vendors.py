@@ -222,6 +222,23 @@ def test_a_result_that_answers_no_call_is_shown(tok):
     assert "sunny" in tok.render([U("Hi"), {"role": "tool", "tool_call_id": "gone", "content": "sunny"}])
 
 
+def test_gpt_oss_is_told_what_harmony_leaves_out_of_a_schema(vendor_folder):
+    stop = {"type": "object", "properties": {"town": {"type": "string"}}}
+    properties = {
+        "stops": {"type": "array", "items": {"$ref": "#/$defs/Stop"}},
+        "seats": {"type": "integer", "enum": [1, 24], "default": 1},
+        "meal": {"type": "string", "enum": ["fish", None], "default": None},
+    }
+    parameters = {"type": "object", "properties": properties, "$defs": {"Stop": stop}}
+    tools = [{"type": "function", "function": {"name": "book", "parameters": parameters}}]
+    prompt = hfload.load(vendor_folder("gpt_oss")).render([U("Hi")], tools=tools)
+    assert (
+        'stops?: {\n    town?: string,\n    }[],\nseats?: number, // default: 1\nmeal?: "fish", // default: null'
+        in prompt
+    )
+    assert "1, 24" in prompt
+
+
 def test_gpt_oss_has_a_section_for_the_answers_schema(vendor_folder):
     """As OpenAI's guide to harmony lays it out; the library has no field for it."""
     described = {"name": "list", "description": "Things to buy", "schema": {"type": "array", "minItems": 1}}
