@@ -68,6 +68,13 @@ def typed(written: Any, schema: Schema) -> Any:
     return value if isinstance(written, Untyped) and _is_meant_as_literal(value, text, schema) else text
 
 
+def contradicts_its_writing(value: Any, written: Any) -> bool:
+    """Whether a value that `typed` gave is a string though it was written as none, or the other way round."""
+    if type(written) is str:
+        return not isinstance(value, str)
+    return type(written) is Unquoted and isinstance(value, str)
+
+
 def _allows(types: frozenset[str], value: Any) -> bool:
     name = type_of(value)
     return not types or name in types or (name == "integer" and "number" in types)

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol, Self
 from hfload import conventions
 from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE
 from hfload.chat.profile.reply_format import (
+    ARGUMENTS_SLOT,
     ID_SLOT,
     NAME_SLOT,
     Brackets,
@@ -55,7 +56,7 @@ class NotACall(Malformed):
 
 
 class BodyReader(Protocol):
-    def read(self, cursor: Cursor) -> Reading[None]:
+    def read(self, cursor: Cursor) -> Reading[object]:
         """Report the body that starts here."""
 
 
@@ -73,7 +74,7 @@ class CallReader:
         elif isinstance(format.body, ElementBody):
             self._body = ElementReader(format.body)
         else:
-            self._body = TaggedReader(format.body, after_call, format.openers)
+            self._body = TaggedReader(format.body, format, after_call)
 
     def read(self, cursor: Cursor) -> Reading[None]:
         head = yield from cursor.match(self.head)
@@ -134,7 +135,7 @@ class JsonReader:
         self._body = body
         self._call_end = Pattern(ahead(after_call))
 
-    def read(self, cursor: Cursor) -> Reading[None]:
+    def read(self, cursor: Cursor) -> Reading[object]:
         if not self._body.arguments_path:
             return _json_arguments(cursor)
         return _JsonCall(self._body, self._call_end, cursor).read()
@@ -149,7 +150,7 @@ class _JsonCall:
         self._cursor = cursor
         self._literals = Literals(cursor, JSON)
         self._name = ""
-        self._has_arguments = False
+        self._argument_keys: set[str] | None = None  # once the arguments are read
 
     def read(self) -> Reading[None]:
         yield from self._object(())
@@ -170,8 +171,12 @@ class _JsonCall:
                 return
 
     def _lacks_last_brace(self) -> Reading[bool]:
-        """Whether only the arguments are closed, as in {"name": "f", "arguments": {}</tool_call>."""
-        if not self._has_arguments:
+        """Whether only the arguments are closed, as in {"name": "f", "arguments": {}</tool_call>.
+
+        If they hold Mistral's "id", which belongs after them, it is their own brace that is missing.
+        """
+        keys_after_arguments = re.findall(r'"([^"]+)"\s*:', self._body.layout.partition(ARGUMENTS_SLOT)[2])
+        if self._argument_keys is None or self._argument_keys.intersection(keys_after_arguments):
             return False
         character = yield from self._cursor.next_visible()
         if not character:
@@ -185,10 +190,9 @@ class _JsonCall:
             yield Name(self._name)
             path = (NAME_SLOT,)
         if self._holds_arguments(path):
-            if self._has_arguments:
+            if self._argument_keys is not None:
                 raise NotACall("the call has two sets of arguments")
-            yield from _json_arguments(self._cursor)
-            self._has_arguments = True
+            self._argument_keys = yield from _json_arguments(self._cursor)
             return
         if _leads_to(path, body.arguments_path) or _leads_to(path, body.name_path):
             yield from self._object(path)
@@ -219,15 +223,15 @@ def _leads_to(path: KeyPath, inner: KeyPath | None) -> bool:
     return inner is not None and len(inner) > len(path) and inner[: len(path)] == path
 
 
-def _json_arguments(cursor: Cursor, *, may_be_text: bool = True) -> Reading[None]:
-    """An object of arguments, a string that holds one, or null for none."""
+def _json_arguments(cursor: Cursor, *, may_be_text: bool = True) -> Reading[set[str]]:
+    """An object of arguments, a string that holds one, or null for none. It gives the keys of the first."""
     literals = Literals(cursor, JSON)
     first = yield from cursor.next_visible()
     if first == "{":
         cursor.take(1)
         yield reports.ARGUMENTS_STATED
-        yield from literals.arguments("}")
-    elif first == '"' and may_be_text:
+        return (yield from literals.arguments("}"))
+    if first == '"' and may_be_text:
         inside = Pipe(lambda inner: _json_arguments(inner, may_be_text=False))
         for found in literals.string(StringPiece):
             if isinstance(found, StringPiece):
@@ -237,6 +241,7 @@ def _json_arguments(cursor: Cursor, *, may_be_text: bool = True) -> Reading[None
         yield from inside.close()
     elif (yield from literals.value()) is not None:
         raise NotACall("the call's arguments are not an object")
+    return set()
 
 
 # --- Literals ---
@@ -299,6 +304,7 @@ class TaggedReader:
 
         key       the next argument's key; without it, the body has ended
         string    the value after that key is stated to be a string
+        other     it is stated to be of a type that the template does not know
         entity    no marker, but a character of the value, such as &lt;
         unclosed  the value lacks its closing marker
         short     the body lacks some of its closing markers
@@ -307,14 +313,14 @@ class TaggedReader:
         broken    markers that are no argument's, and would be swallowed by the value
     """
 
-    def __init__(self, body: TaggedBody, after_call: str, openers: tuple[str, ...]) -> None:
+    def __init__(self, body: TaggedBody, format: CallFormat, after_call: str) -> None:
         self._body = body
         markers = _ValueMarkers.of(body)
-        key = _TAGGED_KEY + SPACE + _before_value_pattern(body)
+        key = _TAGGED_KEY + SPACE + _before_value_pattern(body, [marker for _, marker in format.before_values])
         self._start, self._json_end = _tagged_start(body, key)
         self._value_end = _value_end(body, markers, key, after_call)
         self._own_tokens = frozenset(re.findall(TOKEN, body.before_next_key + body.before_string))
-        self._markers_in_a_value = _markers_in_a_value(markers, openers)
+        self._markers_in_a_value = _markers_in_a_value(markers, format.openers)
 
     def read(self, cursor: Cursor) -> Reading[None]:
         marker = yield from cursor.match(self._start)
@@ -330,6 +336,8 @@ class TaggedReader:
                 raise Malformed(f"{quoted_key(key)} is given twice")
             keys.add(key)
             yield Key(key, is_guessed=group(marker, "unclosed") is not None)
+            if group(marker, "other") is not None:
+                yield reports.VARIED_HEADER
             as_value, as_piece = self._classes_after(marker)
             value, marker = yield from self._value(cursor, as_piece)
             if marker is None or not self._ends_value(marker, cursor) or self._swallows_markers(value, marker):
@@ -342,7 +350,7 @@ class TaggedReader:
 
     def _classes_after(self, marker: Match) -> tuple[type[str], PieceMaker]:
         """Those of the value that follows this marker and of its pieces, by what the marker says of its type."""
-        if self._body.before_string == self._body.before_number:
+        if self._body.before_string == self._body.before_number or marker["other"] is not None:
             return Untyped, UntypedPiece
         if marker["string"] is None:
             return Unquoted, UnquotedPiece
@@ -391,6 +399,8 @@ class TaggedReader:
             return False
         if not self._own_tokens.isdisjoint(value):
             return True
+        if marker["unclosed"] is not None and _ends_in_markup(value):  # it may be a misspelled closer: </param>
+            return True
         depth = 0
         has_closer = False
         for tag in self._markers_in_a_value.finditer(value):
@@ -405,6 +415,11 @@ class TaggedReader:
                 has_closer = True
                 depth = max(depth - 1, 0)
         return False
+
+
+def _ends_in_markup(value: str) -> bool:
+    last_line = value.rstrip().rpartition("\n")[2]
+    return re.search(f"[<>{TOKEN_RANGE}]", last_line) is not None
 
 
 class _Wrapped(str):
@@ -487,7 +502,7 @@ def _shortened(units: list[str]) -> list[str]:
     return [" ".join(kept) for kept in without_one + beginnings if kept and starts_with_tag(kept[0])]
 
 
-def _before_value_pattern(body: TaggedBody) -> str:
+def _before_value_pattern(body: TaggedBody, before_other_types: list[str]) -> str:
     """What stands between a key and its value. The group "string" matches if that says the value is a string.
 
     A word that only a number has before it names the type, as in Kimi K3's type="number". Other types have other words.
@@ -496,7 +511,8 @@ def _before_value_pattern(body: TaggedBody) -> str:
     if body.before_string == body.before_number:
         return before_string
     type_names = set(re.findall(r"\w+", body.before_number)) - set(re.findall(r"\w+", body.before_string))
-    return f"(?:(?P<string>{before_string})|{pattern_for(body.before_number, type_names)})"
+    known = one_of([body.before_number, *before_other_types])
+    return f"(?:(?P<string>{before_string})|{known}|(?P<other>{pattern_for(body.before_number, type_names)}))"
 
 
 # --- Elements ---

@@ -16,15 +16,15 @@ from hfload.chat.profile.reply_format import NAME_SLOT, JsonBody
 from hfload.errors import show
 from hfload.notes import Note
 from hfload.replies import reports
-from hfload.replies.arguments import ValueWriter, spoiler_for, typed
+from hfload.replies.arguments import ValueWriter, contradicts_its_writing, spoiler_for, typed
 from hfload.replies.bodies import NotACall
 from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Reading, group
 from hfload.replies.events import Arguments, Close, Event, Open
 from hfload.replies.literals import quoted_key, to_json
 from hfload.replies.markers import SPACE, WRAPPER, is_punctuation
 from hfload.replies.offer import Offer
-from hfload.replies.patterns import Effect, ReplyPatterns
-from hfload.replies.reports import Id, Key, Name, OuterKey, Problem, Value, ValuePiece
+from hfload.replies.patterns import UNANNOUNCED_CALLS, Effect, ReplyPatterns
+from hfload.replies.reports import Id, Key, KeyInValue, Name, OuterKey, Problem, Value, ValuePiece
 
 _PROMPT_IN_CALL_ID = 2000  # characters from the prompt's end that a made-up id depends on
 _ARGUMENTS_IN_CALL_ID = 64  # characters that it depends on instead, if the prompt is not known
@@ -113,7 +113,7 @@ class CallRun:
                 yield from draft.follow(self._calls.reader.read(cursor))
                 end = cursor.offset
                 yield from cursor.next_visible()
-                next_start = cursor.offset
+                boundary_start = cursor.offset
                 is_last, slip = yield from self._read_boundary(draft, effect, end)
                 if is_last:
                     yield from self._close_run(draft, effect, marker)
@@ -123,13 +123,13 @@ class CallRun:
             yield from draft.accept(cursor.offset if is_last else end)
             if is_last:
                 return None
-            start = next_start
             after_marker = cursor.offset
+            start = yield from self._start_of_next_call(boundary_start)
             call_effect = Effect.BARE_CALL if effect is Effect.BARE_CALL else Effect.CALL
 
     def _rest_of_opener(self, effect: Effect, marker: Match) -> Reading[Note | None]:
         """Read up to the first call, and give the slip in its opener, if any."""
-        if effect in (Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL):
+        if effect in UNANNOUNCED_CALLS:
             return reports.MISSING_OPENER
         if effect is Effect.BARE_CALL or self._is_stated_opener(marker):
             return None
@@ -145,6 +145,8 @@ class CallRun:
     def _read_boundary(self, draft: "_Draft", effect: Effect, call_end: int) -> Reading[tuple[bool, Note | None]]:
         """Read the separator or the closer after a call. Gives whether it was the last, and the next one's slip."""
         cursor = self.cursor
+        if (yield from cursor.match(self._calls.further_text)):
+            return True, None
         if separator := (yield from cursor.match(self._calls.separator)):
             draft.require_own_name(self._format.separator or "", separator[0])
             return False, None
@@ -159,6 +161,13 @@ class CallRun:
         else:
             yield from self._close_loosely(draft, effect, call_end)
         return True, None
+
+    def _start_of_next_call(self, boundary_start: int) -> Reading[int]:
+        """Where the last call's markers end in the separator that was just read, as in </call><call>."""
+        separator = Cursor(self.cursor.since(boundary_start), is_final=True)
+        yield from separator.match(self._calls.loose_closer)
+        yield from separator.next_visible()
+        return boundary_start + separator.offset
 
     def _close_loosely(self, draft: "_Draft", effect: Effect, call_end: int) -> Reading[None]:
         """Without its closer, a call is a slip if the reply ends there, or if a tag of the closer shows its end."""
@@ -246,6 +255,9 @@ class _Draft:
                 self._set_id(self._alphabet.spelled(found.text))
             elif isinstance(found, OuterKey):
                 self._see_outer_key(found)
+            elif isinstance(found, KeyInValue):
+                if found.text in self._offer.parameters_of(self._tool).property_names:
+                    raise Malformed(f"the value of {quoted_key(self._key)} does not end")
             elif found is reports.ARGUMENTS_STATED:
                 self._states_arguments = True
             elif found not in self.notes:
@@ -265,7 +277,7 @@ class _Draft:
             return
         self._written_name = written
         self._name_tool(name, last_part)
-        if self._effect in (Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL):
+        if self._effect in UNANNOUNCED_CALLS:
             self._require_tool()
 
     def _set_id(self, id: str) -> None:
@@ -320,6 +332,8 @@ class _Draft:
             self._typed[key] = typed(written, self._offer.parameters_of(self._tool).property(key))
         except Malformed as error:
             raise Malformed(f"the value of {quoted_key(key)} is no list or object: {error}") from None
+        if contradicts_its_writing(self._typed[key], written):
+            self.notes.append(reports.RETYPED_VALUE)
 
     # --- Whether it is a call ---
 

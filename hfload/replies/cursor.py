@@ -109,6 +109,12 @@ class Cursor:
         self.text = "".join(reversed(pieces))
         self.at = offset - self._passed_length
 
+    def since(self, offset: int) -> str:
+        """What has been read from an earlier `offset` on."""
+        length = self.offset - offset
+        self.rewind(offset)
+        return self.take(length)
+
     def take(self, length: int) -> str:
         """Read this many characters, which must have arrived."""
         self.at += length

@@ -23,7 +23,18 @@ from hfload.replies.cursor import (
     to_the_end,
 )
 from hfload.replies.markers import SPACE
-from hfload.replies.reports import JsonPiece, Key, Problem, Quoted, StringPiece, Unquoted, Untyped, UntypedPiece, Value
+from hfload.replies.reports import (
+    JsonPiece,
+    Key,
+    KeyInValue,
+    Problem,
+    Quoted,
+    StringPiece,
+    Unquoted,
+    Untyped,
+    UntypedPiece,
+    Value,
+)
 
 _MAX_NUMBER_LENGTH = 400  # characters; the largest float has 309 digits
 _MAX_NESTING = 100  # of lists and objects
@@ -74,7 +85,7 @@ def quoted_key(key: str) -> str:
 
 def inside_json_string(text: str) -> str:
     """The text as it stands between the quotes of a JSON string."""
-    return to_json(text)[1:-1]
+    return json.encoder.encode_basestring(text)[1:-1]
 
 
 def read_literal(text: str) -> Any:
@@ -113,14 +124,23 @@ class Literals:
         self._cursor = cursor
         self._rules = rules
 
-    def arguments(self, closer: str) -> Reading[None]:
+    def arguments(self, closer: str) -> Reading[set[str]]:
         """Report a call's key=value or key: value pairs, from just inside its opening bracket through `closer`."""
         keys: set[str] = set()
+        may_be_in_value = False
         while item := (yield from self.next_item(closer, is_first=not keys)):
             key = yield from self.key(keys)
             keys.add(key)
-            yield Key(key, is_guessed=item is Item.WITHOUT_COMMA)
-            yield Value((yield from self._argument(is_unescaped=self._rules.unescaped and closer == ")")))
+            yield Key(key, is_guessed=may_be_in_value or item is Item.WITHOUT_COMMA)
+            quote = yield from self._cursor.next_visible()
+            is_unescaped = self._rules.unescaped and closer == ")"
+            written = yield from self._argument(is_unescaped=is_unescaped)
+            # With an odd quote inside, it may have ended too late, ('x, zip='y'), or too early, ('f('x', n=2)').
+            may_be_in_value = is_unescaped and quote in _QUOTED_ARGUMENT_ENDS and written.count(quote) % 2 == 1
+            if may_be_in_value:
+                yield from map(KeyInValue, re.findall(rf"[,(]\s*(\w+)={quote}", written))
+            yield Value(written)
+        return keys
 
     def next_item(self, closer: str, *, is_first: bool) -> Reading[Item | None]:
         """Read on to the next item inside brackets, or else through their one-character `closer`, and give None."""
@@ -193,9 +213,10 @@ class Literals:
             return (yield from self._unescaped_argument(first))
         if first == "(":
             return (yield from self.value())
-        string = yield from self.string(StringPiece)
+        is_typed = not self._rules.quotes_every_value
+        string = yield from self.string(StringPiece if is_typed else UntypedPiece)
         if string is not None:
-            return string
+            return string if is_typed else Quoted(string)
         _, written = yield from self._scalar()
         return Unquoted(written)
 

@@ -12,7 +12,7 @@ from hfload.chat.profile.alphabet import TOKEN
 from hfload.chat.request import read_tools
 from hfload.chat.request.reply_settings import ReplySettings, ToolChoice
 from hfload.chat.tracing import without_whitespace
-from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.errors import ArgumentError, ReplyFormatError, require_choice, show
 from hfload.notes import Note
 from hfload.replies.calls import CallHistory
 from hfload.replies.events import Close, Delta, DeltaMaker, Event, Open, Response, Stop, StopReason, Text, message_of
@@ -220,7 +220,7 @@ class EventParser:
             self._after_stop.append(text)
             return
         self._events += self._reader.read(finder.cut(text))
-        while finder.found in self._callers_strings and self._reader.is_in_the_formats_own_text(finder.found):
+        while finder.found in self._callers_strings and self._reader.passes_over(finder.found):
             rest = finder.release()
             self._events += self._reader.read(rest[0] + finder.cut(rest[1:]))
         if self._reader.has_read_end_tag:
@@ -368,7 +368,7 @@ class ResponseParser:
         """
         return self._deltas.delta_of(self._parser.push(id))
 
-    def finish(self) -> Delta:
+    def finish(self, reason: Literal["stop", "length"] | None = None) -> Delta:
         """End the reply, and return whatever was held back. A second call returns an empty delta.
 
         A call that was cut off comes back as text, and `response.problems` says so.
@@ -377,5 +377,13 @@ class ResponseParser:
             >>> _ = [parser.push(id) for id in tok.encode('<call>{"name": "wea')]
             >>> parser.finish().content
             '<call>{"name": "wea'
+
+        Args:
+            reason: Why the engine stopped. With "stop" the reply is complete, though it lacks a stop token.
+
+        Raises:
+            ArgumentError: `reason` is not known.
         """
-        return self._deltas.delta_of(self._parser.finish())
+        if reason is not None:
+            require_choice("reason", reason, ("stop", "length"))
+        return self._deltas.delta_of(self._parser.finish(reason))

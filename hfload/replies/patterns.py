@@ -14,7 +14,7 @@ from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE, Alphabet
 from hfload.chat.profile.reply_format import Brackets, CallFormat, JsonBody, LiteralBody, ReplyFormat, with_each_text
 from hfload.chat.tracing import without_whitespace
 from hfload.replies.bodies import CallReader
-from hfload.replies.cursor import Pattern, ahead, any_of
+from hfload.replies.cursor import NOTHING, Pattern, ahead, any_of
 from hfload.replies.markers import (
     SPACE,
     WRAPPER,
@@ -50,7 +50,8 @@ class Effect(Enum):
     UNOPENED_CALL = auto()  # no tag is there
 
 
-CALL_EFFECTS = frozenset({Effect.CALL, Effect.BARE_CALL, Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL})
+UNANNOUNCED_CALLS = frozenset({Effect.HALF_OPENED_CALL, Effect.UNOPENED_CALL})
+CALL_EFFECTS = UNANNOUNCED_CALLS | {Effect.CALL, Effect.BARE_CALL}
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class CallPatterns:
     rest_of_opener: Pattern  # between that marker and the first call
     loose_rest_of_opener: Pattern
     reader: CallReader
+    further_text: Pattern  # a header after a call that opens text, though Glimmer's starts as the separator does
     separator: Pattern
     loose_separator: Pattern
     closer: Pattern
@@ -91,8 +93,8 @@ class ReplyPatterns:
     reasoning_markers: tuple[Marker, ...]
     calls: CallPatterns | None
     framing_token: re.Pattern[str]
-    frames: tuple[str, ...]  # the markers around reasoning and text, without any whitespace
-    spelled_opener: str | None  # the first token of a call's opener, as ordinary pieces would spell it
+    frames: tuple[str, ...]  # the markers around reasoning and text and before calls, without any whitespace
+    spelled_opener: str | None  # the first token of a call's opener, spelled out; None if that opener has no token
     ending_ids: frozenset[int]  # control tokens that have no use inside a reply, so that one at its end has ended it
 
 
@@ -103,29 +105,35 @@ def patterns_of(profile: Profile) -> ReplyPatterns:
 
 def _compile_reply(profile: Profile) -> ReplyPatterns:
     format = profile.replies
+    if format.reasoning is None:  # a fine-tune may have been taught to reason, and kept its base model's template
+        format = replace(format, reasoning=Brackets(*conventions.USUAL_REASONING_TAGS))
     alphabet = Alphabet(profile.added, format.control_tokens)
     marked = with_each_text(format, alphabet.marked)
-    frames = [*marked.fillers, *([marked.reasoning.opener, marked.reasoning.closer] if marked.reasoning else [])]
+    reasoning = marked.reasoning
+    assert reasoning
+    frames = [*marked.fillers, reasoning.opener, reasoning.closer]
     calls = None
     call_markers: list[Marker] = []
     slip_markers: list[Marker] = []
     if marked.calls:
         call_format = _without_channel(marked.calls, marked.channel)
         triggers = {opener.strip(): _trigger_of(opener.strip(), call_format, frames) for opener in call_format.openers}
-        calls = _compile_calls(call_format, triggers, marked.channel)
+        calls = _compile_calls(call_format, triggers, marked.channel, reasoning)
         call_markers = _call_markers(call_format, triggers, calls.call_start, marked.channel)
         slip_markers = _slip_markers(call_format, calls.call_start, alphabet.characters)
-    opening_token = re.search(TOKEN, "".join(marked.calls.openers) if marked.calls else "")
+    leading_markers = [_reasoning_opener(marked, reasoning), *_filler_markers(marked)]
+    openers = marked.calls.openers if marked.calls else ()
+    opening_token = re.search(TOKEN, "".join(openers))
     return ReplyPatterns(
         format=format,
         marked=marked,
         alphabet=alphabet,
         stops=alphabet.characters_for(format.stop_tokens),
-        text_markers=(*_leading_markers(marked), *call_markers, *_fallback_markers(marked), *slip_markers),
-        reasoning_markers=tuple(_reasoning_markers(marked.reasoning, [*call_markers, *slip_markers])),
+        text_markers=(*leading_markers, *call_markers, *_fallback_markers(marked), *slip_markers),
+        reasoning_markers=tuple(_reasoning_markers(reasoning, [*call_markers, *slip_markers])),
         calls=calls,
         framing_token=any_of(alphabet.characters_for(format.framing_tokens)),
-        frames=tuple(map(without_whitespace, frames)),
+        frames=tuple(map(without_whitespace, [*frames, *openers])),
         spelled_opener=alphabet.spelled(opening_token[0]) if opening_token else None,
         ending_ids=alphabet.token_ids - _ids_used_in_replies(format, profile),
     )
@@ -158,18 +166,18 @@ def _header_end(channel: Brackets) -> str:
     return f"(?:{SPACE}|{more}){channel.closer}"
 
 
-def _leading_markers(format: ReplyFormat) -> list[Marker]:
-    """The opener of reasoning, and the fillers.
+def _reasoning_opener(format: ReplyFormat, reasoning: Brackets) -> Marker:
+    """Unless it starts with a token that frames turns, it counts only before any text: a reply may discuss <think>."""
+    opener = reasoning.opener
+    pattern = pattern_for(opener)
+    if format.channel and opener.endswith(format.channel.closer):
+        pattern = pattern_for(opener.removesuffix(format.channel.closer)) + _header_end(format.channel)
+    return _marker(pattern, Effect.REASON, opener[0] if opener[0] in format.framing_tokens else "")
 
-    Unless it starts with a control token, such a marker counts only before any text: a reply may discuss <think>.
-    """
+
+def _filler_markers(format: ReplyFormat) -> list[Marker]:
+    """Unless it starts with a control token, a filler counts only before any text."""
     markers = []
-    if format.reasoning:
-        opener = format.reasoning.opener
-        pattern = pattern_for(opener)
-        if format.channel and opener.endswith(format.channel.closer):
-            pattern = pattern_for(opener.removesuffix(format.channel.closer)) + _header_end(format.channel)
-        markers.append(_marker(pattern, Effect.REASON, _leading_token(opener)))
     for filler in longest_first(format.fillers):
         if filler == format.own_reasoning_closer:  # after text it is a problem, since that text may be reasoning
             markers.append(_marker(pattern_for(filler), Effect.END_REASONING))
@@ -191,10 +199,8 @@ def _fallback_markers(format: ReplyFormat) -> list[Marker]:
     return markers
 
 
-def _reasoning_markers(reasoning: Brackets | None, call_markers: Iterable[Marker]) -> list[Marker]:
+def _reasoning_markers(reasoning: Brackets, call_markers: Iterable[Marker]) -> list[Marker]:
     """The closer, an opener that is repeated at once, and the tags of a call that takes the closer's place."""
-    if reasoning is None:
-        return []
     markers = [
         _marker(pattern_for(reasoning.closer), Effect.END_REASONING, reasoning.closer[0]),
         _marker(pattern_for(reasoning.opener), Effect.REASON),
@@ -218,9 +224,8 @@ def _call_markers(
         follows_text = calls.text_opening is not None and channel is None and not trigger[0].isalnum()
         first_character = trigger[0] if TAG.search(trigger) or follows_text else ""
         markers.append(_marker(pattern_for(trigger), Effect.CALL, first_character))
-        if (
-            channel
-        ):  # gpt-oss names the recipient before the channel, or after it: <|channel|>commentary to=functions.weather
+        # gpt-oss names the recipient before the channel, or after it: <|channel|>commentary to=functions.weather
+        if channel:
             in_header = f"{channel.opener}{_CHANNEL_NAME}{SPACE}{pattern_for(opener)}"
             markers.append(_marker(in_header, Effect.CALL, channel.opener))
     return markers
@@ -272,7 +277,9 @@ def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marke
 # --- Around and between calls ---
 
 
-def _compile_calls(calls: CallFormat, triggers: dict[str, str], channel: Brackets | None) -> CallPatterns:
+def _compile_calls(
+    calls: CallFormat, triggers: dict[str, str], channel: Brackets | None, reasoning: Brackets
+) -> CallPatterns:
     """The patterns for calls of this marked format. `triggers` has one for each opener."""
     separator = calls.separator or ""
     next_call = [separator, *filter(starts_with_tag, endings_of(separator))]
@@ -287,11 +294,15 @@ def _compile_calls(calls: CallFormat, triggers: dict[str, str], channel: Bracket
         separator_pattern = f"[,;]?{SPACE}{ahead(call_start)}"
     part_of_separator = any_part_of(separator) + SPACE + ahead(call_start)
     closer = pattern_for(calls.closer)
+    further_text = NOTHING
+    if calls.text_closing.strip() and (calls.text_opening or "").strip():
+        further_text = one_of(calls.text_closing + opener for opener in (calls.text_opening or "", reasoning.opener))
     return CallPatterns(
         call_start=call_start,
         rest_of_opener=Pattern(f"{SPACE}(?:{any_rest})"),
         loose_rest_of_opener=Pattern(any_part_of(rests[0])),
         reader=reader,
+        further_text=Pattern(ahead(further_text)),
         separator=Pattern(separator_pattern),
         loose_separator=Pattern(f"{_STRAY_BRACKET}{one_of(next_call)}|{part_of_separator}"),
         closer=Pattern(closer),

@@ -155,9 +155,12 @@ class WholeReply:
             return None
         if format.last_tag and content.rstrip().endswith(format.last_tag):
             return spelled(format.last_tag)
-        # Beside a call that was read, any of its tags may be a part of it that was not.
-        tags = [unit for unit in units_of(format.marker_text) if starts_with_tag(unit) and re.search(r"\w", unit)]
-        return next((spelled(tag) for tag in tags if self.called and tag in content), None)
+        # Beside a call that was read, any of its tags may be a part of it that was not. So may a token that is spelled.
+        for tag in filter(starts_with_tag, units_of(format.marker_text) if self.called else ()):
+            adjoins_call = content.lstrip().startswith(spelled(tag)) or content.rstrip().endswith(spelled(tag))
+            if re.search(r"\w", spelled(tag)) and (tag in content or adjoins_call):
+                return spelled(tag)
+        return None
 
     def _tag_of_another_format(self, content: str) -> str | None:
         """A tag such as LFM2's <|tool_call_start|>, which its template never prints: as a token, or before any text."""

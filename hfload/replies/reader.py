@@ -6,18 +6,20 @@ One reading (cursor.py) runs through the whole reply. It passes text on until a 
 events that it yields have offsets in the text, of which `Reader._emit` makes positions among the ids.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
-from hfload.chat.profile.alphabet import TAG
+from hfload.chat.profile.alphabet import TAG, TOKEN
 from hfload.chat.tracing import without_whitespace
+from hfload.errors import show
 from hfload.notes import Note
 from hfload.replies import reports
 from hfload.replies.calls import CallHistory, CallRun, Failure
 from hfload.replies.cursor import Cursor, Match, Reading, any_of, group, held_back
 from hfload.replies.events import Close, Event, Open, PartKind, Text
 from hfload.replies.offer import Offer
-from hfload.replies.patterns import CALL_EFFECTS, Effect, Marker, ReplyPatterns
+from hfload.replies.patterns import CALL_EFFECTS, UNANNOUNCED_CALLS, Effect, Marker, ReplyPatterns
 from hfload.replies.problems import BROKEN_CALL_START, BrokenCall, WholeReply
 from hfload.replies.reports import Problem
 from hfload.replies.start import ReplyStart
@@ -26,6 +28,8 @@ from hfload.replies.start import ReplyStart
 _MAX_FAILURES = 32
 _SHORT_FAILURE = 200  # characters
 _MAX_JOINING_SPACE = 2  # characters kept between two stretches of text that a marker parted: a blank line
+_LONGEST_TAG = 40  # characters
+_LAST_TAG = re.compile(rf"(?:<[^<>\n]*>|<\S+|\S*\w\|?>|{TOKEN})\Z")
 
 
 class Positions:
@@ -55,13 +59,13 @@ class Positions:
 class _Prose:
     """A reply's text or its reasoning, marked. Whitespace waits until it is known not to be a marker's padding."""
 
-    def __init__(self, kind: PartKind, *, follows_marker: bool, drops_one_space: bool = False) -> None:
+    def __init__(self, kind: PartKind, *, follows_marker: bool, own_indentation: int = 0) -> None:
         self.kind = kind
         self.is_fresh = True  # nothing visible has been added since the start, or since the last marker
         self.follows_marker = follows_marker
         self.first_character = ""  # that is visible
         self.pieces: list[str] = []
-        self._drops_one_space = drops_one_space  # Mistral 7B puts a space before a reply
+        self._own_indentation = own_indentation  # the template's: Mistral 7B puts a space before a reply
         self._waiting_space: list[str] = []
 
     def add(self, text: str) -> str:
@@ -87,7 +91,8 @@ class _Prose:
             space = space[:_MAX_JOINING_SPACE] or "\n"
         elif self.follows_marker:
             indentation = space.rpartition("\n")[2]
-            space = indentation.removeprefix(" ") if self._drops_one_space else indentation
+            own = self._own_indentation
+            space = indentation[:own].lstrip(" ") + indentation[own:]
         self.is_fresh = False
         self.first_character = self.first_character or visible[0]
         return space + visible
@@ -98,6 +103,11 @@ class _Prose:
         self.is_fresh = True
         if not self.first_character:
             self._waiting_space = []
+
+    def last_tag(self) -> str | None:
+        """What ends the text since the last marker, if that looks like a tag or a part of one."""
+        tag = _LAST_TAG.search("".join(self.pieces[-_LONGEST_TAG:])[-_LONGEST_TAG:])
+        return tag[0] if tag and not self.is_fresh else None
 
     def take_trailing_space(self) -> str:
         """The whitespace that is waiting, as the model's own, unless it only follows a marker."""
@@ -142,7 +152,8 @@ class Reader:
         self._cursor = Cursor()
 
         opening = patterns.format.opening
-        self._content = _Prose("text", follows_marker=opening != "", drops_one_space=opening.endswith(" "))
+        indentation = len(opening) - len(opening.rstrip(" "))
+        self._content = _Prose("text", follows_marker=opening != "", own_indentation=indentation)
         self._reasoning = _Prose("reasoning", follows_marker=True)
         text_markers = list(filter(self._counts, patterns.text_markers))
         announcing = [marker for marker in text_markers if marker.effect is Effect.CALL]
@@ -154,7 +165,7 @@ class Reader:
         self._open: PartKind | None = None
         self._part_start = 0  # the offset at which the next text or reasoning opens
         self._has_closed_reasoning = False
-        self._has_spelled_opener = False
+        self._is_in_announced_calls = False
         self._broken_calls: list[BrokenCall] = []
         self._is_idle = False  # all text so far is read, and is inside no marker or call
         self._is_flowing = False  # and the model is in the middle of its own prose
@@ -179,10 +190,10 @@ class Reader:
         for found in self._reading:
             if found is None:
                 break
-            if isinstance(found, Problem):
-                self.problems.append(found)
-            elif not isinstance(found, Note):
+            if not isinstance(found, Note):
                 self._emit(found, events)
+            elif isinstance(found, Problem):
+                self.problems.append(found)
             elif found not in self.notes:
                 self.notes.append(found)
         prose = self._place.prose
@@ -240,20 +251,24 @@ class Reader:
         """Of all the text that it was given."""
         return self._cursor.offset + len(self.unread)
 
-    def is_in_the_formats_own_text(self, stop: str) -> bool:
-        r"""Whether a stop string that stands next is none of the model's words: padding, or a part of a marker.
+    def passes_over(self, stop: str) -> bool:
+        r"""Whether a stop string that stands next does not count, being a part of a marker or mere whitespace.
 
         GLM starts a reply with "\n<think></think>\n", and gpt-oss with "<|channel|>final". A whole tag does stop it.
+        Whitespace counts only inside the answer's text, since a format has its own in reasoning and calls.
         """
-        begun = without_whitespace(self.unread)
         if TAG.search(stop):
             return False
-        if not begun:
-            prose = self._place.prose
-            return self._is_idle and stop.isspace() and prose.is_fresh and prose.follows_marker
-        if stop.isspace() and not TAG.match(begun):
-            return False
-        return any(frame.startswith(begun + without_whitespace(stop)) for frame in self._patterns.frames)
+        begun = without_whitespace(self.unread)
+        if stop.isspace():
+            if self.is_in_reasoning or self._is_in_announced_calls:
+                return True
+            if not begun:
+                return self._is_idle and self._content.is_fresh and self._content.follows_marker
+            if not TAG.search(begun):
+                return False
+        with_stop = begun + without_whitespace(stop)
+        return bool(begun) and any(frame.startswith(with_stop) for frame in self._patterns.frames)
 
     def _emit(self, event: Event, events: list[Event]) -> None:
         """Give an event its position and its tokens' spelling. Prose is opened and closed here as need be."""
@@ -316,9 +331,8 @@ class Reader:
             if marker.effect not in CALL_EFFECTS:
                 yield from self._obey(marker.effect, match, start)
                 return True
-            if marker.effect is Effect.HALF_OPENED_CALL and self._is_quoting():
-                cursor.rewind(start)
-                return False
+            if marker.effect in UNANNOUNCED_CALLS and (yield from self._read_quoted_calls(marker.effect, match, start)):
+                return True
             if place is self._in_reasoning:
                 return (yield from self._read_calls_in_reasoning(marker.effect, match, start))
             return (yield from self._read_calls(marker.effect, match, start))
@@ -358,21 +372,43 @@ class Reader:
                 return True
         return False
 
-    def _is_quoting(self) -> bool:
-        """Whether the model has spelled the token that opens calls. A later tag of a call is then no slip, but text."""
-        opener = self._patterns.spelled_opener
-        if opener and not self._has_spelled_opener:
-            pieces = self._place.prose.pieces
-            pieces[:] = ["".join(pieces)]
-            self._has_spelled_opener = opener in pieces[0]
-        return self._has_spelled_opener
+    def _read_quoted_calls(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
+        """Read calls as prose if they have none of their format's tokens, and stand beside words of the model's own.
+
+        A web page can spell Qwen3-Coder's <function=erase>, and a model that quotes it is not calling. False, with the
+        cursor where it was, if they are no quotation.
+        """
+        cursor = self._cursor
+        if self._patterns.spelled_opener is None or re.search(TOKEN, marker[0]):
+            return False
+        prose = self._place.prose
+        after_marker = cursor.offset
+        trial = CallRun(cursor, self._patterns, self._offer, self._history.copy(), streams=False)
+        failure, _ = yield from held_back(trial.read(effect, marker, start))
+        has_calls = len(trial.history.calls) > len(self._history.calls)
+        if re.search(TOKEN, cursor.since(start)):
+            is_quoted = prose.last_tag() == self._patterns.spelled_opener
+        else:
+            is_quoted = bool(prose.first_character or (has_calls and (failure or (yield from cursor.next_visible()))))
+        if not is_quoted:
+            cursor.rewind(after_marker)
+            return False
+        if failure:
+            self._go_back(max(failure.after_marker, start + 1))
+        yield from self._say(prose, cursor.since(start))
+        return True
 
     def _read_calls(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
         """False if there is only text here, which is then left unread."""
         calls_before = len(self._history.calls)
         run = CallRun(self._cursor, self._patterns, self._offer, self._history, streams=self._streams_arguments)
+        self._is_in_announced_calls = effect is Effect.CALL
         failure = yield from run.read(effect, marker, start)
+        self._is_in_announced_calls = False
         if len(self._history.calls) > calls_before:
+            if effect is Effect.HALF_OPENED_CALL and (tag := self._content.last_tag()):
+                text = f"{show(self._patterns.alphabet.spelled(tag))} stands in place of a call's opener"
+                yield Problem("stray_marker", text)
             self._go_on_after_calls()
         if failure is None:
             return True
@@ -391,9 +427,7 @@ class Reader:
             self._go_back(start)
             return False
         if (yield from cursor.next_visible()) or not cursor.was_stopped:
-            length = cursor.offset - start
-            cursor.rewind(start)
-            yield from self._say(self._reasoning, cursor.take(length))
+            yield from self._say(self._reasoning, cursor.since(start))
             return True
         yield reports.CALL_IN_REASONING
         yield from found

@@ -32,6 +32,12 @@ class Key(NamedTuple):
     is_guessed: bool = False  # what should part it from the value before is missing, so it must be a known parameter
 
 
+class KeyInValue(NamedTuple):
+    """The value holds what would begin an argument with this key, had a quote not been left out before it."""
+
+    text: str
+
+
 class Value(NamedTuple):
     """That argument ends. Its value is JSON data, or of a class below, and then only its schema can type it."""
 
@@ -102,4 +108,5 @@ UNCLOSED_VALUE = Note("unclosed_value", "an argument's value lacks its closing m
 VARIED_HEADER = Note("varied_header", "a header is not written as the template writes it")
 LOOSE_JSON = Note("loose_json", "a call's JSON has Python's quotes or constants, a bare key or a trailing comma")
 JSON_FOR_TAGS = Note("json_for_tags", "a call's arguments are JSON, where the template writes each between tags")
+RETYPED_VALUE = Note("retyped_value", "an argument is written as another type than its schema has, and was converted")
 PREFIXED_NAME = Note("prefixed_name", "a tool's name has a prefix or a number that the tool lacks, and was read bare")

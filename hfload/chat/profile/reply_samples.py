@@ -68,12 +68,12 @@ class Samples:
         self.generation_prompt = header.prompt
         self.prints_calls = accepts.calls.is_printed
         self.stop_tokens = sorted({*format.stop_tokens, *format.eos_tokens})
-        # A reply may speak of Qwen3's <think>, which is no special token. Its </think> counts only as that token.
+        # A reply may speak of an unflagged <think>, so that frames no turn. It counts only as a token.
         tags = self.known_reasoning_tags()
         unflagged_tags = set(tags or ()) - added.special.keys()
         self.printed_tokens = _printed_control_tokens(sampler, control_tokens - unflagged_tags)
-        closers = [tags[1]] if tags and tags[1] in added.ids else []
-        self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens, *closers]))
+        tag_tokens = [tag for tag in tags or () if tag in added.ids]
+        self.control_tokens = list(dict.fromkeys([*self.stop_tokens, *self.printed_tokens, *tag_tokens]))
         self.alphabet = Alphabet(added, self.control_tokens)
         self.end_tag = _end_tag(format)
         before_markers = _header_before_markers(sampler, accepts, header.core, self.alphabet)
