@@ -67,7 +67,7 @@ def _seen_in_response(body):
         if item.type == "function_call":
             parts.append((item.name, json.loads(item.arguments)))
         else:
-            parts.append(("text" if item.type == "message" else item.type, item.content[0].text))
+            parts.append(("text" if item.type == "message" else item.type, "".join(part.text for part in item.content)))
     call_ids = [item.call_id for item in whole.output if item.type == "function_call"]
     usage = whole.usage
     tokens = (usage.input_tokens, usage.output_tokens, usage.output_tokens_details.reasoning_tokens)

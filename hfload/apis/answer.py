@@ -312,9 +312,17 @@ def _paired(ids: Any, logprobs: Any) -> Iterable[tuple[int, Logprobs]]:
     return zip(ids, logprobs, strict=True)
 
 
+# For hfload's own layers. As members they would be promises.
+
+
 def is_reasoning(answer: Answer) -> bool:
-    """Whether the next id would be reasoning. For hfload's own server; as a member it would be a promise."""
+    """Whether the next id would be reasoning."""
     return answer._parser.in_reasoning
+
+
+def call_ids_sent(answer: Answer) -> list[str]:
+    """The calls' ids as the client got them. Mistral 7B writes its own only after the arguments, too late for that."""
+    return [part.call_id for part in answer._whole_parts() if part.kind == "call"]
 
 
 def api_error(error: BaseException, api: Api = "chat") -> tuple[int, dict[str, Any]]:

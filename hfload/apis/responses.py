@@ -147,7 +147,7 @@ class ResponsesWriter(Writer):
 
     def body(self, parts: list[Part], conclusion: Conclusion) -> Fields:
         response = self._response("completed")
-        response["output"] = [_item(part, "completed") for part in parts]
+        response["output"] = _items(parts)
         if conclusion.reason == "length":
             response |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
             if parts and parts[-1].kind != "call":
@@ -175,6 +175,18 @@ class ResponsesWriter(Writer):
             "store": False,
             **{field: self.settings.fields.get(field, default) for field, default in _ECHOED.items()},
         }
+
+
+def _items(parts: list[Part]) -> list[Fields]:
+    """The text of a broken call joins the message before it. Sent back, two messages in a row would be two replies."""
+    items: list[Fields] = []
+    for part in parts:
+        item = _item(part, "completed")
+        if items and items[-1]["type"] == item["type"] == "message":
+            items[-1]["content"] += item["content"]
+        else:
+            items.append(item)
+    return items
 
 
 def _item(part: Part, status: str) -> Fields:

@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 from hfload.apis import read_body
-from hfload.apis.answer import Answer, is_reasoning
+from hfload.apis.answer import Answer, call_ids_sent, is_reasoning
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import (
     ChatState,
@@ -34,6 +34,7 @@ from hfload.chat.encoding import (
 from hfload.chat.profile.samples import THOUGHT
 from hfload.chat.request import AnyMessage, Api, Conversation, Fields, Request
 from hfload.chat.request.form import REASONING_FIELDS, alias_reasoning
+from hfload.chat.tracing import without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, HfloadError, MaskError, show
 from hfload.notes import Note
@@ -181,7 +182,7 @@ def remember(rollouts: Rollouts, chat: TokenizedChat, answer: Answer) -> str | N
         length=len(episode.ids),
         text_length=len(episode.text),
         ids_digest=_digest_of_ids(episode.ids),
-        call_ids_digest=_hasher(_call_ids(message)).digest(),
+        call_ids_digest=_hasher(call_ids_sent(answer)).digest(),
         reasoning_digest=_digest_of_reasoning(message),
         added=pickle.dumps(_added_to(earlier, episode)),
         reply=pickle.dumps((reply, state.notes)),
@@ -319,19 +320,16 @@ def _digest_of_message(message: AnyMessage, call_ids: list[str | None]) -> bytes
 
 
 def _gist(reply: AnyMessage) -> bytes:
-    """What every client keeps of a reply. It may trim the text, order the arguments anew, and write 1 for 1.0."""
+    """What every client keeps of a reply. It may respace the text, order the arguments anew, and write 1 for 1.0."""
     content = reply["content"]
-    calls = json.dumps(
-        [(call["function"]["name"], call["function"]["arguments"]) for call in reply.get("tool_calls", ())]
-    )
-    return _hasher(
-        content.split() if isinstance(content, str) else content, json.loads(calls, parse_int=float)
-    ).digest()
+    text = without_whitespace(content) if isinstance(content, str) else content
+    calls = [(call["function"]["name"], call["function"]["arguments"]) for call in reply.get("tool_calls", ())]
+    return _hasher(text, json.loads(json.dumps(calls), parse_int=float)).digest()
 
 
 def _digest_of_reasoning(reply: AnyMessage) -> bytes:
-    words = reply.get("reasoning_content", "").split()
-    return _hasher(words).digest() if words else b""
+    reasoning = without_whitespace(reply.get("reasoning_content", ""))
+    return _hasher(reasoning).digest() if reasoning else b""
 
 
 def _digest_of_ids(ids: list[int]) -> bytes:

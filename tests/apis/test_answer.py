@@ -177,6 +177,18 @@ def test_a_stream_that_fails_never_looks_whole(api):
         assert accumulated(api, events).status == "failed"
 
 
+@every_api
+def test_a_keep_alive_changes_nothing(api):
+    answer = tok.answer(tok.tokenize_request(request(api, stream_options={"include_usage": True}), api=api))
+    events = answer.keep_alive()
+    for id in tok.encode(f"<think>Hm</think>See.{OSLO}<|end|>"):
+        events += answer.push(id) + answer.keep_alive()
+    events += answer.finish()
+    assert answer.keep_alive() == []
+    typed = [event for event in events if event != {"type": "ping"}]  # Anthropic's SDK drops those as it reads
+    assert seen(api, accumulated(api, typed)) == seen(api, answer.body)
+
+
 # Kinds of tool
 
 PATCH = {"type": "custom", "name": "patch", "description": "Edits files"}

@@ -86,6 +86,17 @@ def test_a_reply_is_known_however_it_is_respelled(respell):
     assert labelled(chat) == oddly(reply)
 
 
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize(
+    "reply",
+    [f"Let me.{OSLO}And then.<|end|>", "Let me." + OSLO[:-15], f"<think>a</think>{OSLO}<think>b</think>{OSLO}<|end|>"],
+)
+def test_a_reply_in_several_parts_is_known(api, reply):
+    rollouts = hfload.Rollouts(tok)
+    _, answer = play(rollouts, request(api), oddly(reply), api)
+    assert labelled(rollouts.tokenize_request(sent_back(api, request(api), answer, "sun"), api=api)) == oddly(reply)
+
+
 EDITS = {
     "question": lambda body: body["messages"][0].update(content="Rain?"),
     "text": lambda body: body["messages"][1].update(content="Let me look."),
@@ -197,11 +208,14 @@ def test_max_length_holds_in_later_rounds():
 
 def test_a_result_gets_the_id_that_the_model_gave_its_call(corpus):
     mistral = hfload.load(corpus / "models/mistral-7b-instruct-v0.3")
-    written = '[TOOL_CALLS] [{"name": "weather", "arguments": {"city": "Oslo"}, "id": "ownid1234"}]</s>'
+    written = '[TOOL_CALLS] [{"name": "weather", "arguments": {"city": "Oslo"}, "id": "OWN"}]</s>'
     rollouts = hfload.Rollouts(mistral)
-    _, answer = play(rollouts, request("chat"), mistral.encode(written, add_bos=False))
-    chat = rollouts.tokenize_request(sent_back("chat", request("chat"), answer, "sun"))
-    assert chat.text.count("ownid1234") == 2
+    ids = ("first1234", "second123")  # two samples that differ in nothing else
+    answers = [
+        play(rollouts, request("chat"), mistral.encode(written.replace("OWN", id), add_bos=False))[1] for id in ids
+    ]
+    for id, answer in zip(ids, answers, strict=True):
+        assert rollouts.tokenize_request(sent_back("chat", request("chat"), answer, "sun")).text.count(id) == 2
 
 
 def test_memory_is_bounded_and_the_newest_rollouts_stay():
