@@ -78,7 +78,7 @@ class Generation:
         # An engine that may hold a grammar back until the reasoning is closed needs one that starts there, and any
         # other needs one that starts at once. Starting it again after the reasoning is right for both.
         self._has_grammar = _asks_for_grammar(request)
-        self._grammar_waits = self._has_grammar and gateway.engine.may_delay_grammar and is_reasoning(self.answer)
+        self._restarts_grammar = self._has_grammar and gateway.engine.may_delay_grammar
         self._first_request = self._engine_request(after_reasoning=False)
         self._must_restart = False
 
@@ -97,15 +97,12 @@ class Generation:
 
     def _engine_request(self, *, after_reasoning: bool) -> bytes:
         engine = self._gateway.engine
-        grammar = None
-        if self._has_grammar and not self._grammar_waits:
-            grammar = engine.grammar(self._chat, after_reasoning=after_reasoning)
         is_recorded = self._gateway.record is not None
         request = EngineRequest(
             prompt=self._chat.ids + self.answer.ids,
             max_tokens=max(self._max_tokens - len(self.answer.ids), 1),  # a request for 0 still fills the cache
             sampling=self._sampling,
-            grammar=grammar,
+            grammar=engine.grammar(self._chat, after_reasoning=after_reasoning) if self._has_grammar else None,
             top_logprobs=(self.settings.logprobs or 0) if is_recorded else self.settings.logprobs,
             caller=self._caller,
             needs_exact_ids=is_recorded,
@@ -125,7 +122,7 @@ class Generation:
                         break
             if not self._must_restart or self.answer.stopped or len(self.answer.ids) >= self._max_tokens:
                 break
-            self._must_restart = self._grammar_waits = False
+            self._must_restart = self._restarts_grammar = False
             request = await prepared(partial(self._engine_request, after_reasoning=True))
         cached_tokens = min(self._cached_tokens or 0, len(self._chat.ids))
         last_events = self.answer.finish(reason, cached_tokens=cached_tokens)
@@ -136,17 +133,18 @@ class Generation:
     def _read(self, output: EngineOutput) -> list[Fields]:
         if self._cached_tokens is None:
             self._cached_tokens = output.cached_tokens
-        if not self._grammar_waits and self.settings.thinking_budget is None:
+        if not self._restarts_grammar and self.settings.thinking_budget is None:
             return self._push(output.ids, output.logprobs)
 
         events = self._push([], [])
         for id, logprobs in zip(output.ids, output.logprobs, strict=True):
+            was_reasoning = is_reasoning(self.answer)
             events += self._push([id], [logprobs])
             if self.answer.stopped:
                 break
             if self._is_over_budget():
                 return events + self._close_reasoning()
-            if self._grammar_waits and not is_reasoning(self.answer):
+            if self._restarts_grammar and was_reasoning and not is_reasoning(self.answer):
                 self._must_restart = True
                 break
         return events

@@ -148,16 +148,20 @@ def test_a_grammar_only_where_the_request_asks(serve, kind, api, fields, is_forc
     assert server.engine.grammar_of(server.engine.requests[0]) == (grammar if is_forced else None)
 
 
-def test_vllm_gets_its_grammar_once_the_reasoning_is_closed(serve):
+@pytest.mark.parametrize(("opened_by_the_prompt", "reasoning"), [(True, "Hm</think>"), (False, "<think>Hm</think>")])
+def test_vllm_gets_its_grammar_again_once_the_reasoning_is_closed(serve, opened_by_the_prompt, reasoning):
     server = serve("vLLM")
-    body = request("chat", tool_choice="required", chat_template_kwargs={"think": True})
-    reasoning = server.engine.will_write("Hm</think>", "No call", WAIT)[: len(tok.encode("Hm</think>"))]
+    body = request("chat", tool_choice="required", chat_template_kwargs={"think": opened_by_the_prompt})
+    server.engine.will_write(reasoning, "What a grammar that starts late lets through", WAIT)
     server.engine.will_write(OSLO + "<|end|>")
     assert seen("chat", ask(server.url, "chat", body)).parts == [("reasoning", "Hm"), ("weather", {"city": "Oslo"})]
     first, second = server.engine.requests
-    assert (server.engine.grammar_of(first), second["prompt"]) == (None, first["prompt"] + reasoning)
-    tag = tok.structural_tag(tok.tokenize_request(body), after_reasoning=True)
-    assert json.loads(server.engine.grammar_of(second)) == tag
+    assert second["prompt"] == first["prompt"] + tok.encode(reasoning)
+    chat = tok.tokenize_request(body)
+    assert [json.loads(server.engine.grammar_of(sent)) for sent in (first, second)] == [
+        tok.structural_tag(chat),
+        tok.structural_tag(chat, after_reasoning=True),
+    ]
 
 
 @pytest.mark.parametrize("is_recorded", [False, True])
