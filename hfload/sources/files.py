@@ -18,7 +18,7 @@ _OFFLINE_VARIABLES = ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
 _TRUE = ("1", "ON", "YES", "TRUE")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class HubOptions:
     """The arguments of `load` that say where to look. `subfolder` and `gguf_file` also apply to a local folder."""
 
@@ -102,6 +102,7 @@ _WORD_LISTS = (r"vocab\.json", r"vocab\.txt")
 _OPENVINO = r"openvino_tokenizer\.bin"  # the last resort, for any backend
 _VOCABULARIES = (r"tokenizer\.json", *_MODELS, *_RANKS, *_WORD_LISTS)
 _ANY_MODEL = r".+\.model"  # not enough on the hub, where it could be weights
+_NEVER_A_VOCABULARY = (".safetensors", ".index.json", ".md", ".gitattributes")  # spares compiling the patterns
 _BY_BACKEND = {
     "tokenizers": (r"tokenizer\.json", *_WORD_LISTS),
     "sentencepiece": _MODELS,
@@ -182,11 +183,12 @@ def vocabulary_files(names: Iterable[str], backend: str | None = None, *, local:
     ['tokenizer.json', 'tokenizer.model.v11', 'tokenizer.model.v3']
     """
     patterns = (*_VOCABULARIES, _ANY_MODEL) if local else _BY_BACKEND.get(str(reading_backend(backend)), _VOCABULARIES)
-    at_top = [name for name in names if "/" not in name and "\\" not in name]
+    at_top = [name for name in names if "/" not in name and "\\" not in name and name not in SETTINGS_FILES]
+    at_top = [name for name in at_top if not name.endswith(_NEVER_A_VOCABULARY)]
     at_top.sort(key=lambda name: (len(name), name), reverse=True)
     found: list[str] = []
     for pattern in (*patterns, _OPENVINO):
-        found += [name for name in at_top if re.fullmatch(pattern, name) and name not in found]
+        found += [name for name in at_top if name not in found and re.fullmatch(pattern, name)]
     return found
 
 

@@ -45,7 +45,7 @@ class PieceModel(NamedTuple):
         return cls(str(path), read_bytes(path, MAX_VOCABULARY_BYTES))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Ranks:
     """Tokens as bytes, each with its id, for the `tiktoken` engine."""
 
@@ -58,7 +58,7 @@ class Ranks:
     tekken_settings: Mapping[str, Any] = field(default_factory=dict)  # its other top-level keys
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Vocabulary:
     """A file once it is read. The type of `contents` decides the engine."""
 

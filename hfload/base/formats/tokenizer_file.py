@@ -18,6 +18,7 @@ from hfload.sources.reading import MAX_VOCABULARY_BYTES, REFETCH, decode, parse_
 
 _NEW_VERSION = "2.0"  # what tokenizers 1.x saves
 _DROPOUT = re.compile(rb'"dropout"\s*:\s*(\d+[.eE][-+.\deE]*)')  # a fraction, where a token of that name has an id
+_BEFORE_A_SECTION = re.compile(rb'\s*:\s*(?=[\[{"n])')
 _MISTRAL_TYPES = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
 _SECTION_SIZES = (1 << 16, 1 << 21, MAX_VOCABULARY_BYTES)  # bytes; a section is parsed from the first that holds it
 
@@ -135,9 +136,14 @@ def section(spec: Spec, key: str) -> Any:
 
     A token that is spelled like the key is no danger, since a number follows it.
     """
-    found = re.search(rb'"%s"\s*:\s*(?=[\[{"n])' % key.encode(), spec.data)
-    if found is None:
-        return None
+    quoted = f'"{key}"'.encode()
+    found = None
+    at = -1
+    while found is None:  # a pattern for each key would cost more to compile than this does to run
+        at = spec.data.find(quoted, at + 1)
+        if at < 0:
+            return None
+        found = _BEFORE_A_SECTION.match(spec.data, at + len(quoted))
     for size in _SECTION_SIZES:
         text = spec.data[found.end() : found.end() + size].decode(errors="ignore")
         with suppress(ValueError, RecursionError):
