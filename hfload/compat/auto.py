@@ -105,6 +105,8 @@ class AutoTokenizer:
     pad_token_type_id = 0  # hides the read-only property of transformers' base, where that is mixed in
     # transformers 5 numbers the tokens of `add_special_tokens` in the order of its keys, except for this one.
     _numbered_last: tuple[str, ...] = ("additional_special_tokens",)
+    # Where the files declare no class, transformers 5 gives DistilBERT the class of BERT, which returns type ids.
+    _class_must_be_declared = True
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         config = tokenizer.config
@@ -122,9 +124,10 @@ class AutoTokenizer:
         self.model_max_length = config.model_max_length or _NO_LIMIT
         self.clean_up_tokenization_spaces = bool(config.clean_up_tokenization_spaces)
         self.split_special_tokens = bool(config.split_special_tokens)
+        hides_types = defaults.hides_token_types and (config.tokenizer_class or not self._class_must_be_declared)
         if config.model_input_names:
             self.model_input_names = list(config.model_input_names)
-        elif defaults.token_types and not (defaults.hides_token_types and config.tokenizer_class):
+        elif defaults.token_types and not hides_types:
             self.model_input_names = ["input_ids", "token_type_ids", "attention_mask"]
         else:
             self.model_input_names = ["input_ids", "attention_mask"]
