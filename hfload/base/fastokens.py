@@ -13,26 +13,38 @@ from hfload.errors import ArgumentError, FileError, show
 from hfload.sources.reading import decode
 
 _REMEDY = "leave backend out"
-# fastokens 0.3 takes a byte's name for the byte where "<" is no token, and U+180E for a space in CLIP's normalizer.
-_TRIAL_TEXTS = ("a<0x0A>", "a\u180eb", " It's 12345 cafe\u0301s,\r\n\n  你好 😀 ")
+# fastokens 0.3 takes a byte's name for the byte where "<" is no token.
+_TRIAL_TEXTS = ("a<0x0A>", " It's 12345,\r\n\n  OK ", " It's 12345 cafe\u0301s,\r\n\n  你好 😀 ")
 _TRIED_TOKENS = 300
+_NO_LONGER_A_SPACE = "\u180e"  # but it is one to the regular expressions of fastokens
 
 
 class FastokensPipeline(Pipeline):
-    """A built pipeline, with its three ways to encode handed to a `fastokens.Tokenizer` of the same contents."""
+    """A built pipeline that hands a text to a `fastokens.Tokenizer` of the same contents, where the two agree."""
 
     def __init__(self, pipeline: Pipeline, fast: Any) -> None:
         vars(self).update(vars(pipeline))
         self._fast = fast
+        # tokenizers 1.x normalizes by a newer Unicode than fastokens does. It is about as fast, too.
+        self._only_ascii = self.compiled and any(step["type"].startswith("NF") for step in self.normalizer)
+
+    def _agrees_on(self, text: str) -> bool:
+        return text.isascii() or not (self._only_ascii or _NO_LONGER_A_SPACE in text)
 
     def encode(self, text: str) -> list[int]:
+        if not self._agrees_on(text):
+            return super().encode(text)
         ids: list[int] = self._fast.encode(text).ids
         return ids
 
     def encode_batch(self, texts: list[str]) -> list[list[int]]:
+        if not all(map(self._agrees_on, texts)):
+            return super().encode_batch(texts)
         return [encoding.ids for encoding in self._fast.encode_batch(texts)]
 
     def encode_plain(self, text: str) -> list[int]:
+        if not self._agrees_on(text):
+            return super().encode_plain(text)
         ids: list[int] = self._fast.encode_ordinary(text).ids
         return ids
 

@@ -5,7 +5,7 @@ import sys
 from functools import cache
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from support import FIXTURES, A, U, copy_of, fixture, native_ids
 
@@ -14,6 +14,7 @@ from hfload.loading import fastest
 
 MODELS = ["tokenizer-json", "vocab-merges", "openvino-exports/bytes-qwen2-2024.2"]
 PIECES = ["<|end|>", "<|turn|>", "<think>", "<|", "|>", " ", "\n", "\r\n", "the", " fox", "'s", "123", "e\u0301", "中"]
+PIECES += ["\u180e", "\u07fd\u0323"]  # Unicode's versions differ on this space, and on the order of these marks
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=8), max_size=12).map("".join)
 
 
@@ -25,6 +26,8 @@ def fast():
 
 @pytest.mark.parametrize("name", MODELS)
 @given(text=TEXTS)
+@example(text="\u180e's")
+@example(text="a\u0315\u07fd\u0323")
 def test_ids_and_escaping_are_those_of_tokenizers(fast, name, text):
     ours = fast(FIXTURES / name)
     usual = fixture(name)
