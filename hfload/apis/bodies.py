@@ -96,7 +96,7 @@ def _guess_api(body: Fields, field: str, messages: list[Any], tools: list[Any]) 
             return "anthropic"
     for message in messages[:MAX_MESSAGES]:
         fields = message if type(message) is dict else fields_of(message)
-        if type(fields.get("content")) is not str and has_blocks(fields):
+        if type(fields.get("content")) is list and has_blocks(fields):
             return "anthropic"
     return "chat"
 

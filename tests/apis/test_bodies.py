@@ -6,12 +6,12 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from support import PARAMETERS, TOOLS, A, S, U, call, fixture
+from support import PARAMETERS, TOOLS, A, S, U, call, fixture, with_template
 
 import hfload
 from hfload.apis.bodies import FIELDS_READ, HOSTED, PASSED_OVER, REFUSED
 from hfload.chat.encoding import state_of
-from hfload.chat.request import ToolChoice
+from hfload.chat.request import AnswerSettings, ToolChoice
 
 ABOUT = {"name": "weather", "description": "The weather"}
 SCHEMA = {"type": "object", "properties": {"warm": {"type": "boolean"}}}
@@ -70,7 +70,8 @@ def anthropic():
 
 def check_one_round(body):
     chat = fixture().tokenize_request(body)
-    assert chat.text == PROMPT
+    instruction = f"Answer with JSON alone, which fits this JSON Schema:\n{json.dumps(SCHEMA)}"
+    assert chat.text == PROMPT.replace("Be brief", f"Be brief\n\n{instruction}")
     assert chat.messages == MESSAGES
     assert chat.notes == ()
     assert state_of(chat).request.reply[:3] == (ToolChoice("required", ("weather",)), False, SCHEMA)
@@ -203,6 +204,105 @@ def test_what_cannot_be_honoured_is_named(fields, named):
 )
 def test_a_last_reply_is_continued_only_where_the_api_says_so(fields, ending):
     assert fixture().tokenize_request({"messages": [U("q"), A("It is")], **fields}).text.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("api", "reply", "ending"),
+    [
+        ("anthropic", A("It is"), "assistant\nIt is"),
+        ("anthropic", A([{"type": "thinking", "thinking": "Hm, so"}]), "assistant\n<think>Hm, so"),
+        ("chat", A("It is"), "It is<|end|>\n<|turn|>assistant\n"),
+    ],
+)
+def test_the_caller_names_the_api(api, reply, ending):
+    chat = fixture().tokenize_request({"model": "m", "max_tokens": 9, "messages": [U("q"), reply]}, api=api)
+    assert chat.text.endswith(ending)
+    assert chat.notes == ()
+
+
+@pytest.mark.parametrize(
+    ("api", "body", "named"),
+    [
+        ("anthropic", {"system": "s", "messages": [U("q"), {"role": "robot"}]}, r"^messages\[1\] "),
+        ("anthropic", {"system": [5], "messages": [U("q")]}, "^system: part 0 "),
+        ("responses", {"instructions": "s", "input": [U("q"), {"type": "reasoning"}, U(5)]}, r"^input\[2\]: "),
+        ("chat", {"input": "q"}, "'chat' has 'messages'"),
+        ("chat", {"messages": [U("q")], "max_tokens": "9"}, "'max_tokens'"),
+        ("antropic", {"messages": [U("q")]}, "did you mean 'anthropic'"),
+    ],
+)
+def test_an_error_names_the_place_in_the_body(api, body, named):
+    with pytest.raises(hfload.HfloadError, match=named):
+        fixture().tokenize_request(body, api=api)
+
+
+@pytest.mark.parametrize(
+    ("fields", "thinking"),
+    [
+        ({"reasoning_effort": "none"}, False),
+        ({"reasoning": {"effort": "xhigh"}}, "xhigh"),
+        ({"thinking": {"type": "adaptive"}}, True),
+        ({"thinking": {"type": "adaptive"}, "output_config": {"effort": "max"}}, "max"),
+        ({"thinking": {"type": "disabled"}, "output_config": {"effort": "max"}}, False),
+        ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, "low"),
+        ({"thinking": {"type": "enabled", "budget_tokens": 31_999}}, "high"),
+        ({"reasoning": {"max_tokens": 0}}, False),
+    ],
+)
+def test_efforts_in_each_spelling(fields, thinking):
+    assert state_of(fixture().tokenize_request({"messages": [U("q")], **fields})).request.thinking == thinking
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "expected"),
+    [
+        (
+            "chat",
+            {
+                "stop": "x",
+                "max_tokens": 5,
+                "max_completion_tokens": 9,
+                "logprobs": True,
+                "stream_options": {"include_usage": True},
+            },
+            {"stop": ("x",), "max_tokens": 9, "logprobs": 0, "include_usage": True},
+        ),
+        ("responses", {"max_output_tokens": 9, "top_logprobs": 2}, {"max_tokens": 9, "logprobs": 2}),
+        (
+            "anthropic",
+            {"stop_sequences": ["x"], "max_tokens": 9, "thinking": {"type": "enabled", "budget_tokens": 4}},
+            {"stop": ("x",), "max_tokens": 9, "thinking_budget": 4},
+        ),
+    ],
+)
+def test_what_an_answer_needs_is_kept(api, fields, expected):
+    body = {"model": "m", "input" if api == "responses" else "messages": [U("q")], **fields}
+    answer = state_of(fixture().tokenize_request(body, api=api)).request.answer
+    assert answer == AnswerSettings(api, "m", fields={"model": "m", **fields}, **expected)
+
+
+def backwards(fields, **added):
+    return dict(reversed((fields | added).items()))
+
+
+def test_what_an_sdk_adds_and_the_order_of_keys_change_nothing():
+    whole = with_template("{{ tools | tojson }}{% for m in messages %}<|turn|>{{ m | tojson }}<|end|>{% endfor %}")
+    made = call(json.dumps(ARGUMENTS), "c1")
+    plain = {"messages": [U("q"), A("", tool_calls=[made]), RESULT], "tools": TOOLS}
+    function = backwards(made["function"], parsed_arguments=ARGUMENTS)
+    extras = {"refusal": None, "annotations": [], "audio": None, "provider_specific_fields": {"a": 1}, "id": "m1"}
+    extras |= {"reasoning_content": "", "images": [], "tool_calls": [backwards(made, index=0, function=function)]}
+    described = backwards(TOOLS[0]["function"], strict=False)
+    dressed = {
+        "tools": [backwards(TOOLS[0], function=described, cache_control={"type": "ephemeral"})],
+        "messages": [backwards(U("q"), name=""), backwards(A(None), **extras), backwards(RESULT, created_at=5)],
+        "echo": False,
+        "guided_json": None,
+        "continue_final_message": False,
+        "reasoning_format": "auto",
+    }
+    chat = whole.tokenize_request(dressed)
+    assert (chat.text, chat.notes) == (whole.tokenize_request(plain).text, ())
 
 
 def test_options_win_over_the_body():

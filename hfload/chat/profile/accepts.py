@@ -96,6 +96,7 @@ class Accepts:
             "prints_names": self.prints_names,
             "answer_slot": self.answer_slot,
             "tools": self.tools,
+            "defers_tools": self.defers_tools,
             "calls": self.calls,
             "text_beside_calls": self.text_beside_calls,
             "needs_tidy_rounds": self.needs_tidy_rounds,
@@ -216,6 +217,19 @@ class Accepts:
     @property
     def takes_tools(self) -> bool:
         return "tools" in self.setup.program.names and (self.tools.takes_wrapped or self.tools.takes_bare)
+
+    @lazy
+    def defers_tools(self) -> bool:
+        """Whether it prints a tool with `defer_loading` in the result that refers to it, and not among the others."""
+        if "tool_reference" not in self.setup.program.source:
+            return False
+        search, found = samples.TOOLS
+        deferred = found | {"function": found["function"] | {"defer_loading": True}}
+        variables = {"tools": [self.tools.shaped(search), self.tools.shaped(deferred)]}
+        result = says("tool", [{"type": "tool_reference", "name": samples.OTHER_NAME}], name=NAME, tool_call_id=ID)
+        text = self.sampler().plain(self.question, self.calls.sample(call()), result, variables=variables)
+        before, _, after = text.partition(VALUE)
+        return samples.OTHER_NAME not in before and samples.OTHER_NAME in after and samples.ABOUT in after
 
     def listing(self, function: Fields) -> Listing | None:
         """What it prints of a sample tool. None if it fails on it."""

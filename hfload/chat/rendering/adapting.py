@@ -14,7 +14,7 @@ from hfload.chat.profile.forms import CallForm, with_arguments
 from hfload.chat.rendering.adaptation import Adaptation, Entry, numbered, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
-from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, merge_replies
+from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, left_out_line, merge_replies
 from hfload.chat.tracing import NOBODY, carry, join_with, plain
 from hfload.errors import show
 
@@ -23,7 +23,6 @@ _CONTENT = itemgetter("content")
 
 _ERROR_LABEL = "Error: "
 _MEDIA_MOVED = "[The {kind} is in the next message.]"
-_MEDIA_LEFT_OUT = "[The {kind} is left out here, since you cannot take it.]"
 
 
 def adapt_messages(
@@ -145,7 +144,7 @@ def _without_untaken_media(
             text = f"the template takes no {kind} in a result, so that of message {number} follows in a user message"
             adaptation.note("media_moved", text, number)
         else:
-            kept += as_parts(_MEDIA_LEFT_OUT.format(kind=kind))
+            kept += as_parts(left_out_line(kind))
             adaptation.untaken_media.add(kind)
             text = f"the template takes no {kind}, so the model is told that one is left out of message {number}"
             adaptation.note("media_left_out", text, number)
@@ -169,7 +168,7 @@ def _adapt_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: 
     """The message's parts under the types that the template knows. One with no placeholder is left out."""
     kept: list[Fields] = []
     for number, part in enumerate(message["content"]):
-        if part["type"] == "text":
+        if part["type"] in ("text", "tool_reference"):  # the reader leaves a reference only for a template that defers
             kept.append(part)
             continue
         given_type = plain(part["type"])

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hfload.chat.rendering.adaptation import Window
-from hfload.chat.request import AnyMessage, Fields, Request, function_of
-from hfload.chat.tracing import MEDIA_KEYS, NOBODY, Origin, plain, spans_of, without_whitespace
+from hfload.chat.request import MEDIA_KEYS, AnyMessage, Fields, Request, function_of
+from hfload.chat.tracing import NOBODY, Origin, plain, spans_of, without_whitespace
 from hfload.conventions import MARKER_OPENERS
 from hfload.errors import show
 from hfload.lazy import lazy

@@ -173,7 +173,12 @@ class TemplateSet:
             raise TemplateError(f"there is no template named {show(name)}; {choices(name, self.sources)}")
         source = self.sources[name]
         program = Program(source.text, _describe(source))
-        expected = Expected(lambda: program.roles, read_declared(source.text, program.where))
+        expected = Expected(
+            roles=lambda: program.roles,
+            declared=read_declared(source.text, program.where),
+            source=source.text,
+            defers_tools=lambda: self.profile(name, has_tools=True).accepts.defers_tools,
+        )
         return self._compiled_by_name.setdefault(name, _Compiled(program, expected))
 
     def profile_for(self, request: Request) -> Profile:

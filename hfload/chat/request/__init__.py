@@ -7,6 +7,7 @@ knows a template or a vocabulary, and nothing that the caller does afterwards ca
 
 from hfload.chat.request.expected import Declared, Expected, read_declared
 from hfload.chat.request.form import (
+    MEDIA_KEYS,
     REASONING_FIELDS,
     AnyMessage,
     ChatMessage,
@@ -19,7 +20,7 @@ from hfload.chat.request.form import (
     joined_contents,
     merge_replies,
 )
-from hfload.chat.request.messages import BROKEN_ARGUMENTS, read_conversation
+from hfload.chat.request.messages import read_conversation
 from hfload.chat.request.parts import MEDIA_KINDS, kind_of, left_out_line
 from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of
 from hfload.chat.request.reply_settings import AnswerSettings, Api, ReplySettings, ToolChoice, read_tool_choice
@@ -41,8 +42,8 @@ from hfload.chat.request.tools import ToolOrigin, function_of, read_documents, r
 from hfload.chat.request.training import Passage
 
 __all__ = [
-    "BROKEN_ARGUMENTS",
     "EFFORTS",
+    "MEDIA_KEYS",
     "MEDIA_KINDS",
     "REASONING_FIELDS",
     "RESERVED_VARIABLES",

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hfload.chat.request.form import PARAGRAPH
-from hfload.chat.request.parts import kind_of, part_fields, read_part
+from hfload.chat.request.parts import MEDIA_KINDS, described, kind_of, part_fields, read_part, text_part
 from hfload.chat.request.plain_data import MAX_PARTS, Fields, as_list, checked_data, fields_of, too_many
 from hfload.chat.request.reply_settings import Api, names_meant_by
 from hfload.chat.request.tools import Toolbox
@@ -24,15 +24,20 @@ ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, LangCh
 # The place of a message in the caller's list, the message, and whether it joins the one before if that has its role.
 Piece = tuple[str, Any, bool]
 
+_SPEAKERS = ("user", "assistant", "tool")
 _SYSTEM_ROLES = ("system", "developer")
+_THOUGHT_KEYS = ("thinking", "text", "reasoning", "content", "summary")  # Anthropic's, Vercel's, LangChain's, OpenAI's
 _BLOCK_KINDS = ("reasoning", "call", "result", "event")  # the parts that are no content
 # Claude Code opens its system text with this line, whose checksum differs in every request.
 _BILLING_HEADER = re.compile(r"\s*x-anthropic-billing-header:(?:(?: *[\w.-]+=[^;\s]*;?)+|[^\n]*)\s*")
+_REMINDER = re.compile(r"\s*<system-reminder>.*</system-reminder>\s*", re.DOTALL)  # Claude Code's own word to the model
+_CIPHERTEXT = "gAAAAA"  # how each text that OpenAI has encrypted starts
 
 # Keys of a Responses item that say nothing to the model.
 _ITEM_BOOKKEEPING = frozenset(
     {"type", "id", "call_id", "status", "phase", "async", "caller", "created_by", "execution", "fingerprint"}
     | {"container_id", "environment", "pending_safety_checks", "acknowledged_safety_checks", "approval_request_id"}
+    | {"metadata", "internal_chat_message_metadata_passthrough", "encrypted_function_args"}  # Codex's
 )
 _RESULT_KEYS = ("results", "outputs", "result", "output", "error")  # with which a hosted tool's call holds its result
 _STATE = "hfload keeps no conversations; send the item itself"
@@ -74,6 +79,11 @@ def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
         fields = item if type(item) is dict else fields_of(item)
         role = fields.get("role")
         kind = fields.get("type")
+        content = fields.get("content")
+        is_plain = kind is None and role in _SPEAKERS and (content is None or type(content) is str)
+        if is_plain and not reply_goes_on and not joins_repeats:
+            yield where, item, False
+            continue
         if (role is None and (kind is not None or fields.keys() == {"id"})) or kind == "additional_tools":
             for message in _from_item(fields_of(fields), where, gathered):
                 is_call = "tool_calls" in message
@@ -96,7 +106,7 @@ def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
                 if index < last_user:
                     continue
             yield from _system_pieces(fields, where, gathered)
-        elif type(fields.get("content")) is not str and has_blocks(fields):
+        elif has_blocks(fields):
             for message in _from_blocks(fields, where, gathered):
                 yield where, message, joins and message["role"] == role
         else:
@@ -151,14 +161,17 @@ def _result(call_id: Any, content: Any, fields: Fields) -> Fields:
     return result
 
 
-def _described(value: Any, where: str, gathered: Gathered) -> Any:
+def _as_result_parts(value: Any, where: str, gathered: Gathered) -> Any:
     """The content for a built-in tool's result, which is text, or one or more objects of that tool's own."""
     if value is None or isinstance(value, str):
         return value
     parts = []
     for item in value if isinstance(value, list | tuple) else [value]:
-        fields = {"type": "text", "text": item} if isinstance(item, str) else fields_of(item) or {"value": item}
-        parts += read_part(fields, where, gathered.notes, is_history=True)
+        fields = text_part(item) if isinstance(item, str) else fields_of(item) or {"value": item}
+        if "type" in fields:
+            parts += read_part(fields, where, gathered.notes, is_history=True)
+        else:
+            parts += described(checked_data(fields, [], where, lenient=True), where, gathered.notes)
     return parts
 
 
@@ -168,7 +181,7 @@ def _encrypted_reasoning(where: str) -> Note:
 
 def _encrypted_summary(where: str, gathered: Gathered) -> str:
     text = f"{where} is an encrypted summary of earlier messages; the model is told that it is left out"
-    gathered.notes.append(Note("summary_left_out", text))
+    gathered.notes.append(Note("encrypted_left_out", text))
     return "[Earlier messages of this conversation are left out here.]"
 
 
@@ -207,12 +220,28 @@ def _from_item(item: Fields, where: str, gathered: Gathered) -> list[Fields]:
         return [{"role": "system", "content": f"The time is now {item.get('current_time')}."}]
     elif kind == "reasoning_deadline":
         return [{"role": "system", "content": f"Finish reasoning by {item.get('deadline')}."}]
-    elif kind in ("compaction", "compaction_summary"):
+    elif kind == "agent_message":
+        return [_from_agent_message(item, where, gathered)]
+    elif kind in ("compaction", "compaction_summary", "context_compaction"):
         return [{"role": "user", "content": _encrypted_summary(where, gathered)}]
     else:
         remedy = _REFUSED_ITEMS.get(kind, "pass messages, reasoning, calls and their outputs")
         raise MessageError(f"{where} has no 'role', and its type {show(kind)} is not supported: {remedy}")
     return []
+
+
+def _from_agent_message(item: Fields, where: str, gathered: Gathered) -> Fields:
+    """What another of Codex's agents says to this one. Only OpenAI's models encrypt its `encrypted_content`."""
+    given = item.get("content", [])
+    content = []
+    for part in [given] if isinstance(given, str) else as_list(given, f"{where}: content", "a list of parts"):
+        payload = fields_of(part).get("encrypted_content")
+        if isinstance(payload, str) and payload.startswith(_CIPHERTEXT):
+            text = f"{where} has an encrypted message; the model is told that it is left out"
+            gathered.notes.append(Note("encrypted_left_out", text))
+            payload = "[An encrypted message is left out here.]"
+        content.append(part if payload is None else payload)
+    return {"role": "user", "content": content}
 
 
 def _from_reasoning(item: Fields, where: str, gathered: Gathered) -> list[Fields]:
@@ -244,7 +273,7 @@ def _from_call(kind: str, item: Fields, where: str, gathered: Gathered) -> list[
     outcome = next((item[key] for key in _RESULT_KEYS if item.get(key)), item.get("status"))
     if kind == "image_generation_call" and item.get("result"):
         outcome = {"type": "image", "data": item["result"], "mimeType": f"image/{item.get('output_format', 'png')}"}
-    return [reply, _result(call_id, _described(outcome, where, gathered), item)]
+    return [reply, _result(call_id, _as_result_parts(outcome, where, gathered), item)]
 
 
 def _arguments_of_built_in(item: Fields) -> Fields:
@@ -272,7 +301,7 @@ def _from_output(kind: str, item: Fields, where: str, gathered: Gathered) -> Fie
         verdict = "The call is approved." if item.get("approve") else "The call is not approved."
         return _result(item.get("approval_request_id"), f"{verdict} {item.get('reason', '')}".rstrip(), item)
     outcome = next((item[key] for key in _RESULT_KEYS if key in item), item.get("status"))
-    return _result(item.get("call_id", item.get("id")), _described(outcome, where, gathered), item)
+    return _result(item.get("call_id", item.get("id")), _as_result_parts(outcome, where, gathered), item)
 
 
 def _follow_update(item: Fields, where: str, gathered: Gathered) -> None:
@@ -302,7 +331,7 @@ def _follow_update(item: Fields, where: str, gathered: Gathered) -> None:
 def has_blocks(fields: Fields) -> bool:
     """Whether a message has any of Anthropic's blocks that are no content."""
     content = fields.get("content")
-    if fields.get("role") not in ("user", "assistant") or not isinstance(content, list | tuple):
+    if not isinstance(content, list | tuple) or fields.get("role") not in ("user", "assistant"):
         return False
     if len(content) > MAX_PARTS:
         raise too_many("parts", MAX_PARTS)
@@ -317,7 +346,7 @@ def _from_blocks(fields: Fields, where: str, gathered: Gathered) -> Iterator[Fie
     calls = as_list(fields.get("tool_calls") or [], f"{where}: tool_calls", "a list of calls")
     message = {**fields, "content": [], "tool_calls": list(calls), **flag}
     thoughts: list[str] = []
-    has_results = False
+    results: list[Fields] = []
     for number, block in enumerate(blocks):
         place = f"{where}: block {number}"
         kind = kind_of(block)
@@ -329,22 +358,39 @@ def _from_blocks(fields: Fields, where: str, gathered: Gathered) -> Iterator[Fie
                 yield _with_thoughts(message, thoughts, where)
                 message = {"role": role, "content": [], "tool_calls": [], **flags_in(message)}
                 thoughts = []
-            yield _from_result_block(block, place, gathered)
-            has_results = True
+            results.append(_from_result_block(block, place, gathered))
+            if role == "assistant":
+                yield results[-1]
         elif kind == "call":
             message["tool_calls"].append(_calling(block.get("id"), block.get("name"), block, block.get("toolset_name")))
         elif block.get("type") == "redacted_thinking":
             gathered.notes.append(_encrypted_reasoning(place))
         elif kind == "reasoning":
-            thoughts += _texts_in(block.get("thinking", block.get("text", "")), place)
+            thoughts += _texts_in(next((block[key] for key in _THOUGHT_KEYS if block.get(key)), ""), place)
         elif kind == "event":
             message["content"] += _from_event(block, place, gathered)
-        elif kind == "file" and has_results:  # Claude Code puts a PDF that a tool has read beside the result
+        elif kind == "file" and results:  # Claude Code puts a PDF that a tool has read beside the result
             message["content"] += read_part(block, place, gathered.notes, is_history=True)
         else:
             message["content"].append(block)
-    if message["content"] or message["tool_calls"] or thoughts or not has_results:
+    if role == "user" and results:
+        _move_reminders(message, results[-1])
+        yield from results
+    if message["content"] or message["tool_calls"] or thoughts or not results:
         yield _with_thoughts(message, thoughts, where)
+
+
+def _move_reminders(message: Fields, result: Fields) -> None:
+    """If a user's message has only reminders beside its results, they go at the end of the last result.
+
+    As a user's turn they would end the tool loop, and many templates would then drop all the loop's reasoning.
+    """
+    texts = [str(fields_of(block).get("text")) for block in message["content"]]
+    content = [text_part(result["content"])] if isinstance(result["content"], str) else result["content"]
+    is_in_parts = type(content) is list and all(kind_of(part) in ("text", *MEDIA_KINDS) for part in content)
+    if texts and is_in_parts and all(map(_REMINDER.fullmatch, texts)):
+        result["content"] = [*content, *map(text_part, texts)]
+        message["content"] = []
 
 
 def _with_thoughts(message: Fields, thoughts: list[str], where: str) -> Fields:
@@ -359,9 +405,9 @@ def _from_result_block(block: Fields, where: str, gathered: Gathered) -> Fields:
     call_id = block.get("tool_use_id", block.get("toolUseId"))  # the second is MCP's
     content = block.get("output", block.get("content"))
     if block["type"] not in ("tool_result", "mcp_tool_result"):
-        return _result(call_id, _described(content, where, gathered), block)
+        return _result(call_id, _as_result_parts(content, where, gathered), block)
     if isinstance(content, list | tuple) and content and all("type" in fields_of(part) for part in content):
-        content = _described(content, where, gathered)  # they are blocks, even if none is of a known type
+        content = _as_result_parts(content, where, gathered)  # they are blocks, even if none is of a known type
     elif content is None or content == []:
         content = checked_data(block.get("structuredContent", block.get("structured_content")), [], where)
     result = _result(call_id, content, block)

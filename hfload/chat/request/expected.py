@@ -61,4 +61,5 @@ class Expected(NamedTuple):
 
     roles: Callable[[], Iterable[str]] = tuple  # gives the roles that it names, such as GLM's "observation"
     declared: Declared = Declared()
+    source: str = ""  # its Jinja, which names each key of a message that it reads
     defers_tools: Callable[[], bool] = bool  # tells whether it prints a deferred tool in the result that names it

@@ -3,7 +3,7 @@
 The form is that of OpenAI's Chat Completions, with text as a string and arguments as an object.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from operator import index as as_integer
@@ -16,6 +16,8 @@ from hfload.notes import Note
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # three names for one thing
+MEDIA_KEYS = frozenset({"image", "images", "audio", "audios", "video", "videos"})  # beside the content, as in Ollama
+USUAL_KEYS = ("role", "tool_call_id", "name", "content", "reasoning_content", "tool_calls")  # in their usual order
 PARAGRAPH = "\n\n"
 _MAX_IMAGE_TOKENS = 1_000_000
 _NONE: Mapping[int, Any] = {}  # never changed
@@ -83,6 +85,14 @@ def alias_reasoning(fields: Fields) -> Fields:
         if fields.get(key) is not None:
             return {"thinking": fields[key], **fields, "reasoning_content": fields[key]}
     return fields
+
+
+def in_usual_order(message: Fields) -> Fields:
+    """The message with the usual keys first, and any others after them by name."""
+    ordered = {key: message[key] for key in USUAL_KEYS if key in message}
+    if len(ordered) < len(message):
+        ordered |= {key: message[key] for key in sorted(message)}
+    return ordered
 
 
 def merge_replies(replies: Sequence[AnyMessage], where: str = "a message", *, join: Join = str.join) -> Fields:
@@ -190,6 +200,57 @@ class Conversation(NamedTuple):
             {**self.places, **later.places},
             self.media_size + later.media_size,
         )
+
+    def with_joined(self, joining: Container[int], places: Mapping[int, str], spoiled: Iterable[int]) -> "Conversation":
+        """With each message in `joining` made one with the message before it.
+
+        `places` names each message for an error. A reply with a piece in `spoiled` is left out of the loss.
+        """
+        groups: list[list[int]] = []
+        indices = {}
+        for index in range(len(self.messages)):
+            if index not in joining:
+                groups.append([])
+            groups[-1].append(index)
+            indices[index] = len(groups) - 1
+
+        messages: list[Any] = []
+        strings = list(self.strings)
+        untrained = {}
+        for number, group in enumerate(groups):
+            first = group[0]
+            messages.append(self._as_one(group, places[first], strings) if len(group) > 1 else self.messages[first])
+            if self.untrained and (passages := self._untrained_in(group, places)):
+                untrained[number] = passages
+        joined = self._replace(masked=self.masked.union(spoiled))._renumbered(indices)
+        first_places = {number: places[group[0]] for number, group in enumerate(groups)} if self.places else _NONE
+        return joined._replace(messages=messages, strings=strings, untrained=untrained, places=first_places)
+
+    def _as_one(self, group: list[int], where: str, strings: list[str]) -> Fields:
+        """These messages as one. `strings` gains the texts that joining makes."""
+        pieces: list[AnyMessage] = [self.messages[index] for index in group]
+        if self.masked:
+            one_flag_for([{"masked": index in self.masked} for index in group], where)
+        message = merge_replies(pieces, where)
+        for key in ("content", "reasoning_content"):
+            if type(message.get(key)) is str and all(message[key] is not piece.get(key) for piece in pieces):
+                strings.append(message[key])
+        return alias_reasoning(in_usual_order(message))
+
+    def _untrained_in(self, group: list[int], places: Mapping[int, str]) -> list[Passage]:
+        """The untrained passages of these messages, in their joined text."""
+        if not any(index in self.untrained for index in group):
+            return []
+        passages = []
+        shift = 0
+        for index in group:
+            content = self.messages[index]["content"]
+            if type(content) is not str:
+                raise MessageError(f"{places[index]} has media, so its reply's parts cannot be trained apart")
+            passages += [Passage(start + shift, end + shift) for start, end in self.untrained.get(index, ())]
+            if content:
+                shift += len(content) + len(PARAGRAPH)
+        return passages
 
     def _renumbered(self, indices: Mapping[int, int]) -> "Conversation":
         """With each index changed to its new one, and without what is said of messages that have none."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from hfload.chat.request.plain_data import Fields, checked_data, fields_of, present_fields
+from hfload.chat.request.plain_data import MAX_PARTS, Fields, checked_data, fields_of, present_fields
 from hfload.errors import MessageError, show
 from hfload.notes import Note
 
@@ -24,11 +24,11 @@ _TYPES_OF_KIND: dict[PartKind, tuple[str, ...]] = {
     "image": ("image", "image_url", "input_image", "computer_screenshot"),
     "audio": ("audio", "audio_url", "input_audio"),
     "video": ("video", "video_url", "input_video", "input_video_reference"),
-    "file": ("file", "input_file", "document", "search_result", "resource"),
+    "file": ("file", "input_file", "document", "search_result", "resource", "media", "image-data", "file-data"),
     "link": ("resource_link", "container_upload"),
     "tool_reference": ("tool_reference",),
     # The rest are Anthropic's blocks that are no content. dialects.py takes them out.
-    "reasoning": ("thinking", "redacted_thinking"),
+    "reasoning": ("thinking", "redacted_thinking", "reasoning"),
     "call": ("tool_use", "server_tool_use", "mcp_tool_use"),
     "result": ("tool_result",),  # and each hosted tool's, such as "web_search_tool_result"
     "event": ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing", "fallback"),
@@ -47,12 +47,16 @@ _BOOKKEEPING = frozenset(
 )
 _TEXT_PART_KEYS = _BOOKKEEPING.union(_TEXT_KEYS)
 # One of these makes {"type": "file", ...} a part, and not an entry in a directory's listing.
-_KEYS_THAT_HOLD_A_FILE = frozenset({"source", "resource", "file", "file_data", "file_id", "file_url"})
+_KEYS_THAT_HOLD_A_FILE = frozenset(
+    {"source", "resource", "file", "file_data", "file_id", "file_url", "mediaType", "base64"}
+)
 _MCP_RESULT_KEYS = frozenset(
     {"content", "structuredContent", "structured_content", "isError", "is_error", "resultType", "result_type"}
     | {"meta", "_meta"}
 )
-_MEDIA_TYPE_KEYS = ("media_type", "mimeType", "mime_type")
+_MEDIA_TYPE_KEYS = ("media_type", "mimeType", "mime_type", "mediaType")
+_INNER_KEYS = ("source", "resource", "file", "data")  # under which a file's fields may be nested
+_DATA_KEYS = ("file_data", "data", "blob", "base64")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w=.-]+)*?;base64,")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]{200,}")
 
@@ -74,12 +78,11 @@ def _type_of(fields: Mapping[str, Any]) -> Any:
 
 
 def left_out_line(kind: str) -> str:
-    """What a model that reads only text is told in the place of a result's image, audio or video."""
-    noun = {"image": "An image", "audio": "A recording", "video": "A video"}[kind]
-    return f"[{noun} is left out here.]"
+    """What a model is told in the place of a result's image, audio or video that it cannot be given."""
+    return f"[The {kind} is left out here, since you cannot take it.]"
 
 
-def _text(text: str) -> Fields:
+def text_part(text: str) -> Fields:
     return {"type": "text", "text": text}
 
 
@@ -88,7 +91,7 @@ def _text(text: str) -> Fields:
 
 def part_fields(part: Any, where: str) -> Fields:
     """A new dict of the part's fields. A string is a text part."""
-    return _text(part) if isinstance(part, str) else present_fields(part, where, "a dict with a 'type'")
+    return text_part(part) if isinstance(part, str) else present_fields(part, where, "a dict with a 'type'")
 
 
 def read_part(fields: Fields, where: str, notes: list[Note], *, is_history: bool) -> list[Fields]:
@@ -98,7 +101,7 @@ def read_part(fields: Fields, where: str, notes: list[Note], *, is_history: bool
     if kind == "text":
         text = next((fields[key] for key in _TEXT_KEYS if key in fields), None)
         if isinstance(text, str):
-            return [_text(text if type(text) is str else checked_data(text, [], where))]
+            return [text_part(text if type(text) is str else checked_data(text, [], where))]
         if not is_history:
             raise MessageError(f"{where} has {show(text)} for its text; pass a string under 'text'")
     if not isinstance(name, str) and not is_history:
@@ -114,20 +117,20 @@ def read_part(fields: Fields, where: str, notes: list[Note], *, is_history: bool
     if kind == "file":
         return _read_file(part, where, notes, is_history)
     if kind == "link" or is_history:
-        return _described(part, where, notes)
+        return described(part, where, notes)
     return [part]
 
 
 def _read_file(part: Fields, where: str, notes: list[Note], is_history: bool) -> list[Fields]:
     """A document, a search result, a file or an MCP resource: what it holds, under its title and its address."""
-    inner: Fields = next((part[key] for key in ("source", "resource", "file") if type(part.get(key)) is dict), {})
+    inner: Fields = next((part[key] for key in _INNER_KEYS if type(part.get(key)) is dict), {})
     file = part | inner
     labels = [file.get(key) for key in ("title", "filename", "source", "uri", "context")]
-    heading = [_text(label) for label in labels if label and isinstance(label, str)]
+    heading = [text_part(label) for label in labels if label and isinstance(label, str)]
 
-    held = file.get("data") if inner.get("type") == "text" else file.get("text", file.get("content"))
+    held = file.get("text", file.get("data") if inner.get("type") == "text" else file.get("content"))
     if isinstance(held, str):
-        return [*heading, _text(held)]
+        return [*heading, text_part(held)]
     if isinstance(held, list):
         for block in held:
             heading += read_part(part_fields(block, where), where, notes, is_history=is_history)
@@ -139,18 +142,18 @@ def _read_file(part: Fields, where: str, notes: list[Note], is_history: bool) ->
         return [*heading, {"type": family, "data": data, "mimeType": media_type}]
     if family == "text" or media_type.endswith(("json", "xml", "yaml")):
         with suppress(ValueError):
-            return [*heading, _text(base64.b64decode(data).decode())]
+            return [*heading, text_part(base64.b64decode(data).decode())]
     if not is_history:
         return [part]
     notes.append(Note("file_left_out", f"{where} is a file that is not text; the model is told that it is left out"))
     address = file.get("url", file.get("file_url", file.get("file_id")))
     known = [detail for detail in (media_type, address) if isinstance(detail, str) and _is_readable(detail)]
-    return [*heading, _text(" ".join(["[A file that is not text is left out here.", *filter(None, known)]) + "]")]
+    return [*heading, text_part(" ".join(["[A file that is not text is left out here.", *filter(None, known)]) + "]")]
 
 
 def _encoded_data(file: Fields) -> tuple[str, str]:
     """The media type and the base64 of a file. Either is empty if the file does not have it."""
-    data = file.get("file_data", file.get("data", file.get("blob")))
+    data = next((file[key] for key in _DATA_KEYS if key in file), None)
     if not isinstance(data, str):
         return "", ""
     if start := _DATA_URL.match(data):
@@ -158,13 +161,13 @@ def _encoded_data(file: Fields) -> tuple[str, str]:
     return str(next((file[key] for key in _MEDIA_TYPE_KEYS if file.get(key)), "")), data
 
 
-def _described(block: Fields, where: str, notes: list[Note]) -> list[Fields]:
+def described(block: Fields, where: str, notes: list[Note]) -> list[Fields]:
     """A block as lines, under its type.
 
-    >>> [line["text"] for line in _described({"type": "hit", "url": "a.org", "encrypted_content": "x"}, "", [])]
+    >>> [line["text"] for line in described({"type": "hit", "url": "a.org", "encrypted_content": "x"}, "", [])]
     ['[hit]', 'url: a.org']
     """
-    parts = [_text(f"[{block['type']}]")] if block.get("type") else []
+    parts = [text_part(f"[{block['type']}]")] if block.get("type") else []
     for key in sorted(block, key=str):
         if key not in _BOOKKEEPING and not str(key).startswith("encrypted_"):
             parts += _lines_of(str(key), block[key], where, notes)
@@ -177,14 +180,14 @@ def _lines_of(key: str, value: Any, where: str, notes: list[Note]) -> Iterator[F
             yield from _lines_of(key, item, where, notes)
     elif isinstance(value, dict):
         yield from (
-            read_part(value, where, notes, is_history=True) if _is_part(value) else _described(value, where, notes)
+            read_part(value, where, notes, is_history=True) if _is_part(value) else described(value, where, notes)
         )
     elif isinstance(value, str) and kind_of(key) in MEDIA_KINDS and _DATA_URL.match(value):
         yield {"type": key, key: value}
     elif isinstance(value, str) and not _is_readable(value):
-        yield _text(f"{key}: [encoded data is left out here]")
+        yield text_part(f"{key}: [encoded data is left out here]")
     elif value is not None and value != "":
-        yield _text(f"{key}: {value}")
+        yield text_part(f"{key}: {value}")
 
 
 def _is_readable(text: str) -> bool:
@@ -201,6 +204,8 @@ def parts_of_result(result: Any, *, is_body: bool) -> list[Any] | None:
     [{"type": "text", "text": "hit", "url": "..."}] is data, except in a body, whose API has only parts there.
     """
     if isinstance(result, list | tuple):
+        if len(result) > MAX_PARTS:
+            return None
         blocks = [fields_of(item) for item in result]
         is_typed = all("type" in block or isinstance(item, str) for item, block in zip(result, blocks, strict=True))
         if is_typed and any(_is_part(block) or (is_body and "type" in block) for block in blocks):
@@ -211,6 +216,23 @@ def parts_of_result(result: Any, *, is_body: bool) -> list[Any] | None:
         return [fields]
     if fields.keys() <= _MCP_RESULT_KEYS and isinstance(fields.get("content"), list):
         return parts_of_result(fields["content"], is_body=is_body)
+    return None
+
+
+def parts_in_json(result: str) -> Any:
+    """The parts that a client wrote out as JSON text, if one of them holds an image or the like. Otherwise None.
+
+    Vercel's AI SDK and MCP's clients do that where an API takes only text for a result. Any other JSON stays text.
+    """
+    if not result.startswith(("[", "{")) or not any(f'"{key}"' in result for key in _MEDIA_TYPE_KEYS):
+        return None
+    try:
+        parsed = checked_data(json.loads(result), [], "a result")
+    except (ValueError, RecursionError):
+        return None
+    for part in map(fields_of, parts_of_result(parsed, is_body=False) or ()):
+        if _is_part(part) and kind_of(part) != "text" and not all(map(_is_readable, _strings_in(part))):
+            return parsed
     return None
 
 

@@ -5,27 +5,27 @@ from typing import Any
 
 from hfload.chat.request.dialects import ARGUMENT_KEYS
 from hfload.chat.request.expected import Expected
-from hfload.chat.request.form import PARAGRAPH, REASONING_FIELDS, ROLES
+from hfload.chat.request.form import MEDIA_KEYS, PARAGRAPH, REASONING_FIELDS, ROLES, USUAL_KEYS, joined_contents
 from hfload.chat.request.plain_data import (
-    MAX_TEXT_BYTES,
     Fields,
     as_dict,
     as_list,
     checked_data,
     fields_of,
     present_fields,
-    too_many,
 )
 from hfload.chat.request.tools import Toolbox
 from hfload.chat.request.training import take_flag
 from hfload.errors import MessageError, choices, nearest, show
 
-USUAL_KEYS = ("role", "tool_call_id", "name", "content", "reasoning_content", "tool_calls")  # in a body's order
 _KNOWN_KEYS = {
     *USUAL_KEYS,
     *REASONING_FIELDS,
     *("id", "type", "eot", "ipython", "tools", "prefix", "partial", "is_error", "reasoning_details"),
 }
+# What SDKs and gateways add to a message that they return, and a client sends back.
+_SDK_KEYS = ("annotations", "parsed", "provider_specific_fields", "extra_content", "cache_control", "status", "index")
+_KEYS_THAT_HFLOAD_READS = frozenset({*USUAL_KEYS, *REASONING_FIELDS, *MEDIA_KEYS, "prefix", "partial", "is_error"})
 _UNNAMED = "unknown"  # the name of a call that a model wrote without one
 _CALL_KEYS = frozenset({"id", "type", "function"})
 _FUNCTION_KEYS = frozenset({"name", "arguments"})
@@ -52,14 +52,29 @@ def read_role(fields: Fields, where: str, expected: Expected) -> str:
     raise MessageError(f"{where} has the unknown role {show(role)}; {choices(hint, known)}")
 
 
-def settle_aliases(fields: Fields, where: str) -> None:
+def settle_keys(fields: Fields, where: str, expected: Expected, *, is_body: bool) -> None:
+    """Give each of a message's fields its usual name. A body's loses those that nothing would read."""
+    for key in _SDK_KEYS:
+        if key in fields and (is_body or not fields[key] or "content" not in fields):
+            del fields[key]
+    _settle_aliases(fields, where)
+    _refuse_misnamed_keys(fields, where, is_body)
+    if is_body:
+        for key in fields.keys() - set(USUAL_KEYS):
+            is_bookkeeping = key == "type" or (key == "id" and (fields["role"] != "tool" or "tool_call_id" in fields))
+            is_read = key in _KEYS_THAT_HFLOAD_READS or (key in expected.source and not is_bookkeeping)
+            if not is_read or _is_empty(fields[key]):
+                del fields[key]
+
+
+def _settle_aliases(fields: Fields, where: str) -> None:
     """Where a field has several names, do not let one hide another."""
-    if fields.get("refusal") and not fields.get("content"):
-        fields["content"] = fields.pop("refusal")
-    elif fields.get("refusal") and fields["refusal"] != fields["content"]:
-        if not isinstance(fields["content"], str) or not isinstance(fields["refusal"], str):
-            raise MessageError(f"{where} has both content and a refusal; put all its text in content")
-        fields["content"] += PARAGRAPH + fields.pop("refusal")
+    refusal = fields.pop("refusal", None)
+    if isinstance(refusal, str) and refusal not in ("", fields.get("content")):
+        said = fields.get("content", "")
+        if not isinstance(said, str):
+            said = as_list(said, f"{where}: content", "a string or a list of parts")
+        fields["content"] = joined_contents([said, refusal]) if isinstance(said, str) else [*said, refusal]
     if fields["role"] == "assistant" and "id" in (audio := fields_of(fields.get("audio"))):  # OpenAI's spoken reply
         del fields["audio"]
         fields["content"] = fields.get("content") or audio.get("transcript") or "[A spoken reply is left out here.]"
@@ -84,7 +99,7 @@ def settle_aliases(fields: Fields, where: str) -> None:
             raise MessageError(f"{where} has a function_call beside other tool_calls; put all its calls in tool_calls")
 
 
-def refuse_misnamed_keys(fields: Fields, where: str, is_body: bool) -> None:
+def _refuse_misnamed_keys(fields: Fields, where: str, is_body: bool) -> None:
     """No template reads "toolCalls" or "contents", so what they hold would vanish."""
     filled = [key for key, value in fields.items() if not _is_empty(value)]
     is_reply = fields["role"] == "assistant"
@@ -161,8 +176,6 @@ def parsed_arguments(given: Any, strings: list[str], where: str) -> Fields | Non
     if not isinstance(given, str):
         fields = given if type(given) is dict else as_dict(given)
         return None if fields is None else checked_data(fields, strings, where)
-    if len(given) > MAX_TEXT_BYTES:
-        raise too_many("bytes of text", MAX_TEXT_BYTES)
     try:
         parsed = json.loads(given)
     except (ValueError, RecursionError):

@@ -1,15 +1,26 @@
 """Read a request's tools and documents. Every kind of tool that a client can run becomes a plain function."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hfload.chat.request.built_in_tools import CLIENT_TOOLS, UNSUPPORTED_TOOLS, family_of, is_hosted
-from hfload.chat.request.plain_data import MAX_TOOLS, Fields, as_dict, as_list, checked_data, fields_of, unshared
+from hfload.chat.request.plain_data import (
+    MAX_TOOLS,
+    Fields,
+    as_dict,
+    as_list,
+    checked_data,
+    fields_of,
+    too_many,
+    unshared,
+)
 from hfload.errors import ArgumentError, MessageError, show
 from hfload.notes import Note
 
 _OTHER_NAMES_FOR_PARAMETERS = ("input_schema", "inputSchema")  # Anthropic's and MCP's
+_EXAMPLES = "input_examples"  # Anthropic's
 _FUNCTION_KEYS = ("name", "description", "parameters")
 # What those APIs tell a server or a client's interface about a tool.
 _NOT_FOR_THE_MODEL = frozenset(
@@ -43,6 +54,7 @@ class _Namespace(NamedTuple):
 
 @dataclass(slots=True)
 class _Tool:
+    name: str  # as the model sees it
     schema: Fields  # it shares its values with the caller's
     origin: ToolOrigin
     where: str
@@ -61,7 +73,7 @@ class Toolbox:
         self.is_body = is_body
         self.notes: list[Note] = []
         self.hosted: list[str] = []  # the types and names of the tools that are left out
-        self._offered: list[_Tool] = []
+        self._offered: dict[int, _Tool] = {}  # by their `id`, since a program may offer two under one name
         self._held_back: dict[str, _Tool] = {}  # deferred or withdrawn, by the name that the model would see
         self._tools: dict[str, _Tool] = {}
         self._names: dict[tuple[str | None, str], str] = {}  # by namespace and own name
@@ -97,15 +109,14 @@ class Toolbox:
         """Offer a tool that was held back, after those that are offered already."""
         if tool := self._held_back.pop(name, None):
             tool.is_shown_in_result = is_shown_in_result
-            self._offered.append(tool)
+            self._offered[id(tool)] = tool
 
     def withdraw(self, names: Iterable[str] | None = None) -> None:
         """Stop offering these tools, or all."""
-        for name in self._tools if names is None else names:
-            if name in self._tools:
-                self._held_back[name] = self._tools[name]
-        withdrawn = set(map(id, self._held_back.values()))
-        self._offered = [tool for tool in self._offered if id(tool) not in withdrawn]
+        for name in [tool.name for tool in self._offered.values()] if names is None else names:
+            if tool := self._tools.get(name):
+                self._held_back[name] = tool
+                self._offered.pop(id(tool), None)
 
     def leave_out(self, kind: str, where: str, name: Any = None) -> None:
         self.hosted += [kind, name] if isinstance(name, str) else [kind]
@@ -121,7 +132,7 @@ class Toolbox:
         """A copy of each tool that the model is to see."""
         copies = []
         described: set[str] = set()  # the namespaces whose description an earlier tool has
-        for tool in self._offered:
+        for tool in self._offered.values():
             copy: Fields = checked_data(tool.schema, strings, tool.where)
             function = function_of(copy)
             if "name" in function:
@@ -148,7 +159,7 @@ class Toolbox:
     ) -> list[str]:
         self._count += 1
         if self._count > MAX_TOOLS:
-            raise MessageError(f"the request has more than {MAX_TOOLS:,} tools, which is the limit; offer fewer")
+            raise too_many("tools", MAX_TOOLS)
         tool = given if type(given) is dict else _as_schema(given, where)
         if tool.get("type") == "namespace" and namespace is None:
             namespace = _read_namespace(tool, where)
@@ -177,11 +188,11 @@ class Toolbox:
             known = self._tools[name]
             known.schema, known.origin, known.where = schema, origin, where
             return [name]
-        self._tools[name] = _Tool(schema, origin, where, namespace)
+        added = self._tools[name] = _Tool(name, schema, origin, where, namespace)
         if deferred or _is_deferred(tool) or (namespace and namespace.is_deferred):
-            self._held_back[name] = self._tools[name]
+            self._held_back[name] = added
         else:
-            self._offered.append(self._tools[name])
+            self._offered[id(added)] = added
         return [name]
 
     def _name(self, origin: ToolOrigin) -> str:
@@ -206,7 +217,8 @@ class Toolbox:
             if not (is_respelled or is_foreign or is_flat or _is_deferred(tool)):
                 return "function", tool
             is_bare = function is tool and kind is None and not is_foreign  # which transformers also takes
-            return "function", self._respelled(function) if is_bare else _wrapped(self._respelled(function))
+            function = self._respelled(function, where)
+            return "function", function if is_bare else _wrapped(function)
         if kind == "custom":
             return kind, _wrapped(_freeform_function(fields_of(tool.get("custom")) or fields_of(tool)))
 
@@ -217,15 +229,16 @@ class Toolbox:
             self.leave_out(family, where, tool.get("name"))
             return None
         if family in CLIENT_TOOLS:
-            own = {key: tool[key] for key in _FUNCTION_KEYS if tool.get(key)}
+            own = {key: tool[key] for key in (*_FUNCTION_KEYS, _EXAMPLES) if tool.get(key)}
+            function = self._respelled({"name": family, **CLIENT_TOOLS[family], **own}, where)
             is_plain_call = "name" in tool  # Anthropic's are called as any function is
-            return "function" if is_plain_call else family, _wrapped({"name": family, **CLIENT_TOOLS[family], **own})
+            return "function" if is_plain_call else family, _wrapped(function)
         if not self.is_body and family not in UNSUPPORTED_TOOLS:
             return "function", tool
         reason = "only its vendor's models know how to call it" if family in UNSUPPORTED_TOOLS else "it is not known"
         raise ArgumentError(f"{where} has the type {show(kind)}, and {reason}; describe the tool as a function")
 
-    def _respelled(self, given: Fields) -> Fields:
+    def _respelled(self, given: Fields, where: str) -> Fields:
         """A function with its keys under Chat Completions' names and in its order, and none that is null."""
         function = {key: given[key] for key in _FUNCTION_KEYS if given.get(key) is not None}
         if len(function) == len(given):
@@ -237,6 +250,10 @@ class Toolbox:
             is_for_a_server = key in _NOT_FOR_THE_MODEL or (key == "strict" and self.is_body)
             if given[key] is not None and not is_for_a_server and key not in _OTHER_NAMES_FOR_PARAMETERS:
                 function[key] = given[key]
+        if examples := function.pop(_EXAMPLES, None):  # no template has a place for them
+            line = f"Example arguments: {json.dumps(checked_data(examples, [], where), ensure_ascii=False)}"
+            description = f"{function.get('description', '')}\n\n{line}".lstrip()
+            return self._respelled(function | {"description": description}, where)
         return function
 
 

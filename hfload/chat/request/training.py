@@ -53,6 +53,8 @@ def flags_in(fields: Mapping[str, Any]) -> Fields:
 
 def one_flag_for(pieces: Sequence[Mapping[str, Any]], where: str) -> Fields:
     """The flag for a reply that is made of these messages or blocks. Its reasoning and calls go with the whole."""
+    if all(map(FLAG_KEYS.isdisjoint, pieces)):
+        return {}
     left_out = [take_flag(flags_in(piece), where) is False for piece in pieces]
     if any(left_out) and not all(left_out):
         raise MessageError(

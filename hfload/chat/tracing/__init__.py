@@ -28,12 +28,11 @@ from hfload.chat.tracing.spans import (
     traced_whole,
     without_whitespace,
 )
-from hfload.chat.tracing.tracer import MEDIA_KEYS, Tracer
+from hfload.chat.tracing.tracer import Tracer
 
 __all__ = [
     "BLURRED",
     "GENERATION",
-    "MEDIA_KEYS",
     "NOBODY",
     "TEXT_KINDS",
     "Edit",

@@ -3,10 +3,8 @@
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from hfload.chat.request import REASONING_FIELDS, AnyMessage, Fields, function_of
+from hfload.chat.request import MEDIA_KEYS, REASONING_FIELDS, AnyMessage, Fields, function_of
 from hfload.chat.tracing.spans import NOBODY, Kind, Origin, traced_whole
-
-MEDIA_KEYS = frozenset({"image", "images", "audio", "audios", "video", "videos"})  # beside the content, as in Ollama
 
 _MESSAGE_KINDS: dict[str, Kind] = {
     "content": "content",

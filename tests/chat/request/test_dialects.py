@@ -89,6 +89,6 @@ def test_the_history_changes_the_effort():
 @pytest.mark.parametrize("arguments", ['{"city": "Os', "[1, 2]", "Oslo", '{"a": ' * 100 + "1" + "}" * 100, "[" * 5000])
 def test_arguments_that_are_no_object_are_kept_and_not_trained(arguments):
     chat = fixture().tokenize_messages([U("q"), calling(arguments), T("bad call"), A("Sorry")], tools=TOOLS)
-    assert chat.messages[1]["tool_calls"][0]["function"]["arguments"] == {"invalid_json": arguments}
+    assert chat.messages[1]["tool_calls"][0]["function"]["arguments"] == {"arguments": arguments}
     assert [note.kind for note in chat.notes] == ["arguments_not_json"]
     assert trained(fixture(), chat) == ["Sorry<|end|>"]

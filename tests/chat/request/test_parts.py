@@ -30,7 +30,7 @@ def test_media_in_a_result_stay_parts(kind):
     assert result_of([TEXT, part]) == [TEXT, part]
     assert result_of(part) == [part]
     request = read(U("q"), calling({}), T([TEXT, part]), text_only=True)
-    assert request.messages[2]["content"].endswith("is left out here.]")
+    assert request.messages[2]["content"].endswith("is left out here, since you cannot take it.]")
     assert [note.kind for note in request.conversation.notes] == ["media_left_out"]
 
 
