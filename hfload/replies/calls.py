@@ -1,7 +1,7 @@
 """Read the calls that follow one marker, with what stands between and after them, and yield their events.
 
-bodies.py reads each call. Here its reports are judged: whether it is a call at all, of which tool, with what types, and
-how much of it can already be sent. An event's position is still an offset in the marked text.
+call_bodies.py reads each call. Here its reports are judged: whether it is a call at all, of which tool, with what
+types, and how much of it can already be sent. An event's position is still an offset in the marked text.
 """
 
 import hashlib
@@ -17,8 +17,8 @@ from hfload.errors import show
 from hfload.notes import Note
 from hfload.replies import reports
 from hfload.replies.arguments import ValueWriter, contradicts_its_writing, spoiler_for, typed
-from hfload.replies.bodies import NotACall
-from hfload.replies.cursor import Cursor, Malformed, Match, Pattern, Reading, group
+from hfload.replies.call_bodies import NotACall
+from hfload.replies.cursor import Cursor, Malformed, Pattern, Reading, RegexMatch, group
 from hfload.replies.events import Arguments, Close, Event, Open
 from hfload.replies.literals import quoted_key, to_json
 from hfload.replies.markers import SPACE, WRAPPER, is_punctuation
@@ -101,7 +101,7 @@ class CallRun:
         has_name = NAME_SLOT in self._format.head or (isinstance(body, JsonBody) and NAME_SLOT in body.layout)
         self.is_named_by_id = not has_name
 
-    def read(self, effect: Effect, marker: Match, start: int) -> Reading[Failure | None]:
+    def read(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[Failure | None]:
         """Read on from a marker that began at the offset `start`, through the closer or up to a call that fails."""
         cursor = self.cursor
         after_marker = cursor.offset
@@ -127,7 +127,7 @@ class CallRun:
             start = yield from self._start_of_next_call(boundary_start)
             call_effect = Effect.BARE_CALL if effect is Effect.BARE_CALL else Effect.CALL
 
-    def _rest_of_opener(self, effect: Effect, marker: Match) -> Reading[Note | None]:
+    def _rest_of_opener(self, effect: Effect, marker: RegexMatch) -> Reading[Note | None]:
         """Read up to the first call, and give the slip in its opener, if any."""
         if effect in UNANNOUNCED_CALLS:
             return reports.MISSING_OPENER
@@ -138,7 +138,7 @@ class CallRun:
         yield from self.cursor.match(self._calls.loose_rest_of_opener)
         return reports.MISSING_OPENER
 
-    def _is_stated_opener(self, marker: Match) -> bool:
+    def _is_stated_opener(self, marker: RegexMatch) -> bool:
         stated = self._format.stated_opener
         return stated is not None and marker[0].startswith(stated.rstrip("["))
 
@@ -185,7 +185,7 @@ class CallRun:
             draft.notes.append(reports.MISSING_CLOSER)
         cursor.rewind(resume_at)
 
-    def _close_run(self, draft: "_Draft", effect: Effect, marker: Match) -> Reading[None]:
+    def _close_run(self, draft: "_Draft", effect: Effect, marker: RegexMatch) -> Reading[None]:
         """Read the end of what the model put around its calls, such as Llama 4's <|python_end|>."""
         cursor = self.cursor
         if effect is Effect.UNOPENED_CALL:  # a template for Llama 4 opens calls with <|python_end|>

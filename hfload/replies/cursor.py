@@ -23,7 +23,7 @@ from hfload.lazy import lazy
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[Any, None, T]
-Match: TypeAlias = "regex.Match[str]"
+RegexMatch: TypeAlias = "regex.Match[str]"
 PieceMaker: TypeAlias = Callable[[str], object] | None  # makes what is yielded for a piece of text, if anything is
 
 NOTHING = "(?!)"  # a pattern that matches nowhere
@@ -162,7 +162,7 @@ class Cursor:
             self.at += len(literal)
         return is_next
 
-    def match(self, pattern: Pattern) -> Reading["Match | None"]:
+    def match(self, pattern: Pattern) -> Reading["RegexMatch | None"]:
         """Read the pattern if it matches here, but not the part of it that is `ahead`."""
         while not self.is_final and pattern.failing.match(self.text, self.at, partial=True):
             yield None
@@ -172,7 +172,7 @@ class Cursor:
             self.at = match.start("ahead") if looked_ahead else match.end()
         return match
 
-    def until(self, pattern: Pattern, as_piece: PieceMaker) -> Reading[tuple[str, "Match | None"]]:
+    def until(self, pattern: Pattern, as_piece: PieceMaker) -> Reading[tuple[str, "RegexMatch | None"]]:
         """Read through the first match, or else to the end. The text before it is yielded as it arrives, too."""
         pieces = []
         least = 0
@@ -204,7 +204,7 @@ class Cursor:
         return "".join(pieces), False
 
 
-def group(match: Match, name: str) -> str | None:
+def group(match: RegexMatch, name: str) -> str | None:
     """What a group matched. None if it took no part, or the pattern has no such group."""
     return match[name] if name in match.re.groupindex else None
 

@@ -13,10 +13,10 @@ from hfload.replies import reports
 from hfload.replies.cursor import (
     Cursor,
     Malformed,
-    Match,
     Pattern,
     PieceMaker,
     Reading,
+    RegexMatch,
     ahead,
     group,
     result_of,
@@ -325,7 +325,7 @@ class Literals:
             if not match["escape"]:
                 return "".join(pieces)
 
-    def _unescaped(self, escape: Match) -> Reading[str]:
+    def _unescaped(self, escape: RegexMatch) -> Reading[str]:
         r"""In Python an unknown escape stays as it is. In JSON it is malformed: "C:\dir\new" has two readings."""
         if escape["high"]:
             return bytes.fromhex(escape["high"] + escape["low"]).decode("utf-16-be")

@@ -1,6 +1,6 @@
 """Compile a format into the markers that are looked for in a reply, and into what stands around and between calls.
 
-Here it is decided how far those may stray from the format, as bodies.py decides it for the inside of a call.
+Here it is decided how far those may stray from the format, as call_bodies.py decides it for the inside of a call.
 """
 
 import re
@@ -13,7 +13,7 @@ from hfload.chat.profile import Profile
 from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE, Alphabet
 from hfload.chat.profile.reply_format import Brackets, CallFormat, JsonBody, LiteralBody, ReplyFormat, with_each_text
 from hfload.chat.tracing import without_whitespace
-from hfload.replies.bodies import CallReader
+from hfload.replies.call_bodies import CallReader
 from hfload.replies.cursor import NOTHING, Pattern, ahead, any_of
 from hfload.replies.markers import (
     SPACE,

@@ -9,7 +9,7 @@ from hfload import conventions
 from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE
 from hfload.chat.profile.reply_format import CallFormat
 from hfload.errors import show
-from hfload.replies.bodies import NotACall
+from hfload.replies.call_bodies import NotACall
 from hfload.replies.cursor import Malformed
 from hfload.replies.markers import starts_with_tag, units_of
 from hfload.replies.offer import Offer

@@ -16,7 +16,7 @@ from hfload.errors import show
 from hfload.notes import Note
 from hfload.replies import reports
 from hfload.replies.calls import CallHistory, CallRun, Failure
-from hfload.replies.cursor import Cursor, Match, Reading, any_of, group, held_back
+from hfload.replies.cursor import Cursor, Reading, RegexMatch, any_of, group, held_back
 from hfload.replies.events import Close, Event, Open, PartKind, Text
 from hfload.replies.offer import Offer
 from hfload.replies.patterns import CALL_EFFECTS, UNANNOUNCED_CALLS, Effect, Marker, ReplyPatterns
@@ -338,7 +338,7 @@ class Reader:
             return (yield from self._read_calls(marker.effect, match, start))
         return False
 
-    def _obey(self, effect: Effect, match: Match, start: int) -> Iterator[Event | Note]:
+    def _obey(self, effect: Effect, match: RegexMatch, start: int) -> Iterator[Event | Note]:
         self._content.interrupt()
         if group(match, "varied"):
             yield reports.VARIED_HEADER
@@ -372,7 +372,7 @@ class Reader:
                 return True
         return False
 
-    def _read_quoted_calls(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
+    def _read_quoted_calls(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[bool]:
         """Read calls as prose if they have none of their format's tokens, and stand beside words of the model's own.
 
         A web page can spell Qwen3-Coder's <function=erase>, and a model that quotes it is not calling. False, with the
@@ -398,7 +398,7 @@ class Reader:
         yield from self._say(prose, cursor.since(start))
         return True
 
-    def _read_calls(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
+    def _read_calls(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[bool]:
         """False if there is only text here, which is then left unread."""
         calls_before = len(self._history.calls)
         run = CallRun(self._cursor, self._patterns, self._offer, self._history, streams=self._streams_arguments)
@@ -418,7 +418,7 @@ class Reader:
             return True
         return False
 
-    def _read_calls_in_reasoning(self, effect: Effect, marker: Match, start: int) -> Reading[bool]:
+    def _read_calls_in_reasoning(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[bool]:
         """A model may draft a call while it reasons. So calls count here only if the reply stops after them."""
         cursor = self._cursor
         run = CallRun(cursor, self._patterns, self._offer, self._history.copy(), streams=False)

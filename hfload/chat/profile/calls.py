@@ -34,8 +34,8 @@ from hfload.chat.profile.reply_format import (
     ID_SLOT,
     JSON,
     NAME_SLOT,
-    Body,
     Brackets,
+    CallBody,
     CallFormat,
     ElementBody,
     JsonBody,
@@ -90,7 +90,7 @@ class _CallShape:
     """One call's head and body, by which the calls in any sample are found."""
 
     head: str
-    body: Body
+    body: CallBody
     after_values: str = ""  # from the sample's last value to the end of a body that is not JSON
 
     def start(self, sample: str, at: int = 0) -> int:
@@ -219,7 +219,7 @@ def _learn_openers(samples: Samples, shape: _CallShape, reply: ReplyFormat, arou
     return tuple(openers.values())
 
 
-def _stated_opener(instructions: str, openers: tuple[str, ...], body: Body) -> str | None:
+def _stated_opener(instructions: str, openers: tuple[str, ...], body: CallBody) -> str | None:
     """What the instructions put before a call, where the template prints calls with nothing to announce them.
 
     A template for Phi-4-mini prints {"name": ...} alone, and tells the model to write functools[{"name": ...}].
@@ -256,7 +256,7 @@ def _leading_stop(opening: str, openers: tuple[str, ...], reply: ReplyFormat) ->
     return None
 
 
-def _with_value_protection(body: Body, awkward_call: str) -> Body:
+def _with_value_protection(body: CallBody, awkward_call: str) -> CallBody:
     """The body, with how it keeps a value from ending early: by escapes, entities or MiniCPM 5's <![CDATA[...]]>."""
     if isinstance(body, LiteralBody):
         return replace(body, escapes_strings=AWKWARD not in awkward_call)
@@ -284,7 +284,7 @@ _TAG_OR_END_TAG = re.compile(rf"</[^<>\n]+>|{TAG.pattern}")  # DeepSeek-V4.1 has
 _CLOSING_BRACKETS = {"(": ")", "{": "}"}
 
 
-class _Gaps(NamedTuple):
+class _CutCall(NamedTuple):
     """The sample call, cut at its known words."""
 
     through_name: str  # up to the end of the last name or id
@@ -312,7 +312,7 @@ def _learn_shape(samples: Samples) -> _CallShape | None:
     match = _GAPS.search(one_call)
     if match is None:
         return None
-    gaps = _Gaps(**match.groupdict())
+    gaps = _CutCall(**match.groupdict())
     if gaps.before_key.strip() in _CLOSING_BRACKETS and gaps.before_value.lstrip().startswith(("=", ":")):
         literals = _literal_body(gaps, samples)
         before_bracket, bracket, _ = gaps.after_values.partition(literals.brackets.closer)
@@ -389,7 +389,7 @@ def _paths_to_parts(value: Any, path: KeyPath) -> dict[str, KeyPath]:
     return paths
 
 
-def _literal_body(gaps: _Gaps, samples: Samples) -> LiteralBody:
+def _literal_body(gaps: _CutCall, samples: Samples) -> LiteralBody:
     """Whatever follows the = or : is the quote. In Gemma 4's KEY:<|"|>VALUE it is a token."""
     quote = gaps.before_value.strip()[1:].strip()
     return LiteralBody(
@@ -414,7 +414,7 @@ def _body_end(after_only_call: str, two_calls: str) -> str:
     return shared[: tag_ends[-1]] if tag_ends else shared.rstrip()
 
 
-def _element_body(gaps: _Gaps, body_end: str) -> ElementBody:
+def _element_body(gaps: _CutCall, body_end: str) -> ElementBody:
     """In MiniMax M3's <KEY>VALUE</KEY><OTHER_KEY>, a start tag opens with what stands before both keys."""
     before_closing_key, _, after_closing_key = gaps.between.partition(KEY)
     before_second_key = after_closing_key.removeprefix(gaps.before_value)
@@ -430,7 +430,7 @@ def _common_suffix(one: str, other: str) -> str:
     return one[len(one) - common_prefix_length(one[::-1], other[::-1]) :]
 
 
-def _tagged_body(gaps: _Gaps, body_end: str, samples: Samples) -> TaggedBody:
+def _tagged_body(gaps: _CutCall, body_end: str, samples: Samples) -> TaggedBody:
     """Two more samples show what precedes a number, and how a call with no arguments ends."""
     number_call = samples.written(NUMBER_CALL)
     before_number = gaps.before_value

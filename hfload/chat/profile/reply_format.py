@@ -2,7 +2,7 @@ r"""How a template writes a reply, as frozen values.
 
 Every marker is the exact text that the template prints, whitespace included, unless its comment says otherwise. Where
 a part of the call stands inside such a text, a slot stands for it. A number in a marker is the call's position, as the
-sample had it. How far a model may stray from these texts is decided in patterns.py and call_patterns.py.
+sample had it. How far a model may stray from these texts is decided in hfload/replies.
 
 Qwen2.5 writes two calls like this:
 
@@ -91,7 +91,7 @@ class ElementBody:
     after_last_element: str
 
 
-Body = JsonBody | LiteralBody | TaggedBody | ElementBody
+CallBody = JsonBody | LiteralBody | TaggedBody | ElementBody
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class CallFormat:
     # The part of that which announces calls, as it is after text, after reasoning and alone. Most templates have one.
     openers: tuple[str, ...]
     head: str  # from the first name or id to the body: Ministral's ⟨name⟩[ARGS]. Empty if the body holds the name.
-    body: Body
+    body: CallBody
     separator: str | None  # from one body to the next head; None if the template prints only one call
     closer: str  # from the last body to the reply's closing
     last_tag: str | None  # the last tag in a reply that ends in a call, be it the body's or the closer's

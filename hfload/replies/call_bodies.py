@@ -25,7 +25,18 @@ from hfload.chat.profile.reply_format import (
 )
 from hfload.prefixes import common_prefix_length
 from hfload.replies import reports
-from hfload.replies.cursor import NOTHING, Cursor, Malformed, Match, Pattern, PieceMaker, Pipe, Reading, ahead, group
+from hfload.replies.cursor import (
+    NOTHING,
+    Cursor,
+    Malformed,
+    Pattern,
+    PieceMaker,
+    Pipe,
+    Reading,
+    RegexMatch,
+    ahead,
+    group,
+)
 from hfload.replies.literals import JSON, LiteralRules, Literals, quoted_key
 from hfload.replies.markers import SLOT, SPACE, any_part_of, one_of, pattern_for, starts_with_tag, units_of
 from hfload.replies.reports import (
@@ -348,7 +359,7 @@ class TaggedReader:
         if marker["short"] is not None:
             yield reports.MISSING_CLOSER
 
-    def _classes_after(self, marker: Match) -> tuple[type[str], PieceMaker]:
+    def _classes_after(self, marker: RegexMatch) -> tuple[type[str], PieceMaker]:
         """Those of the value that follows this marker and of its pieces, by what the marker says of its type."""
         if self._body.before_string == self._body.before_number or marker["other"] is not None:
             return Untyped, UntypedPiece
@@ -362,7 +373,7 @@ class TaggedReader:
             raise Malformed("the arguments do not end")
         yield reports.JSON_FOR_TAGS
 
-    def _value(self, cursor: Cursor, as_piece: PieceMaker) -> Reading[tuple[str, "Match | None"]]:
+    def _value(self, cursor: Cursor, as_piece: PieceMaker) -> Reading[tuple[str, "RegexMatch | None"]]:
         """Read a value less the template's own padding, and then the marker after it."""
         assert as_piece
         before = self._body.before_string
@@ -385,12 +396,12 @@ class TaggedReader:
             pieces.append(html.unescape(marker["entity"]))
             yield as_piece(pieces[-1])
 
-    def _ends_value(self, marker: Match, cursor: Cursor) -> bool:
+    def _ends_value(self, marker: RegexMatch, cursor: Cursor) -> bool:
         if marker["broken"] is not None or group(marker, "entity"):
             return False
         return marker["at_end"] is None or cursor.was_stopped
 
-    def _swallows_markers(self, value: str, marker: Match) -> bool:
+    def _swallows_markers(self, value: str, marker: RegexMatch) -> bool:
         """Whether a value holds what may have been meant to end it, as when the next key is left out.
 
         A value may speak of </parameter> in a line of text, or hold an element that it opens and closes.
