@@ -78,6 +78,9 @@ class Generator(CodeGenerator):
         inner = list(node.find_all(nodes.Node))
         self._namespaces = {item.name for item in inner if isinstance(item, nodes.NSRef)}
         self._has_markup = any(isinstance(item, nodes.Filter) and item.name in _MARKUP_FILTERS for item in inner)
+        for loop in inner:
+            if isinstance(loop, nodes.For):
+                _break_when_idle(loop)
         self._charge_loops_and_calls(inner)
         super().visit_Template(node, frame)
         # Most messages lack most keys, and making an undefined value is slow, so each is made once.
@@ -189,14 +192,14 @@ class Generator(CodeGenerator):
         """Charge for a slice, which copies, and for a computed key, which is hashed.
 
         text[1:]                    rt.made(text[1:])
-        table[key]                  environment.getitem(table, (t if type(t := key) is int else rt.compared(t)))
+        table[key]                  rt.item(table, key)
         """
         if isinstance(node.arg, nodes.Slice):
             self._emit(frame, "rt.made(", node.node, "[", node.arg, "])")
         elif (key := string_constant(node.arg)) is not None:
             self._read(frame, node.node, key, "getitem")
         else:
-            self._emit(frame, "environment.getitem(", node.node, ", ", *self._charged(node.arg), ")")
+            self._call_runtime(frame, "item", node.node, node.arg)
 
     def _read(self, frame: Frame, owner: nodes.Expr, name: str, sandbox_method: str) -> None:
         """Read directly from the type that the owner most likely has, and ask the sandbox if it has another.
@@ -311,8 +314,17 @@ class Generator(CodeGenerator):
         """Make every call through the runtime. `forward_caller` is set for the call that opens a call block.
 
         f(a, b=c)                   rt.call(f, a, b=c)
+        m.get("name")               t.get('name') if type(t := m) is dict else rt.call(...)
         {% generation %}            rt.generation(caller())
         """
+        if not forward_caller and (key := _key_of_a_plain_get(node)) is not None:
+            assert isinstance(node.node, nodes.Getattr)
+            value = self.temporary_identifier()
+            checked = f"rt.call(environment.getattr({value}, 'get'), {key!r})"
+            self._emit(
+                frame, f"({value}.get({key!r}) if type({value} := ", node.node.node, f") is dict else {checked})"
+            )
+            return
         if isinstance(node.node, nodes.EnvironmentAttribute):  # one of ours: Jinja's parser makes no such node
             arguments: list[_Piece] = list(node.args)
             if forward_caller:
@@ -345,6 +357,39 @@ class Generator(CodeGenerator):
         yield
         self.signature(node, frame)
         self.write(")")
+
+
+def _break_when_idle(loop: nodes.For) -> None:
+    """End a loop at the first round that a flag makes empty, since nothing can then change the flag.
+
+    Gemma 4 looks for each message's neighbour so, which would take time by the square of a chat's length:
+
+    {% for i in range(n) %}{% if not ns.found %}...{% endif %}{% endfor %}      gains {% else %}{% break %}
+    """
+    is_over_a_range = isinstance(loop.iter, nodes.Call) and loop.iter.node == nodes.Name("range", "load")
+    is_plain = not (loop.else_ or loop.test or loop.recursive) and len(loop.body) == 1
+    if not is_over_a_range or not is_plain or not isinstance(loop.target, nodes.Name):
+        return
+    [branch] = loop.body
+    if not isinstance(branch, nodes.If):
+        return
+    flag = branch.test.node if isinstance(branch.test, nodes.Not) else branch.test
+    if not isinstance(flag, nodes.Getattr) or not isinstance(flag.node, nodes.Name):
+        return
+    if flag.node.name in ("loop", loop.target.name):
+        return
+    if not branch.body:
+        branch.body = [nodes.Break(lineno=branch.lineno)]
+    elif not branch.elif_ and not branch.else_:
+        branch.else_ = [nodes.Break(lineno=branch.lineno)]
+
+
+def _key_of_a_plain_get(call: nodes.Call) -> str | None:
+    """The "name" of `m.get("name")`. None for any other call."""
+    is_get = isinstance(call.node, nodes.Getattr) and call.node.attr == "get"
+    if not is_get or len(call.args) != 1 or call.kwargs or call.dyn_args or call.dyn_kwargs:
+        return None
+    return string_constant(call.args[0]) if _is_short_literal(call.args[0]) else None
 
 
 def _steps(node: nodes.Node) -> int:

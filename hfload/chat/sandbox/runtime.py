@@ -207,6 +207,12 @@ class Runtime(Budget):
         self.foresee("format", left, list(right) if isinstance(right, tuple) else [right])
         return self.apply("%", operator.mod, left, right)
 
+    def item(self, container: Any, key: Any) -> Any:
+        """`container[key]`, for a key that is computed, and so may be slow to hash."""
+        if type(container) is list and type(key) is int and 0 <= key < len(container):
+            return container[key]
+        return self.context.environment.getitem(container, self.compared(key))
+
     def compared(self, value: Any) -> Any:
         """Charge for a value that is about to be compared, searched or hashed, and return it."""
         if isinstance(value, str):

@@ -49,6 +49,15 @@ def run(source, runtime=Runtime, data=DATA):
         "}}|{{ dict(a=s) }}|{{ {s: 1} }}",
         "{% macro f(x, y=s) %}[{{ x }}{{ y }}{{ caller() if caller }}]{% endmacro %}{{ f(1) }}{% call f(e) "
         "%}in{% endcall %}",
+        "{{ m.get('role') }}|{{ m.get('nope') }}|{{ m.n[m.n[1]] }}|{{ m.n[m.n[0]] }}|{{ m.n[-m.n[1]] }}|{{ m[s] }}",
+        "{{ 7 | tojson }}{{ true | tojson }}{{ s | tojson }}|{{ 7 | string }}{{ 7 | trim }}{{ 7 | safe }}|{{ m | items "
+        "| list }}{{ m.nope | items | list }}|{{ s + '<' + e | safe }}|{{ s + '<' + e }}",
+        "{% set ns = namespace(found=false) %}{% for i in range(5) %}{% if not ns.found %}{{ i }}"
+        "{% set ns.found = i == 2 %}{% endif %}{% endfor %}",
+        "{% set ns = namespace(done=false) %}{% for i in range(5) %}{% if ns.done %}{% elif i == 3 %}"
+        "{% set ns.done = true %}{% else %}{{ i }}{% endif %}{% endfor %}",
+        "{% for i in range(3) %}{% if not loop.first %}{{ i }}{% endif %}{% endfor %}|{% set ns = namespace(on=false) %}"
+        "{% for i in range(3) %}{% if ns.on %}{{ i }}{% else %}{% set ns.on = true %}{% endif %}{% endfor %}",
         "{% set t %}{{ s }}!{% endset %}{{ t | length }}{% filter upper %}{{ t }}{% endfilter %}\n  {% if e "
         "%}x{% endif %}\n{{ e | default('d', true) }}\n",
     ],
@@ -197,6 +206,20 @@ def test_replaced_text_gives_its_room_back_only_if_nothing_else_holds_it(runtime
     assert run(PILE + "{% endfor %}{{ ns.s | length }}", runtime) == "1000000"
     with pytest.raises(hfload.TemplateLimitError, match="characters of text"):
         run(PILE + "{% set ns.keep = [ns.keep, ns.s] %}{% endfor %}", runtime)
+
+
+def test_a_loop_ends_once_a_flag_makes_its_rounds_empty():
+    class Counted(dict):
+        reads = 0
+
+        def __getitem__(self, key):
+            self.reads += 1
+            return super().__getitem__(key)
+
+    state = Counted(found=True)
+    source = "{% for i in range(1000) %}{% if not state.found %}{{ i }}{% endif %}{% endfor %}"
+    assert run(source, data={"state": state}) == ""
+    assert state.reads == 1
 
 
 def test_a_printed_string_is_itself_in_the_output():
