@@ -133,7 +133,7 @@ def _strings(arguments: list[Any]) -> list[str]:
 BASE_STEPS = 500_000
 STEPS_PER_CHARACTER = 4
 STEPS_PER_MESSAGE = 2_000
-STEPS_PER_MESSAGE_PAIR = 16  # Gemma 4 and Command A scan the whole chat for each message
+STEPS_PER_MESSAGE_PAIR = 64  # Command A and Kimi K3 look through all the calls for each result
 
 BASE_ROOM = 4_000_000
 ROOM_PER_CHARACTER = 32

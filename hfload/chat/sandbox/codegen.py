@@ -314,16 +314,16 @@ class Generator(CodeGenerator):
         """Make every call through the runtime. `forward_caller` is set for the call that opens a call block.
 
         f(a, b=c)                   rt.call(f, a, b=c)
-        m.get("name")               t.get('name') if type(t := m) is dict else rt.call(...)
+        m.get("name", b)            (t.get if type(t := m) is dict else rt.method(t, 'get'))('name', b)
         {% generation %}            rt.generation(caller())
         """
-        if not forward_caller and (key := _key_of_a_plain_get(node)) is not None:
-            assert isinstance(node.node, nodes.Getattr)
+        if isinstance(node.node, nodes.Getattr) and _gets_a_literal_key(node) and not forward_caller:
             value = self.temporary_identifier()
-            checked = f"rt.call(environment.getattr({value}, 'get'), {key!r})"
-            self._emit(
-                frame, f"({value}.get({key!r}) if type({value} := ", node.node.node, f") is dict else {checked})"
-            )
+            self._emit(frame, f"({value}.get if type({value} := ", node.node.node)
+            self.write(f") is dict else rt.method({value}, 'get'))(")
+            for argument in node.args:
+                self._emit(frame, argument, ", ")
+            self.write(")")
             return
         if isinstance(node.node, nodes.EnvironmentAttribute):  # one of ours: Jinja's parser makes no such node
             arguments: list[_Piece] = list(node.args)
@@ -384,12 +384,10 @@ def _break_when_idle(loop: nodes.For) -> None:
         branch.else_ = [nodes.Break(lineno=branch.lineno)]
 
 
-def _key_of_a_plain_get(call: nodes.Call) -> str | None:
-    """The "name" of `m.get("name")`. None for any other call."""
+def _gets_a_literal_key(call: nodes.Call) -> bool:
     is_get = isinstance(call.node, nodes.Getattr) and call.node.attr == "get"
-    if not is_get or len(call.args) != 1 or call.kwargs or call.dyn_args or call.dyn_kwargs:
-        return None
-    return string_constant(call.args[0]) if _is_short_literal(call.args[0]) else None
+    is_plain = not (call.kwargs or call.dyn_args or call.dyn_kwargs)
+    return is_get and is_plain and len(call.args) in (1, 2) and _is_short_literal(call.args[0])
 
 
 def _steps(node: nodes.Node) -> int:

@@ -8,6 +8,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any
 
@@ -237,7 +238,7 @@ class Runtime(Budget):
 
     def string(self, value: Any) -> Any:
         """`value | string`."""
-        return value if type(value) is str else self.filter("string", value)
+        return value if isinstance(value, str) else self.filter("string", value)
 
     def safe(self, value: Any) -> Any:
         """`value | safe`."""
@@ -307,6 +308,10 @@ class Runtime(Budget):
         elif function is not safe_range:  # which has a limit of its own
             self.need(self.weigh([args, kwargs]).characters)
         return self.made(function(*args, **kwargs))
+
+    def method(self, owner: Any, name: str) -> Callable[..., Any]:
+        """`owner.name`, as a function whose calls are charged for."""
+        return partial(self.call, self.context.environment.getattr(owner, name))
 
     def _call_method(self, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         owner = method.__self__

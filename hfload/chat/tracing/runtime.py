@@ -45,6 +45,13 @@ class TracingRuntime(Runtime):
         text = super().filter(name, whole.untraced, **kwargs) if kwargs else self.tojson(whole.untraced)
         return with_spans(text, [(0, len(text), origin) for origin in whole.origins])
 
+    def trim(self, value: Any) -> Any:
+        if type(value) is not Traced:
+            return super().trim(value)
+        trimmed = super().trim(plain(value))
+        start = len(value) - len(str.lstrip(value)) if trimmed else 0
+        return slice_traced(value, start, start + len(trimmed))
+
     def add(self, *operands: Any) -> Any:
         for operand in operands:
             if type(operand) is not str and type(operand) is not Traced:

@@ -56,7 +56,8 @@ def run(source, runtime=Runtime, data=DATA):
         "{% set ns.found = i == 2 %}{% endif %}{% endfor %}",
         "{% set ns = namespace(done=false) %}{% for i in range(5) %}{% if ns.done %}{% elif i == 3 %}"
         "{% set ns.done = true %}{% else %}{{ i }}{% endif %}{% endfor %}",
-        "{% for i in range(3) %}{% if not loop.first %}{{ i }}{% endif %}{% endfor %}|{% set ns = namespace(on=false) %}"
+        "{% for i in range(3) %}{% if not loop.first %}{{ i }}{% endif %}{% endfor %}",
+        "{% set ns = namespace(on=false) %}"
         "{% for i in range(3) %}{% if ns.on %}{{ i }}{% else %}{% set ns.on = true %}{% endif %}{% endfor %}",
         "{% set t %}{{ s }}!{% endset %}{{ t | length }}{% filter upper %}{{ t }}{% endfilter %}\n  {% if e "
         "%}x{% endif %}\n{{ e | default('d', true) }}\n",
@@ -251,6 +252,17 @@ def test_limits_grow_with_the_input():
         "endfor %}{{ ns.out }}"
     )
     assert hfload.ChatTemplate(piled).render(messages[:2000]) == "".join(m["content"] + "." for m in messages[:2000])
+
+
+def test_a_template_may_look_through_all_the_calls_for_each_result():
+    search = (
+        "{% for result in messages[2:] %}{% for call in messages[1].tool_calls %}{% for _ in range(3) %}"
+        "{% if call.get('id') is not none and call.get('id') | trim == result.tool_call_id | trim %}"
+        "{{ call.function | tojson }}{% endif %}{% endfor %}{% endfor %}{% endfor %}"
+    )
+    calls = [{"id": f"c{number}", "function": {}} for number in range(300)]
+    messages = [U("q"), A("", tool_calls=calls), *({"tool_call_id": call["id"]} for call in calls)]
+    assert Program(search, "template").run({"messages": messages}, Runtime(0, len(messages))) == "{}" * 900
 
 
 def test_clock_and_errors():
