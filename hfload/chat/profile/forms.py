@@ -78,10 +78,13 @@ class CallForm:
 
     @property
     def minds_ids(self) -> bool:
-        """Whether a call's id may have to be replaced."""
-        return self.prints_id_for_name or not (self.takes_short_ids and self.takes_long_ids)
+        """Whether a call's id may have to be made up or replaced."""
+        takes_any = self.takes_short_ids and self.takes_long_ids and self.takes_last_call_without_id
+        return self.prints_id_for_name or not takes_any
 
     def takes_id(self, call_id: object) -> bool:
+        if call_id is None and not self.takes_last_call_without_id:
+            return False
         length = len(call_id) if isinstance(call_id, str) else 0
         if length < STRICT_CALL_ID_LENGTH:
             return self.takes_short_ids

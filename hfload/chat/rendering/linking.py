@@ -189,8 +189,9 @@ def _with_fitting_ids(round: _Round, calls_so_far: int, form: CallForm, adaptati
                 adaptation.note("call_ids_replaced", text, round.reply.number)
             call = {**call, "id": join((NAMED_CALL_ID_PREFIX, name, f"{NAMED_CALL_ID_SEPARATOR}{number}"))}
         elif not form.takes_id(call.get("id")):
-            text = "the template takes only call ids of nine characters, so others were replaced"
-            adaptation.note("call_ids_replaced", text, round.reply.number)
+            if not form.takes_short_ids or not form.takes_long_ids:
+                text = "the template takes only call ids of nine characters, so others were replaced"
+                adaptation.note("call_ids_replaced", text, round.reply.number)
             call = {**call, "id": f"call{number + 1:05}"}
         calls.append(call)
 
