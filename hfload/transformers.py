@@ -4,12 +4,13 @@ This is the only module that imports transformers, and no other imports it. It w
 """
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from typing import Any, NoReturn
 
 from hfload.base.inputs import require_ids
 from hfload.base.pipeline import flags_of
-from hfload.compat import auto
-from hfload.compat.arguments import CallOptions, Row
+from hfload.compat import auto, trl
+from hfload.compat.arguments import CallOptions, Row, take
 from hfload.compat.texts import EncodedText
 from hfload.errors import ArgumentError, warn
 from hfload.tokenizer import Tokenizer
@@ -52,6 +53,7 @@ class AutoTokenizer(auto.AutoTokenizer, transformers.PreTrainedTokenizerBase):  
     _batch_type = transformers.BatchEncoding
     if _IS_VERSION_4:
         _numbered_last = ()
+        _class_must_be_declared = False
     verbose = False
     init_inputs = ()
 
@@ -61,6 +63,12 @@ class AutoTokenizer(auto.AutoTokenizer, transformers.PreTrainedTokenizerBase):  
 
     def __repr__(self) -> str:
         return f"hfload.transformers.AutoTokenizer({self.name_or_path!r})"
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """As `hfload.AutoTokenizer`'s. A template tells TRL that it has masks, whether or not it marks them."""
+        if name == "chat_template":
+            value = trl.each_as(trl.MaskedTemplate, value)
+        auto.AutoTokenizer.__setattr__(self, name, value)
 
     # Where libraries that are built on transformers expect something else than `hfload.AutoTokenizer` gives
 
@@ -72,9 +80,61 @@ class AutoTokenizer(auto.AutoTokenizer, transformers.PreTrainedTokenizerBase):  
 
     def apply_chat_template(self, conversation: Any = None, *args: Any, **kwargs: Any) -> Any:
         """As `hfload.AutoTokenizer`'s. On transformers 4 it returns bare ids by default, as that version does."""
+        if not args and (answer := self._answer_to_trl(conversation, dict(kwargs))) is not None:
+            return answer
         if _IS_VERSION_4 and len(args) <= _PLACE_OF_RETURN_DICT:
             kwargs.setdefault("return_dict", False)
         return auto.AutoTokenizer.apply_chat_template(self, conversation, *args, **kwargs)
+
+    def _answer_to_trl(self, conversation: Any, given: dict[str, Any]) -> str | list[int] | None:
+        """What TRL needs to know, if this is one of the stand-in chats with which it prepares to use tools."""
+        how = take(given, ("tools", "chat_template", "tokenize", "return_dict", "add_generation_prompt"))
+        if how.get("tools") is not None or how.get("chat_template") is not None:
+            return None
+        if how == {"tokenize": False} and trl.asks_about_support(conversation):
+            if not trl.can_follow_calls(self._current()):
+                return None
+            if self.response_template is None:
+                self.response_template = {}  # or TRL would look the template up on its list
+            return trl.answer_about_support(self._current(), conversation)
+        wants_ids = how.get("tokenize") and how.get("return_dict") is False
+        if wants_ids and trl.is_a_stand_in_round(conversation) and trl.can_follow_calls(self._current()):
+            return trl.ids_of_a_round(self._current(), conversation, given, sanitize=self.sanitize_control_tokens)
+        return None
+
+    def parse_response(self, response: Any, schema: Any = None, *, prefix: Any = None, tools: Any = None) -> Any:
+        """Read a reply, or each of a batch, into a message. Without a `response_template`, hfload's parser does it.
+
+            >>> AutoTokenizer(tok).parse_response("<think>Easy.</think>Hi<|end|>")
+            {'role': 'assistant', 'content': 'Hi', 'reasoning_content': 'Easy.'}
+
+        Args:
+            response: Ids or text, or a batch of either.
+            schema: A response template, for transformers' parser.
+            prefix: The prompt, or one for each reply. It may have opened the reasoning.
+            tools: Those that were offered. Their schemas give the arguments their types.
+        """
+        if schema is not None or self.response_template or getattr(self, "response_schema", None):
+            given = {name: value for name, value in {"prefix": prefix, "tools": tools}.items() if value is not None}
+            return super().parse_response(response, schema, **given)
+        response, prefix = (value.tolist() if hasattr(value, "tolist") else value for value in (response, prefix))
+        if not _is_a_batch(response):
+            reply = response if isinstance(response, str) else self._decodable(response)
+            return self._current().parse_response(reply, prompt=prefix or None, tools=tools).message
+        prefixes = prefix if _is_a_batch(prefix) else [prefix] * len(response)
+        if len(prefixes) != len(response):
+            raise ArgumentError(
+                f"there are {len(response)} replies and {len(prefixes)} prefixes; pass one, or one each"
+            )
+        return [
+            self.parse_response(reply, prefix=own, tools=tools) for reply, own in zip(response, prefixes, strict=True)
+        ]
+
+    def save_chat_templates(self, *args: Any, **kwargs: Any) -> Any:
+        """As transformers' own. It writes the plain templates, since only hfload works masks out."""
+        plain = copy(self)
+        auto.AutoTokenizer.__setattr__(plain, "chat_template", trl.each_as(str, self.chat_template))
+        return transformers.PreTrainedTokenizerBase.save_chat_templates(plain, *args, **kwargs)
 
     def _decodable(self, ids: Iterable[int]) -> Iterable[int]:
         """Embeddings that were resized to a round number have rows with no token. Sampling one must not end a run."""
@@ -157,6 +217,11 @@ class AutoTokenizer(auto.AutoTokenizer, transformers.PreTrainedTokenizerBase):  
     def register_for_auto_class(cls, *args: Any, **kwargs: Any) -> NoReturn:
         """Not supported."""
         raise _unsupported("register_for_auto_class", "leave it out: what save_pretrained writes needs no code to load")
+
+
+def _is_a_batch(value: Any) -> bool:
+    """Of texts or of lists of ids, and not one text or one list of ids."""
+    return isinstance(value, list | tuple) and bool(value) and not isinstance(value[0], int)
 
 
 def _unsupported(method: str, remedy: str) -> ArgumentError:

@@ -214,3 +214,25 @@ for module in pkgutil.walk_packages(hfload.__path__, "hfload."):
 print([name for name in ("hfload.compat.auto", "hfload.transformers", "transformers") if name in sys.modules])
 """
     assert run(code).stdout == "['hfload.compat.auto']\n"
+
+
+def test_without_a_response_template_hfloads_parser_reads_replies(ours):
+    tokenizer = ours.from_pretrained(MODEL)
+    thought = {"role": "assistant", "content": "Hi", "reasoning_content": "Easy."}
+    opened = tokenizer.apply_chat_template(CHAT[:1], add_generation_prompt=True, think=True, return_dict=False)
+    assert tokenizer.parse_response(tokenizer.encode("Easy.</think>Hi<|end|>"), prefix=opened) == thought
+    assert tokenizer.parse_response([REPLY, "Hi"], prefix="") == [thought, A("Hi")]
+    with pytest.raises(hfload.ArgumentError, match="1 replies and 2 prefixes"):
+        tokenizer.parse_response([REPLY], prefix=[opened, opened])
+
+
+def test_the_template_that_trl_searches_renders_and_compares_as_the_plain_one(ours, transformers):
+    mine, theirs = pair_of(ours, transformers, "tokenizer-json")
+    expected = theirs.apply_chat_template(CHAT, tokenize=False)
+    for tokenizer in (mine, pickle.loads(pickle.dumps(mine)), copy.deepcopy(mine)):
+        assert tokenizer.chat_template == theirs.chat_template == tokenizer.get_chat_template()
+        assert tokenizer.chat_template.count("{% generation %}") == 1
+    edited = mine.chat_template + ""  # no longer one of ours, but with the comment
+    assert theirs.apply_chat_template(CHAT, chat_template=edited, tokenize=False) == expected
+    mine.chat_template = edited
+    assert mine.apply_chat_template(CHAT, tokenize=False) == expected

@@ -1,11 +1,13 @@
 """Real steps of TRL's trainers on a tiny random model, with hfload's tokenizer and with transformers'."""
 
+import json
 import math
 
 import pytest
-from support import CHATML, FIXTURES, A, S, U, copy_of
+from support import CHATML, FIXTURES, A, S, U, copy_of, native_ids
 
 import hfload
+from hfload.cli import main
 
 pytestmark = pytest.mark.torch
 torch = pytest.importorskip("torch", reason="trains a model")
@@ -62,7 +64,7 @@ def tiny_model(transformers, size, seed=0, kind="llama"):
     return transformers.AutoModelForCausalLM.from_config(config)
 
 
-def train(transformers, tokenizer, run, folder, model=None, **more):
+def train(transformers, tokenizer, run, folder, model=None, dataset=None, tools=None, **more):
     """The trainer after two steps. The second step's loss also depends on the first one's gradients."""
     kind, columns, options = RUNS[run]
     arguments = getattr(trl, f"{kind}Config")(
@@ -76,18 +78,17 @@ def train(transformers, tokenizer, run, folder, model=None, **more):
         bf16=False,
         gradient_checkpointing=False,
         disable_tqdm=True,
-        **options,
-        **more,
+        **options | more,
     )
     extras = {}
     if kind in ("DPO", "KTO"):
         extras["ref_model"] = tiny_model(transformers, len(tokenizer), seed=1)
     if kind == "GRPO":
-        extras["reward_funcs"] = reward_for_length
+        extras |= {"reward_funcs": reward_for_length, "tools": tools}
     trainer = getattr(trl, f"{kind}Trainer")(
         model=model or tiny_model(transformers, len(tokenizer)),
         args=arguments,
-        train_dataset=datasets.Dataset.from_dict(columns),
+        train_dataset=dataset or datasets.Dataset.from_dict(columns),
         processing_class=tokenizer,
         **extras,
     )
@@ -109,6 +110,105 @@ def test_the_loss_is_that_with_transformers_tokenizer(transformers, ours, run, t
     assert all(norm > 0 for norm in logged(mine, "grad_norm"))
     assert logged(mine, "loss") == logged(theirs, "loss")
     assert logged(mine, "grad_norm") == logged(theirs, "grad_norm")
+
+
+def test_replies_alone_are_trained_on_a_template_that_does_not_mark_them(transformers, ours, tmp_path):
+    mine = train(transformers, ours.from_pretrained(MODEL, chat_template=CHATML), "SFT on replies", tmp_path / "mine")
+    marked = transformers.AutoTokenizer.from_pretrained(MODEL, chat_template=MARKED)
+    theirs = train(transformers, marked, "SFT on replies", tmp_path / "theirs")
+    assert list(mine.train_dataset["labels"]) == list(theirs.train_dataset["labels"])
+    assert logged(mine, "loss") == logged(theirs, "loss")
+    assert (tmp_path / "mine/checkpoint-2/chat_template.jinja").read_text() == CHATML
+
+
+def test_trl_still_knows_the_templates_on_its_list(ours):
+    from trl import chat_template_utils as listed
+
+    tokenizer = ours.from_pretrained(MODEL, chat_template=listed.qwen3_chat_template)
+    assert listed.get_training_chat_template(tokenizer) == listed.qwen3_training_chat_template
+
+
+OWN_TEMPLATE = (MODEL / "chat_template.jinja").read_text()
+TOOL_TEMPLATES = {
+    "plain": OWN_TEMPLATE,
+    "a last reply unlike its history": OWN_TEMPLATE.replace(
+        "{%- if m.reasoning_content and", '{{- "<think></think>" if loop.last and m.tool_calls -}}{%- if false and'
+    ),
+    "calls that need ids": OWN_TEMPLATE.replace('"<call>" +', '"<call>" + call.id[:0] +'),
+}
+
+
+@pytest.mark.parametrize("template", TOOL_TEMPLATES.values(), ids=TOOL_TEMPLATES)
+def test_grpo_runs_tools_on_a_template_that_trl_does_not_know(transformers, ours, template, tmp_path):
+    """The model is made to write a call, and then an answer. What it is shown in between is checked."""
+    asked = []
+    prompts = []
+
+    def weather(city: str) -> str:
+        """The weather.
+
+        Args:
+            city: Where.
+        """
+        asked.append(city)
+        return "sun<|end|>"
+
+    def ids(text):
+        return native_ids(MODEL / "tokenizer.json", text)
+
+    call = ids('<call>{"name": "weather", "arguments": {"city": "Oslo"}}</call><|end|>')
+    tokenizer = ours.from_pretrained(MODEL, chat_template=template)
+    model = tiny_model(transformers, len(tokenizer))
+
+    def generate(input_ids, **_):
+        prompts.append(input_ids[0].tolist())
+        has_result = "sun" in tokenizer.decode(prompts[-1])
+        replies = [ids(f"{row % 2}<|end|>") if has_result else call for row in range(len(input_ids))]
+        return torch.cat([input_ids, torch.tensor(replies)], dim=1)
+
+    model.generate = generate
+    rows = datasets.Dataset.from_dict({"prompt": [[U("Hi")]] * 2})
+    trainer = train(transformers, tokenizer, "GRPO", tmp_path, model, rows, [weather], max_completion_length=200)
+
+    assert asked == ["Oslo"] * 8
+    first, second = prompts[:2]
+    assert second[: len(first) + len(call)] == first + call
+    bridge = second[len(first) + len(call) :]
+    assert tokenizer.decode(bridge) == "\n<|turn|>tool\n<result>sun<|end|></result><|end|>\n<|turn|>assistant\n"
+    assert bridge.count(tokenizer.eos_token_id) == 1  # the result's own is text
+    assert all(norm > 0 for norm in logged(trainer, "grad_norm"))
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "checkpoint-2").response_template is None
+
+
+def tokenized(folder, rows, *flags):
+    """The rows through `hfload dataset`, and loaded as a trainer's user would."""
+    (folder / "in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert main(["dataset", str(MODEL), str(folder / "in.jsonl"), str(folder / "out.parquet"), *flags]) == 0
+    return datasets.Dataset.from_parquet(str(folder / "out.parquet"), cache_dir=str(folder / "cache"))
+
+
+def test_sft_and_the_plain_trainer_take_tokenized_rows(transformers, ours, tmp_path):
+    rows = tokenized(tmp_path, [{"messages": chat} for chat in CHATS])
+    marked = transformers.AutoTokenizer.from_pretrained(MODEL, chat_template=MARKED)
+    expected = logged(train(transformers, marked, "SFT on replies", tmp_path / "theirs"), "loss")
+    tokenizer = ours.from_pretrained(MODEL)
+    sft = train(transformers, tokenizer, "SFT on chats", tmp_path / "sft", dataset=rows)
+    assert logged(sft, "loss") == expected
+
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer)
+    plain = transformers.Trainer(tiny_model(transformers, len(tokenizer)), sft.args, collator, rows)
+    plain.train()
+    assert logged(plain, "loss") == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("run", "answers"), [("DPO", {"chosen": "b", "rejected": "c"}), ("KTO", {"output": "b", "label": True})]
+)
+def test_dpo_and_kto_take_no_tokenized_rows(transformers, ours, run, answers, tmp_path):
+    """The manual says so. Should one of them start to, say that instead."""
+    rows = tokenized(tmp_path, [{"instruction": "a", **answers}] * 4)
+    with pytest.raises((KeyError, ValueError)):
+        train(transformers, ours.from_pretrained(MODEL), run, tmp_path, dataset=rows)
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "gemma", "mistral"])

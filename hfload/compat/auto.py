@@ -233,7 +233,7 @@ class AutoTokenizer:
         refuse("save_pretrained", kwargs)
         settings = carried_over(self._other_settings)
         settings |= {name: getattr(self, name) for name in _SAVED_SETTINGS}
-        settings |= {name: getattr(self, name) for name in _SAVED_IF_SET if vars(self).get(name) is not None}
+        settings |= {name: getattr(self, name) for name in _SAVED_IF_SET if vars(self).get(name) not in (None, {})}
         settings |= self._tokens
         settings["additional_special_tokens"] = [token for token in self._unnamed if token in self._engine.added.ids]
         texts = by_name(self.chat_template)

@@ -55,12 +55,15 @@ def _best_file(files: list[str]) -> str:
 
 
 def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:
-    """The texts in a `chat_template` attribute. A lone one is named "default"."""
+    """The texts in a `chat_template` attribute. A lone one is named "default".
+
+    `str` gives the plain text of a `MaskedTemplate`.
+    """
     if isinstance(chat_template, str):
-        return {"default": chat_template}
+        return {"default": str(chat_template)}
     if not isinstance(chat_template, Mapping | None):
         raise ArgumentError(f"chat_template is {show(chat_template)}; set it to Jinja text, or a dict of texts by name")
-    return dict(chat_template or {})
+    return {name: str(text) if isinstance(text, str) else text for name, text in (chat_template or {}).items()}
 
 
 def choose_template(
@@ -73,7 +76,7 @@ def choose_template(
     if not isinstance(asked, str | None):
         raise ArgumentError(f"chat_template={show(asked)}; pass a template's name or its text")
     if asked is not None and ("{{" in asked or "{%" in asked):
-        return asked
+        return str(asked)
     if not current:
         raise TemplateError("this model has no chat template, so it may be a base model; set tokenizer.chat_template")
     texts = dict(current)
