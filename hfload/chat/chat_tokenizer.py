@@ -45,7 +45,7 @@ class ChatTokenizer:
         profile = self.profile_for(request)  # what is known of its template
         inputs = adapt(request, profile, traced=not request.is_prompt)  # in the forms that the template takes
         printout = run(inputs)  # the template's text
-        rendering = with_last_reasoning(check(printout))  # from which nothing is missing
+        rendering = with_last_reasoning(check(printout), self.profile_for)  # from which nothing is missing
         return self.encoder.tokenize(rendering, options)  # ids, in which the caller's text is never a control token
 
     def tokenize(self, request: Request, options: EncodeOptions) -> TokenizedChat:
@@ -54,14 +54,15 @@ class ChatTokenizer:
 
     def tokenize_turns(self, messages: Iterable[Any], given: Mapping[str, Any]) -> list[TokenizedChat]:
         """As few samples as train every reply once. `given` are `TokenizeOptions`."""
+        given = reusable({"add_eos": True, **given})
         options = self.read_options(given)
-        given = reusable(given)
         [request] = read_for_training(self.templates, [self.templates.read(messages, given)], given)
         return tokenize_turns(self.encoder, request, self.profile_for(request), options)
 
     def render(self, request: Request) -> Rendering:
         """A chat that is no prompt is traced at once, since its mask will need the spans."""
-        return with_last_reasoning(render(request, self.profile_for(request), traced=not request.is_prompt))
+        rendering = render(request, self.profile_for(request), traced=not request.is_prompt)
+        return with_last_reasoning(rendering, self.profile_for)
 
     def read_options(self, given: Mapping[str, Any]) -> EncodeOptions:
         """Check keywords that should be `TokenizeOptions`, and pick out those that do not shape the text."""

@@ -11,7 +11,7 @@ many turns there are.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from typing import NamedTuple
 from hfload.chat.profile import Header, Profile, ReasoningBlock
 from hfload.chat.profile.matching import offset_after_visible, starts_visibly
 from hfload.chat.profile.samples import CALL, REPLY, RESULT, USER, USER_AGAIN
-from hfload.chat.rendering import Rendering, Retrace, lost_reasoning, render
+from hfload.chat.rendering import Rendering, Retrace, last_reasoning_dropped, lost_reasoning, render
 from hfload.chat.request import Fields, Request, alias_reasoning
 from hfload.chat.request.dataset_tags import with_reasoning_read
 from hfload.chat.tracing import Edit, Origin, join, plain, spliced, traced_whole, without_whitespace
@@ -44,8 +44,11 @@ class _Edits(NamedTuple):
     unserved: list[int]  # the replies that cannot be made to follow their generation prompt
 
 
-def with_last_reasoning(rendering: Rendering) -> Rendering:
-    """The chat as its template has it, but with the last reply's reasoning even where the template leaves that out."""
+def with_last_reasoning(rendering: Rendering, profile_for: Callable[[Request], Profile] | None = None) -> Rendering:
+    """The chat as its template has it, but with the last reply's reasoning even where the template leaves that out.
+
+    Given a way to find the `profile_for` other variables, it switches thinking on if the prompt leaves no room for it.
+    """
     request = rendering.request
     last = len(request.messages) - 1
     reply = request.messages[last]
@@ -59,9 +62,31 @@ def with_last_reasoning(rendering: Rendering) -> Rendering:
             conversation = request.conversation._replace(messages=[*request.messages[:last], read])  # type: ignore[list-item]
             request = request._replace(conversation=conversation.select(range(last + 1))).without_warnings()
             rendering = render(request, rendering.profile, traced=True)
-        if rendering.request.messages[last].get("reasoning_content") and last in reasoning_left_out(rendering):
-            return _edited(rendering, _Plan(replies=[last], thoughts=[last]))
+        if not rendering.request.messages[last].get("reasoning_content") or last not in reasoning_left_out(rendering):
+            return rendering
+        if _closes_the_block(rendering):  # so a second one would follow
+            request = with_thinking_on(rendering.request, rendering.profile)
+            if profile_for is None or request is rendering.request:
+                return rendering
+            return with_last_reasoning(render(request.without_warnings(), profile_for(request), traced=True))
+        return _edited(rendering, _Plan(replies=[last], thoughts=[last]))
     return rendering
+
+
+def _closes_the_block(rendering: Rendering) -> bool:
+    """Whether the generation prompt ends in an empty block, as with thinking off."""
+    profile = rendering.profile.for_variables(rendering.request.variables)
+    header = profile.turns.headers["user"]
+    return header is not None and header.prompt.rstrip().endswith(profile.reasoning_block.closer)
+
+
+def with_thinking_on(request: Request, profile: Profile) -> Request:
+    """The request with the variables that make the model think. The same one if there are none, or the caller chose."""
+    explicit = request.variables or {}
+    switch, _ = profile.thinking.variables_for(True, explicit, profile.where)
+    if request.thinking is None and switch.keys() - explicit.keys():
+        return request._replace(variables=switch | explicit)
+    return request
 
 
 def as_served(rendering: Rendering) -> Rendering:
@@ -125,7 +150,7 @@ def _edited(rendering: Rendering, plan: _Plan) -> Rendering:
     edits, unserved = _edits(request, regions, plan)
     notes = list(rendering.notes)
     if plan.thoughts:
-        notes = [note for note in notes if note.kind != "reasoning_dropped" or note in request.conversation.notes]
+        notes = [note for note in notes if note != last_reasoning_dropped(len(request.messages) - 1)]
     if plan.thoughts and not profile.reasoning_block.is_own:
         text = "the template has no place for reasoning, so it was written in <think> tags before the reply"
         notes.append(Note("reasoning_in_tags", text))
@@ -169,6 +194,8 @@ def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
 
             gap = text[gap_start : run.start]
             header = headers.get(role_before) or headers["user"]
+            if block.is_opened_by(gap) and block.closer in text[run.start : reply.end]:
+                message.setdefault("reasoning_content", message.get("content"))  # as Command A has text beside a call
             edit = _opening_edit(gap, header, block, message, thought) if header else None
             if edit is None and role_before in ("user", "tool"):
                 found.unserved.append(run.message)

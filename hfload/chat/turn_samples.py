@@ -15,7 +15,7 @@ from hfload.chat.profile import Profile
 from hfload.chat.rendering import Rendering, TemplateSet, render
 from hfload.chat.request import Fields, Request, dataset_tags, tool_name
 from hfload.chat.request.dataset_turns import read_tool_list
-from hfload.chat.served import as_served, reasoning_left_out, restored_reasoning
+from hfload.chat.served import as_served, reasoning_left_out, restored_reasoning, with_thinking_on
 from hfload.chat.tracing import NOBODY, spans_of
 from hfload.errors import ArgumentError, TooLongError
 from hfload.notes import Note
@@ -79,12 +79,10 @@ def _with_room_for_reasoning(templates: TemplateSet, request: Request, given: Ma
     """Gemma 4's prompt leaves no room for reasoning unless it is asked to. The caller's thinking=False wins."""
     profile = templates.profile_for(request)
     if profile.reasoning_block.is_switched_off:
-        explicit = request.variables or {}
-        switch, _ = profile.thinking.variables_for(True, explicit, profile.where)
-        if request.thinking is None and switch.keys() - explicit.keys():
-            return request._replace(variables=switch | explicit)
-        if explicit.keys().isdisjoint(profile.thinking.off):  # it is off, and there is no way to switch it on
-            return request
+        thinking = with_thinking_on(request, profile)
+        is_off_by_choice = any(name in profile.thinking.off for name in request.variables or ())
+        if thinking is not request or not is_off_by_choice:
+            return thinking
     elif profile.reasoning_block.is_own or request.thinking is not False:
         return request
     messages = [dataset_tags.without_reasoning(message) for message in request.conversation.as_dicts()]

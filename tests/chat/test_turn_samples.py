@@ -1,7 +1,14 @@
+"""Samples that train each reply as the model writes it when it is served. What is trained stands between « and »."""
+
+import json
+import re
+from itertools import groupby
+
 import pytest
-from support import CHATML, TOOLS, A, T, U, calling, fixture, trained, with_template
+from support import CHATML, TOOLS, A, S, T, U, calling, fixture, trained, with_template
 
 import hfload
+from hfload.chat.sandbox.program import Program
 
 
 def thought(text):
@@ -10,11 +17,11 @@ def thought(text):
 
 CALL = calling({}) | {"reasoning_content": "look"}
 THREE_TURNS = [U("a"), thought("one"), U("b"), CALL, T("sun"), thought("two"), U("c"), A("three")]
-WRITTEN = [
-    "<think>about one</think>one<|end|>",
-    '<think>look</think><call>{"name": "weather", "arguments": {}}</call><|end|>',
-    "<think>about two</think>two<|end|>",
-    "three<|end|>",
+WRITTEN = [  # after a prompt with thinking on, which opens the block
+    "about one</think>one<|end|>",
+    'look</think><call>{"name": "weather", "arguments": {}}</call><|end|>',
+    "about two</think>two<|end|>",
+    "</think>three<|end|>",
 ]
 
 
@@ -23,7 +30,7 @@ def test_each_reply_is_trained_once_after_its_own_prompt():
     samples = tok.tokenize_turns(THREE_TURNS, tools=TOOLS)
     assert [trained(tok, chat) for chat in samples] == [WRITTEN[:1], WRITTEN[1:3], WRITTEN[3:]]
     for chat, index, written in ((samples[0], 1, WRITTEN[0]), (samples[1], 3, WRITTEN[1]), (samples[1], 5, WRITTEN[2])):
-        assert chat.text.startswith(tok.render(THREE_TURNS[:index], tools=TOOLS) + written)
+        assert chat.text.startswith(tok.render(THREE_TURNS[:index], tools=TOOLS, thinking=True) + written)
     assert [chat.notes for chat in samples] == [(), (), ()]
 
 
@@ -33,23 +40,19 @@ def test_a_chat_whose_history_is_kept_is_one_sample():
     assert fixture().tokenize_turns([U("a")]) == []
 
 
-def test_an_earlier_sample_is_closed_where_the_next_header_stops_a_reply():
+def test_a_sample_is_closed_where_the_next_header_stops_a_reply():
     tok = with_template(
         "{% for m in messages %}{{ '<|turn|>' if m.role == 'user' else '<|pad|>' }}"
         "{{ m.reasoning_content if loop.last }}{{ m.content }}{% endfor %}{{ '<|pad|>' if add_generation_prompt }}"
     )
-    first, _ = tok.tokenize_turns([U("a"), thought("one"), U("b"), thought("two")])
-    assert trained(tok, first) == ["about oneone<|turn|>"]
-
-
-def test_a_template_that_never_prints_a_reply_after_its_prompt_gets_a_note():
-    [chat] = with_template(CHATML.replace("assistant\n", "assistant\n<think>")).tokenize_turns([U("a"), A("b")])
-    assert [note.kind for note in chat.notes] == ["prompt_differs"]
+    samples = tok.tokenize_turns([U("a"), thought("one"), U("b"), thought("two")])
+    assert [trained(tok, chat) for chat in samples] == [["about oneone<|turn|>"], ["about twotwo<|turn|>"]]
 
 
 def test_last_turn():
     tok = fixture()
-    assert trained(tok, tok.tokenize_messages(THREE_TURNS[:6], train_on="last_turn")) == WRITTEN[1:3]
+    whole = tok.tokenize_messages(THREE_TURNS[:6], train_on="last_turn", thinking=True)
+    assert trained(tok, whole) == WRITTEN[1:3]
     assert [trained(tok, chat) for chat in tok.tokenize_turns(THREE_TURNS[:6], train_on="last_turn")] == [WRITTEN[1:3]]
 
 
@@ -72,3 +75,152 @@ def test_a_reply_that_truncation_would_drop_gets_its_own_sample():
     max_length = len(tok.tokenize_messages([U("a"), A("b")]).ids) + 2
     samples = tok.tokenize_turns([U("a"), A("b"), U("c"), A("d")], max_length=max_length, truncation="turns")
     assert [trained(tok, chat) for chat in samples] == [["b<|end|>"], ["d<|end|>"]]
+
+
+def marked(tok, chat):
+    text = ""
+    for is_trained, group in groupby(zip(chat.ids, chat.loss_mask, strict=True), key=lambda pair: pair[1]):
+        piece = tok.decode([id for id, _ in group], include_special=True)
+        text += f"«{piece}»" if is_trained else piece
+    return text
+
+
+def samples_of(template, messages, **options):
+    tok = with_template(template)
+    return [marked(tok, chat) for chat in tok.tokenize_turns(messages, **options)]
+
+
+def template_with(reply, prompt=""):
+    """ChatML, with this for what a reply holds and this at the end of the generation prompt."""
+    return (
+        "{% for m in messages %}<|turn|>{{ m.role }}\n{% if m.role == 'assistant' %}" + reply + "{% else %}"
+        "{{ m.content }}{% endif %}<|end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|turn|>assistant\n" + prompt + "{% endif %}"
+    )
+
+
+ASKED = "<|turn|>user\na<|end|>\n<|turn|>assistant\n"
+STRIPS = "{{ m.content.split('</think>')[-1] }}"
+ONLY_THE_LAST = "{% if loop.last %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}" + STRIPS
+WHEN_ASKED = "{{ '<think>' + m.reasoning_content + '</think>' if enable_thinking and loop.last else '</think>' }}"
+# By the kind of template: it, and how a reply with the reasoning "t" and the text "b" is trained.
+REASONING = {
+    "strips it": (template_with(STRIPS), "«<think>\nt\n</think>\n\nb<|end|>»"),
+    "strips it, and opens the block": (template_with(STRIPS, "<think>\n"), "<think>\n«t\n</think>\n\nb<|end|>»"),
+    "prints an empty block": (template_with("<think></think>" + STRIPS), "«<think>t</think>b<|end|>»"),
+    "prints the last": (template_with(ONLY_THE_LAST, "<think>\n"), "<think>\n«t\n</think>\n\nb<|end|>»"),
+    "has its own tags": (
+        template_with("{{ '<result>' + m.reasoning_content + '</result>' if m.reasoning_content }}{{ m.content }}"),
+        "«<result>t</result>b<|end|>»",
+    ),
+    "is off unless asked": (
+        template_with(WHEN_ASKED + "{{ m.content }}", "{{ '<think>' if enable_thinking else '</think>' }}"),
+        "<think>«t</think>b<|end|>»",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    "reply", [A("b", reasoning_content="t"), A("<think>\nt\n</think>\n\nb")], ids=["field", "tags"]
+)
+@pytest.mark.parametrize(("template", "written"), REASONING.values(), ids=REASONING)
+def test_reasoning_is_trained_once_where_the_model_writes_it(template, written, reply):
+    assert samples_of(template, [U("a"), reply]) == [f"{ASKED}{written}\n"]
+
+
+@pytest.mark.parametrize(("template", "written"), REASONING.values(), ids=REASONING)
+def test_tokenize_messages_keeps_the_last_replys_reasoning(template, written):
+    tok = with_template(template)
+    assert marked(tok, tok.tokenize_messages([U("a"), A("b", reasoning_content="t")])) == f"{ASKED}{written}\n"
+
+
+def test_with_thinking_off_no_reasoning_is_trained():
+    template, _ = REASONING["is off unless asked"]
+    assert samples_of(template, [U("a"), thought("b")], thinking=False) == [f"{ASKED}</think>«b<|end|>»\n"]
+
+
+def test_reasoning_that_is_printed_only_beside_calls_shows_how_to_space_it():
+    beside_calls = "{% if m.tool_calls %}<think>\n{{ m.reasoning_content }}\n</think>{% endif %}"
+    template = template_with(beside_calls + STRIPS + CALLS)
+    assert samples_of(template, [U("a"), A("b", reasoning_content="t")]) == [f"{ASKED}«<think>\nt\n</think>b<|end|>»\n"]
+
+
+def test_plain_turns_stay_one_sample_and_each_closes_the_block_that_its_prompt_opens():
+    tok = with_template(template_with(ONLY_THE_LAST, "<think>\n"))
+    [chat] = tok.tokenize_turns([U("a"), A("b"), U("a"), A("c")])
+    assert marked(tok, chat) == "".join(f"{ASKED}<think>\n«\n</think>\n\n{text}<|end|>»\n" for text in "bc")
+    served = tok.tokenize_messages([U("a")]).ids
+    assert chat.ids[: len(served)] == served  # so the two line breaks are two tokens
+
+
+def test_text_that_the_template_puts_in_the_block_gets_no_second_closer():
+    plan = "{% if m.tool_calls %}<think>{{ m.content }}</think>{% else %}" + ONLY_THE_LAST + "{% endif %}"
+    [sample] = samples_of(template_with(plan.replace("\n", "") + CALLS, "<think>"), [U("a"), calling({}, content="b")])
+    assert sample == f"{ASKED}<think>«b</think><call>weather{{}}</call><|end|>»\n"
+
+
+def test_a_long_chat_that_stays_one_sample_is_rendered_once(monkeypatch):
+    tok = with_template(template_with(ONLY_THE_LAST, "<think>\n"))
+    tok.tokenize_turns([U("a"), A("b")] * 2)  # which learns the template
+    runs = []
+    run = Program.run
+    monkeypatch.setattr(Program, "run", lambda *given: runs.append(given) or run(*given))
+    [chat] = tok.tokenize_turns([U("a"), A("b")] * 200)
+    assert len(trained(tok, chat)) == 200
+    assert len(runs) == 1
+
+
+# Calls and results in a dataset's tags
+
+CALLS = "{% for c in m.tool_calls %}<call>{{ c.function.name }}{{ c.function.arguments | tojson }}</call>{% endfor %}"
+TAGGED = '<tool_call>\n{"name": "weather", "arguments": {"city": "x"}}\n</tool_call>'
+OWN = '<call>{"name": "weather", "arguments": {"city": "x"}}</call>'
+LISTING = (
+    "Be brief. You are given functions within <tools></tools> tags:\n<tools>\n" + json.dumps(TOOLS) + "\n</tools>\n"
+    'For each call return JSON within <tool_call></tool_call> tags:\n<tool_call>\n{"name": <name>}\n</tool_call>'
+)
+WRAPPED = '<tool_response>\n{"name": "weather", "content": "sun"}\n</tool_response>'
+
+
+@pytest.mark.parametrize("tools", [None, TOOLS], ids=["listed", "listed and given"])
+@pytest.mark.parametrize(
+    "round",
+    [
+        [A(f"ok\n{TAGGED}"), {"role": "tool", "content": WRAPPED}],
+        [A("ok\n" + TAGGED.replace('"', "'")), U(WRAPPED)],
+        [A("ok"), A(TAGGED), T("sun")],
+        [A("ok"), calling({"city": "x"}), T("<tool_response>sun</tool_response>")],
+    ],
+    ids=["tags", "Python's notation", "two messages", "two messages and a wrapper"],
+)
+def test_hermes_tags_become_the_models_own_format(round, tools):
+    assert samples_of(None, [S(LISTING), U("a"), *round, A("b")], tools=tools) == [
+        f"<|turn|>tools\n{json.dumps(TOOLS)}<|end|>\n<|turn|>system\nBe brief.<|end|>\n{ASKED}«ok{OWN}<|end|>»\n"
+        "<|turn|>tool\n<result>sun</result><|end|>\n<|turn|>assistant\n«b<|end|>»\n"
+    ]
+
+
+@pytest.mark.parametrize("text", [f"Write\n```\n{TAGGED}\n```", f"{TAGGED} is how.", "Use `<think>` and `</think>`."])
+def test_tags_that_a_reply_only_quotes_stay_text(text):
+    assert samples_of(CHATML, [U("a"), A(text)]) == [f"{ASKED}«{text}<|end|>»\n"]
+    assert "<call>" not in samples_of(None, [U("a"), A(text)])[0]
+
+
+def test_a_model_with_no_format_for_calls_learns_the_datasets():
+    assert samples_of(CHATML, [U("a"), A(TAGGED)]) == [f"{ASKED}«{TAGGED}<|end|>»\n"]
+
+
+@pytest.mark.parametrize(("joint", "results"), [('["sun", "rain"]', ["sun", "rain"]), ("both fine", ["", "both fine"])])
+def test_parallel_calls_with_one_result_on_a_template_that_takes_one_call(joint, results):
+    one_call = "{{ raise_exception('one call') if m.tool_calls and m.tool_calls | length > 1 }}{{ m.content }}" + CALLS
+    chat = [U("a"), calling({"n": 1}, {"n": 2}), {"role": "tool", "content": joint}, A("b")]
+    rounds = [
+        f'«<call>weather{{"n": {number}}}</call><|end|>»\n<|turn|>tool\n{result}<|end|>\n<|turn|>assistant\n'
+        for number, result in enumerate(results, 1)
+    ]
+    assert samples_of(template_with(one_call), chat) == [f"{ASKED}{''.join(rounds)}«b<|end|>»\n"]
+
+
+def test_a_call_in_tags_gets_the_id_that_a_template_insists_on():
+    [sample] = samples_of(template_with(CALLS.replace("<call>", "<call>{{ c.id + ':' }}")), [U("a"), A(TAGGED)])
+    assert re.search(r'«<call>\w+:weather{"city": "x"}</call><\|end\|>»', sample)

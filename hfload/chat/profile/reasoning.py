@@ -60,11 +60,14 @@ def learn_reasoning_block(
     text_opener = block.after_markers(as_last)  # such as Command A's <|START_RESPONSE|>
     off_prompt = sampler.plain(question, variables=switch.off) if switch.off else ""
 
+    in_a_loop = sampler.traced(USER, CALL | {"reasoning_content": THOUGHT}, RESULT, prompt=True).text
     reasoned = sampler.traced(USER, REASONED)
     opening = _after(header, reasoned.before(1))
     closing = reasoned.within(1).removeprefix(THOUGHT).removesuffix(ANSWER).removesuffix(text_opener)
     if not (reasoned.within(1).startswith(THOUGHT) and block.opener in opening and block.closer in closing):
         opening, closing = _spaced_like(block, [prompt_markers, as_last, in_history, block.split(off_prompt)[1]])
+        if beside_a_call := re.search(rf"{THOUGHT}(\s*{re.escape(block.closer)}\s*)", in_a_loop):  # as Gemma 4 has it
+            closing = beside_a_call[1]
     empty_closing = closing
     if as_last.startswith(prompt_markers) and block.closer in as_last:
         empty_closing = as_last.removeprefix(prompt_markers).removesuffix(text_opener)
@@ -74,8 +77,7 @@ def learn_reasoning_block(
         closing=closing,
         empty_closing=empty_closing,
         is_switched_off=bool(off_prompt) and off_prompt == sampler.plain(question),
-        stays_in_a_loop=THOUGHT
-        in sampler.traced(USER, CALL | {"reasoning_content": THOUGHT}, RESULT, prompt=True).text,
+        stays_in_a_loop=THOUGHT in in_a_loop,
     )
 
 

@@ -180,6 +180,8 @@ def _value_of(text: str) -> Any:
 def _unwrapped_results(message: Fields, calls: list[Fields]) -> list[Fields]:
     """A result for each pair of tags, if the message has nothing outside them. The template adds its own wrapper."""
     text = _text_of(message).strip()
+    if text.startswith('"<tool_response>'):  # the reader has quoted it, for a template that prints results as JSON
+        text = str(_value_of(text)).strip()
     if not text.startswith("<tool_response>") or not text.endswith("</tool_response>"):
         return [message]
     inside = text.removeprefix("<tool_response>").removesuffix("</tool_response>")
