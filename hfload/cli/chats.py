@@ -1,6 +1,7 @@
 """`hfload render`, `hfload tokenize` and `hfload parse`."""
 
 import argparse
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import hfload
 from hfload.apis import read_body
 from hfload.chat.encoding import IGNORED
 from hfload.chat.rendering import templates_of
+from hfload.chat.request.dataset_turns import role_of
 from hfload.chat.turn_samples import read_for_training
 from hfload.cli import arguments, inputs
 from hfload.cli.output import Output
@@ -32,7 +34,7 @@ class _Chat(NamedTuple):
     messages: list[Any]
     options: dict[str, Any]  # the keywords for `render`
     body: dict[str, Any] | None = None  # if the file is an API's request, that, and `messages` is empty
-    row: dict[str, Any] | None = None  # if it is a dataset's row and no plain chat, that; `messages` is its first chat
+    row: dict[str, Any] | None = None  # if it is a dataset's row with an answer, that; `messages` is its first chat
 
 
 def add_render_arguments(parser: argparse.ArgumentParser) -> None:
@@ -82,8 +84,7 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
     if not path:
         return _Chat(extra, flags)
 
-    is_plain = not isinstance(data, dict) or "messages" in data
-    row = RowReader(roles, keep=list(data) if is_plain and isinstance(data, dict) else ()).read(data)
+    row = RowReader(roles).read(data)
     example = row.examples[0]
     messages = example.prompt + example.completion if isinstance(example, ChatExample) else []
     variables = row.options.get("variables", {})
@@ -91,8 +92,10 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
         raise ArgumentError(f"the chat's variables are {show(variables)}; make them an object")
     given = row.options | flags
     given["variables"] = variables | flags["variables"]
-    is_plain = is_plain and not example.prompt and not row.layout.has_label
-    return _Chat(messages + extra, given, row=None if is_plain or extra else data)
+    is_a_prompt = bool(messages) and role_of(messages[-1]) not in ("assistant", None)
+    if extra or is_a_prompt or not isinstance(data, dict):
+        return _Chat(messages + extra, given)
+    return _Chat(messages, given, row={name: value for name, value in data.items() if roles.of(name) not in flags})
 
 
 def _is_request_body(data: Any, roles: Roles) -> bool:
@@ -153,12 +156,13 @@ def tokenize(options: argparse.Namespace, output: Output) -> None:
     """Show a chat's tokens, or the samples that `hfload dataset` makes of a row."""
     given = _read_chat(options.chat, options.messages, options)
     tokenizer = arguments.load(options.model, options)
-    encoding = arguments.tokenize_options(options) | {"media_tokens": options.media_tokens}
-    if given.row is not None and (_ends_with_a_reply(given.messages) or not given.messages):
-        _show_row(tokenizer, given.row, arguments.render_options(options) | encoding, options, output)
-    else:
-        encoding["media_tokens"] = options.media_tokens or given.options.get("media_tokens")
-        _show_chat(tokenizer, _tokenized(tokenizer, given, **encoding), options, output)
+    encoding = arguments.tokenize_options(options)
+    encoding["media_tokens"] = options.media_tokens or given.options.get("media_tokens")
+    if given.row is not None:
+        with suppress(hfload.MaskError):  # the chat's ids can still be shown
+            _show_row(tokenizer, given.row, given.options | encoding, options, output)
+            return
+    _show_chat(tokenizer, _tokenized(tokenizer, given, **encoding), options, output)
 
 
 def _show_row(

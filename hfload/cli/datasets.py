@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="IN",
         type=Path,
         nargs="+",
-        help="JSON Lines, a JSON array, CSV, Parquet or Arrow, also compressed; a folder of them; or - for stdin",
+        help="JSON Lines, a JSON array, CSV, Parquet, Arrow or a server's record; a folder of them; or - for stdin",
     )
     add(
         "output",

@@ -15,11 +15,11 @@ ROLES = {
     "prompt": ("prompt",),
     "raw_prompt": ("raw_prompt",),
     "completion": ("completion",),
-    "instruction": ("instruction", "question", "query", "problem"),
+    "instruction": ("instruction", "question", "query", "problem", "inputs", "input_text"),
     "input": ("input", "context", "passage", "article", "document"),
     "history": ("history",),
     "reasoning": ("reasoning", "reasoning_content", "thinking", "thought", "rationale", "cot", "complex_cot"),
-    "output": ("output", "response", "solution", "answer", "answers"),
+    "output": ("output", "response", "solution", "answer", "answers", "output_text", "target", "targets"),
     "chosen": ("chosen", "chosen_response", "preferred_output"),
     "rejected": ("rejected", "rejected_response", "rejected_messages", "non_preferred_output"),
     "text": ("text",),
@@ -45,7 +45,14 @@ VERDICTS = {  # as text, which is all that CSV has
 }
 
 # Parts of an example for which there is no one right place: a question's choices, or OpenAssistant's tree of replies.
-_UNPLACED = ("choices", "options", "endings", "replies", "message_tree_id", "suffix", "schema", "sql_context", "table")
+_UNPLACED = (
+    *("choices", "options", "endings", "replies", "message_tree_id"),
+    *("suffix", "schema", "sql_context", "table", "code", "summary", "translation"),
+    *(prefix + letter for prefix in ("", "op", "option_", "choice_") for letter in "abcd"),
+    *(prefix + digit for prefix in ("option", "option_", "choice", "choice_") for digit in "1234"),
+)
+# What a column such as `reasoning` holds where it only tells how the row was made, as in NVIDIA's datasets.
+_THINKING_SETTINGS = ("on", "off", "true", "false", "none", "low", "medium", "high")
 # What other trainers read from a row to weigh or mask it. Only a value that changes nothing is accepted.
 _UNFOLLOWED = (
     *("weight", "weights", "sample_weight", "loss_weight", "loss_weights", "loss_scale", "loss"),
@@ -112,8 +119,9 @@ class Columns:
         self.values = {name: value for name, value in row.items() if value is not None}
         self.read: set[str] = set()
         self.names: dict[str, list[str]] = {}  # by role
-        for name in self.values:
-            if role := roles.of(name):
+        for name, value in self.values.items():
+            role = roles.of(name)
+            if role and not (role == "reasoning" and str(value).lower() in _THINKING_SETTINGS):
                 self.names.setdefault(role, []).append(name)
         for names in self.names.values():
             if len(names) > 1:

@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 from hfload.dataset.arrow import import_pyarrow
 from hfload.dataset.columns import EXAMPLE_ROLES, Roles, giving
 from hfload.dataset.input_files import READ_ERRORS, STDIN, Opened, name_of, opened, seekable
+from hfload.dataset.rows import RecordedExample
 from hfload.errors import FileError, MessageError, show
 from hfload.sources.reading import encoding_of, reject_stand_ins
 
@@ -25,6 +26,7 @@ CHUNK_ROWS = 128  # of Parquet or Arrow
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _TABLE_SUFFIXES = {".csv", ".tsv"}
+_LINE_OF_A_RECORD = re.compile(r'^\{\s*"hfload_record"\s*:', re.MULTILINE)  # the first line may be cut off
 
 _LIST_OF_MESSAGES = re.compile(r'\[[ \t]*\{[ \t]*"(role|from|content|value)"')
 _SEPARATOR = re.compile(r"\s*,?\s*")
@@ -45,7 +47,7 @@ class Row(NamedTuple):
     """A row of a file."""
 
     place: str  # such as "line 12"
-    content: Any  # its JSON text, or its columns
+    content: Any  # its JSON text, its columns, or a `RecordedExample`
     problem: str = ""  # what is wrong with it, if that showed already
 
     @property
@@ -128,12 +130,16 @@ def _text_chunks(file: Opened, path: Path, roles: Roles) -> Iterator[Chunk]:
     characters = 0
     for row in _text_rows(file, path, roles):
         rows.append(row)
-        characters += len(row.content if row.is_json else str(row.content))
+        characters += _size_of(row.content)
         if characters >= CHUNK_CHARACTERS:
             yield Chunk(name, rows, file.share_read())
             rows = []
             characters = 0
     yield Chunk(name, rows, progress=1.0)
+
+
+def _size_of(content: Any) -> int:
+    return len(content.rollout.ids if isinstance(content, RecordedExample) else str(content))
 
 
 def _text_rows(file: Opened, path: Path, roles: Roles) -> Iterable[Row]:
@@ -156,7 +162,17 @@ def _text_rows(file: Opened, path: Path, roles: Roles) -> Iterable[Row]:
     text = io.TextIOWrapper(file.stream, encoding, errors)
     if is_array(head):
         return ArrayRows(text, name, read_size=CHUNK_CHARACTERS)
+    if _LINE_OF_A_RECORD.search(head):
+        return _recorded_rows(text, name)
     return line_rows(text, name)
+
+
+def _recorded_rows(text: IO[str], name: str) -> Iterator[Row]:
+    """A row for each rollout in the record of `hfload serve`, at the line of its last reply."""
+    from hfload.rollout.record import read_rollouts  # which imports the parser
+
+    for rollout in read_rollouts((line.encode(errors="replace") for line in text), name):
+        yield Row(f"line {rollout.line_number}", RecordedExample(rollout))
 
 
 def is_array(head: str) -> bool:

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hfload.chat.request.dataset_turns import decoded, read_messages, read_tool_list, role_of
 from hfload.chat.tracing import without_whitespace
@@ -25,6 +25,9 @@ from hfload.dataset.media import count_media, with_media
 from hfload.errors import MessageError, show
 from hfload.notes import Note
 from hfload.prefixes import common_prefix_length
+
+if TYPE_CHECKING:
+    from hfload.rollout.record import Rollout
 
 _OPTION_ROLES = ("documents", "variables", "media_tokens")  # each gives the option of its name
 _PART_ROLES = (  # of the columns that must not be passed over
@@ -53,7 +56,13 @@ class TextExample(NamedTuple):
     open_column: str | None = None  # the prompt's column, if it may as well be meant as a user's message
 
 
-Example = ChatExample | TextExample
+class RecordedExample(NamedTuple):
+    """A rollout from a server's record. It has its ids already, and only those that were sampled are trained."""
+
+    rollout: "Rollout"
+
+
+Example = ChatExample | TextExample | RecordedExample
 
 
 class Layout(NamedTuple):
@@ -99,6 +108,11 @@ class RowReader:
 
     def read(self, given: Any, *, is_padded: bool = False) -> TrainingRow:
         """`given` has the row's columns, or is a list of messages. `is_padded`: it comes from Arrow."""
+        if isinstance(given, RecordedExample):
+            beside = given.rollout.columns()
+            kept = {name: beside.get(name) for name in self.keep}
+            layout = Layout(is_pair=False, has_label=False)
+            return TrainingRow([given], {}, kept, layout, list(beside), beside.keys() - kept.keys(), [])
         row = _as_columns(given)
         columns = Columns(row, self.roles)
         columns.refuse_weights(self.keep)
@@ -180,6 +194,8 @@ def _of_no_shape(columns: Columns, missing_role: str) -> MessageError:
     """Suggests the role for the first column of text that has none."""
     free = [name for name, value in columns.values.items() if not columns.roles.of(name) and isinstance(value, str)]
     free = [name for name in free if not name.lower().endswith("id")]
+    if missing_role == "instruction":
+        free = [*columns.names.get("text", ()), *free]
     if len(free) == 1 and not columns.names:
         missing_role = "text"
     return MessageError(
@@ -495,6 +511,8 @@ def _refuse_parts_left_out(columns: Columns, examples: list[Example], keep: Coll
     """Refuse a column that plainly holds part of the example, unless the example has its text anyway."""
     is_whole = bool(columns.first("messages")) or len(examples) > 1
     roles = [role for role in _PART_ROLES if not (is_whole and role in _SOURCE_ROLES)]
+    if columns.first("messages"):  # whose questions are whole already
+        roles.remove("unplaced")
     for name in columns.unread(roles):
         if name in keep:
             continue
@@ -517,7 +535,8 @@ def _way_to_use(name: str, columns: Columns, examples: list[Example]) -> str:
         return ""
     if isinstance(examples[0], TextExample):
         prompt = columns.first("prompt", "text")
-        return f", or to make the row a chat, {giving(prompt, 'instruction')}" if prompt else ""
+        as_output = f" and {giving(name, 'output')}" if columns.first("text") in columns.read else ""
+        return f", or to make the row a chat, {giving(prompt, 'instruction')}{as_output}" if prompt else ""
     if role == "system" or (role in ("reasoning", "output") and len(examples) == 1):
         return f", or to use it, {giving(name, role)}"
     return "" if columns.first("messages") else f", or to put it after the instruction, {giving(name, 'input')}"
@@ -527,6 +546,7 @@ def _question_of(example: Example) -> str:
     """The first line of an example's last question."""
     if isinstance(example, TextExample):
         return example.prompt or example.completion
+    assert isinstance(example, ChatExample)
     return _text_of([message.get("content") for message in example.prompt[-1:] if role_of(message)]).partition("\n")[0]
 
 

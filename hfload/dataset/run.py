@@ -11,7 +11,7 @@ from hfload.dataset.columns import Roles
 from hfload.dataset.input_files import STDIN, Shards, list_shards, name_of
 from hfload.dataset.input_rows import read_chunks
 from hfload.dataset.outputs import blaming, destination, format_for, is_standard_output, is_stream, writing
-from hfload.dataset.rows import RowReader
+from hfload.dataset.rows import RecordedExample, RowReader
 from hfload.dataset.samples import SAMPLE_COLUMNS
 from hfload.dataset.summary import Summary
 from hfload.dataset.tokenizing import RowTokenizer
@@ -163,7 +163,10 @@ def _require_named_columns(summary: Summary, reader: RowReader) -> None:
 
 def _reject_line(reject: Reject, reason: str, *, name_the_file: bool) -> bytes:
     """A line of JSON, even for a row with Parquet's dates or with bytes that are not text."""
-    record = {"at": reject.row.place, "reason": reason, "row": reject.row.content}
+    content = reject.row.content
+    if isinstance(content, RecordedExample):
+        content = {"answer_ids": content.rollout.answer_ids}
+    record = {"at": reject.row.place, "reason": reason, "row": content}
     if name_the_file:
         record = {"file": reject.file, **record}
     return json.dumps(record, ensure_ascii=False, default=repr).encode(errors="backslashreplace") + b"\n"

@@ -13,7 +13,7 @@ from hfload.chat.encoding.truncation import end_that_fills, kept_by_a_cut
 from hfload.chat.profile import Profile
 from hfload.chat.profile.samples import USER
 from hfload.dataset.columns import giving
-from hfload.dataset.rows import TextExample
+from hfload.dataset.rows import RecordedExample, TextExample
 from hfload.edges import ids_after
 from hfload.errors import MessageError, TemplateError, TokenError, TooLongError, show
 from hfload.notes import Note
@@ -61,7 +61,7 @@ class Sample(NamedTuple):
             return self
         if options.truncation not in ("left", "right"):
             raise TooLongError(
-                f"the text has at least {len(self.ids)} tokens, over max_length={limit}, and no turns to drop; shorten "
+                f"the row has at least {len(self.ids)} tokens, over max_length={limit}, and no turns to drop; shorten "
                 "it, raise max_length, or pass truncation='left' or 'right'"
             )
         return self.cut(kept_by_a_cut(len(self.ids), limit, options.truncation))
@@ -92,6 +92,14 @@ def columns_of_samples(*, is_pair: bool, attention_mask: bool) -> tuple[SampleCo
 SAMPLE_COLUMNS = ("input_ids", "labels", "chosen_input_ids", "chosen_labels", "rejected_input_ids", "rejected_labels")
 
 
+def recorded_sample(tokenizer: Tokenizer, example: RecordedExample, options: EncodeOptions) -> Sample:
+    """The very ids that were served and sampled. Not even a stop token is added to a reply that was cut off."""
+    if options.train_on != "assistant":
+        raise MessageError(f"a record trains the ids that were sampled; leave out train_on={options.train_on!r}")
+    example.rollout.require_vocabulary(tokenizer)
+    return Sample(example.rollout.ids, example.rollout.trained).fitted(options)
+
+
 # Text that gets no template
 
 
@@ -103,7 +111,7 @@ def tokenize_texts(tokenizer: Tokenizer, texts: Sequence[TextExample], options: 
     """
     is_rendered = _is_a_rendered_chat(tokenizer, texts[0].prompt + texts[0].completion)
     for text in texts:
-        if text.open_column and not is_rendered:
+        if text.open_column and not is_rendered and tokenizer.config.templates:
             raise _question_of_a_template(text, text.open_column)
     parts = [_needed_part(tokenizer, text, options) for text in texts]
     samples = [_whole_sample(tokenizer, part, options, is_rendered) for part in parts]

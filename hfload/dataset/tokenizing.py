@@ -11,8 +11,16 @@ from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request
 from hfload.chat.turn_samples import Draft, longest_draft, read_for_training, tokenize_draft, trained_replies
 from hfload.dataset.columns import Roles
-from hfload.dataset.rows import ChatExample, Layout, RowReader, TextExample, TrainingRow
-from hfload.dataset.samples import SAMPLE_COLUMNS, OutputRow, Sample, SampleColumns, columns_of_samples, tokenize_texts
+from hfload.dataset.rows import ChatExample, Layout, RecordedExample, RowReader, TextExample, TrainingRow
+from hfload.dataset.samples import (
+    SAMPLE_COLUMNS,
+    OutputRow,
+    Sample,
+    SampleColumns,
+    columns_of_samples,
+    recorded_sample,
+    tokenize_texts,
+)
 from hfload.errors import ArgumentError, HfloadError, MessageError, TooLongError, show
 from hfload.tokenizer import Tokenizer, chats_of
 
@@ -105,6 +113,8 @@ class RowTokenizer:
         row = work.row
         if texts := [example for example in row.examples if isinstance(example, TextExample)]:
             outputs = [tokenize_texts(self.tokenizer, texts, self._options)]
+        elif isinstance(row.examples[0], RecordedExample):
+            outputs = [[recorded_sample(self.tokenizer, row.examples[0], self._options)]]
         else:
             outputs = [[Sample.of(chat) for chat in chats] for chats in zip(*work.chats, strict=True)]
         if row.layout.is_pair and self._options.truncation == "left":

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from support import FIXTURES, TOOLS, A, S, T, U, calling, fixture
 
 from hfload.cli import main
 from hfload.dataset import input_rows
+from hfload.loading import fastest
+from hfload.rollout.record import RecordedReply, RecordWriter
 
 MODEL = str(FIXTURES / "tokenizer-json")
 ROWS = [
@@ -123,18 +126,88 @@ def test_bad_files(tmp_path, capsys, data, output, message):
 
 
 def test_summary(tmp_path, capsys):
-    rows = [[U("a"), A("b")], [U("<|end|>"), A("b")], [U("a")], [U("w " * 99), A("b")]]
+    rows = [[U("a"), A("b")], [U("<|end|>"), A("b")], [U("a")], [U("w " * 99), A("b")], [U("a"), A("w " * 99)]]
     text = "\n".join(map(json.dumps, rows))
     assert convert(tmp_path, text, "--json", "--max-length", "40", "--truncation", "right") == 0
     summary = json.loads(capsys.readouterr().out)
-    assert summary["rows"] == 4
+    assert summary["rows"] == 3
     assert summary["cut"] == 1
     assert summary["escaped"] == 1
     assert summary["nothing_to_train"] == 2
-    assert summary["trained_tokens"] == 4  # "b" and its stop token, twice
+    labels = [label for row in written(tmp_path / "out.jsonl") for label in row["labels"]]
+    assert summary["trained_tokens"] == len(labels) - labels.count(-100)
     assert summary["tokens"] == sum(len(row["input_ids"]) for row in written(tmp_path / "out.jsonl"))
-    assert sum(summary["lengths"].values()) == 4
+    assert sum(summary["lengths"].values()) == 3
     assert summary["lengths"]["64"] == 1  # the row that was cut to 40
+    shortest, middle, longest = sorted(len(row["input_ids"]) for row in written(tmp_path / "out.jsonl"))
+    assert shortest < middle < longest
+    assert summary["percentiles"] == {"50": middle, "90": longest, "99": longest, "100": longest}
+
+
+def test_a_dry_run_gives_the_summary_and_writes_nothing(tmp_path, capsys):
+    assert convert(tmp_path, LINES + "oops", "--dry-run", "--json", "--rejects", str(tmp_path / "bad")) == 0
+    summary = json.loads(capsys.readouterr().out)
+    assert (summary["tokens"], summary["rejected"]) == (sum(len(chat.ids) for chat in CHATS), 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_show_marks_what_is_trained_and_needs_no_output(tmp_path, capsys):
+    rows = [[U("\x1b[2J⟦"), A("b")], [U("a"), A("c")], [U("a"), A("d")]]
+    (tmp_path / "in").write_text("\n".join(map(json.dumps, rows)))
+    assert main(["dataset", MODEL, str(tmp_path / "in"), "--show", "2"]) == 0
+    shown = capsys.readouterr().out
+    assert re.findall(r"(?<!\\)⟦(.*?)⟧", shown) == ["b|⟪<|end|>⟫", "c|⟪<|end|>⟫", "trained"]
+    assert "\x1b" not in shown
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_a_large_input_gets_the_fastest_engine(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("hfload.cli.datasets.fastest", lambda tok: asked.append(fastest(tok)) or asked[-1])
+    assert convert(tmp_path, LINES) == 0
+    assert not asked
+    monkeypatch.setattr("hfload.dataset.run.LARGE_BYTES", len(LINES))
+    assert convert(tmp_path, LINES) == 0
+    assert len(asked) == 1
+    assert written(tmp_path / "out.jsonl") == EXPECTED
+
+
+def recorded(folder):
+    """A record of two rollouts, of which the first has two replies."""
+    writer = RecordWriter(folder / "record")
+    for id, continues, prompt, reply in [
+        ("a", None, [1, 2], [3, 4]),
+        ("b", None, [5], [6]),
+        ("c", "a", [1, 2, 3, 4, 7], [8]),
+    ]:
+        text = fixture().decode(reply, include_special=True)
+        writer.append(prompt, RecordedReply(id, continues, reply, [-0.5] * len(reply), [], text, "stop", None))
+    writer.close()
+    return (folder / "record").read_bytes()
+
+
+@pytest.mark.parametrize("stored", [bytes, gzip.compress, lambda data: b'{"hfl\n' + data], ids=["plain", "gzip", "cut"])
+@pytest.mark.filterwarnings("ignore:.*no whole reply")
+def test_a_record_gives_each_rollout_once(stored, tmp_path):
+    assert convert(tmp_path, stored(recorded(tmp_path)), "--keep", "answer_ids") == 0
+    assert written(tmp_path / "out.jsonl") == [
+        {"input_ids": [1, 2, 3, 4, 7, 8], "labels": [-100, -100, 3, 4, -100, 8], "answer_ids": ["a", "c"]},
+        {"input_ids": [5, 6], "labels": [-100, 6], "answer_ids": ["b"]},
+    ]
+
+
+def test_a_rollout_that_is_too_long_is_rejected_by_name(tmp_path):
+    assert convert(tmp_path, recorded(tmp_path), "--max-length", "4", "--rejects", str(tmp_path / "bad")) == 0
+    assert [row["input_ids"] for row in written(tmp_path / "out.jsonl")] == [[5, 6]]
+    assert [(reject["at"], reject["row"]) for reject in written(tmp_path / "bad")] == [
+        ("line 3", {"answer_ids": ["a", "c"]})
+    ]
+
+
+def test_a_record_needs_the_model_that_was_served(tmp_path, capsys):
+    recorded(tmp_path)
+    assert main(["dataset", str(FIXTURES / "sentencepiece"), str(tmp_path / "record"), "--dry-run"]) == 1
+    assert "another model's" in capsys.readouterr().err
 
 
 def test_a_broken_array_names_its_line(tmp_path, capsys):

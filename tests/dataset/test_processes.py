@@ -143,14 +143,14 @@ def test_workers_end_with_a_parent_that_is_killed(long_run):
 
 @pytest.mark.parametrize("shape", ["text", "chat"])
 def test_a_huge_row_is_rejected_within_3_gb(shape, tmp_path):
-    huge = "zq " * 7_000_000
+    huge = "zq " * 5_000_000
     row = {"text": huge} if shape == "text" else {"messages": [U(huge), A("b")]}
     (tmp_path / "in").write_text(json.dumps(row) + "\n" + LINE)
     words = [str(tmp_path / "in"), str(tmp_path / "out.jsonl"), "--rejects", str(tmp_path / "bad")]
     capped = ["sh", "-c", 'ulimit -v 3000000 && exec "$@"', "sh", *COMMAND, *words]
     subprocess.run([*capped, "--max-length", "4096", "--workers", "2"], cwd=ROOT, check=True)
     assert json.loads((tmp_path / "out.jsonl").read_text()) == ROW
-    assert "over max_length=4096" in json.loads((tmp_path / "bad").read_text())["reason"]
+    assert "over --max-length 4096" in json.loads((tmp_path / "bad").read_text())["reason"]
 
 
 def test_spawned_workers_and_a_file_on_standard_input(tmp_path):

@@ -1,9 +1,10 @@
 """Every shape of row, in the batch function and in the command."""
 
+import copy
 import json
 
 import pytest
-from support import FIXTURES, TOOLS, A, S, U, fixture, native_ids, with_template
+from support import FIXTURES, TOOLS, A, S, U, calling, copy_of, fixture, native_ids, with_template
 
 import hfload
 from hfload.cli import main
@@ -29,6 +30,11 @@ def turn(role, text):
 def reply(text):
     """A trained turn of the assistant's. What is trained stands between « and »."""
     return f"<|turn|>assistant\n«{text}<|end|>»\n"
+
+
+def thinking(thought, text):
+    """The same with reasoning, for which the template's prompt opens the block."""
+    return f"<|turn|>assistant\n<think>«{thought}</think>{text}<|end|>»\n"
 
 
 def sample(marked, prefix=""):
@@ -67,6 +73,10 @@ LAST_ONLY = sample(EARLIER_TEXT + reply("b"))
 SHORT_PAIR = pair(ASKED + reply("b"), ASKED + reply("c"))
 LONG_PAIR = pair(EARLIER_TEXT + reply("b"), EARLIER_TEXT + reply("c"))
 BOTH_REPLIES = sample(turn("user", "q") + reply("r") + ASKED + reply("b"))
+ANSWERED = sample(ASKED + reply("b"))
+XLAM_TOOL = {"name": "weather", "parameters": {"city": {"type": "str"}}}
+CITY_SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+CITY_TOOL = {"type": "function", "function": {"name": "weather", "parameters": CITY_SCHEMA}}
 SHAPES = {
     "chat": ({"messages": [*EARLIER, A("b")]}, BOTH_REPLIES),
     "chat beside its sources": (
@@ -81,10 +91,10 @@ SHAPES = {
     "repeated completion": ({"messages": [*EARLIER, A("b")], "completion": "b"}, LAST_ONLY),
     "strings": ({"prompt": "the red", "completion": " fox"}, sample("the red« fox<|end|>»")),
     "strings with EOS": ({"prompt": "the red", "completion": " fox<|end|>"}, sample("the red« fox<|end|>»")),
-    "a token across the seam": ({"prompt": "the re", "completion": "d fox"}, sample("the« red fox<|end|>»")),
+    "a token across the seam": ({"raw_prompt": "the re", "completion": "d fox"}, sample("the« red fox<|end|>»")),
     "an answer in JSON": ({"prompt": "a\n", "completion": '{"role": 1}'}, sample('a\n«{"role": 1}<|end|>»')),
     "text": ({"text": "the fox", "url": "u"}, sample("«the fox<|end|>»")),
-    "alpaca": ({"instruction": "a", "input": "", "output": "b", "text": "rendered"}, sample(ASKED + reply("b"))),
+    "alpaca": ({"instruction": "a", "input": "", "output": "b", "text": "Q: a A: b"}, sample(ASKED + reply("b"))),
     "alpaca in full": (
         {"system": "s", "history": [["q", "r"]], "instruction": "a", "input": "i", "output": "b"},
         sample(turn("system", "s") + turn("user", "q") + turn("assistant", "r") + turn("user", "a\ni") + reply("b")),
@@ -136,7 +146,7 @@ SHAPES = {
                 said("function_call", f"<think>t</think><tool_call>{CALL}</tool_call>"),
             ]
         },
-        sample(ASKED + reply("<think>t</think>" + PRINTED_CALL)),
+        sample(ASKED + thinking("t", PRINTED_CALL)),
     ),
     "results in their own tags": (
         {
@@ -193,7 +203,50 @@ SHAPES = {
                 A([{"type": "reasoning", "value": "t"}, {"type": "tool_call", "value": CALL}]),
             ]
         },
-        sample(ASKED + reply("<think>t</think>" + PRINTED_CALL)),
+        sample(ASKED + thinking("t", PRINTED_CALL)),
+    ),
+    "gsm8k": ({"question": "a", "answer": "b"}, ANSWERED),
+    "math": ({"problem": "a", "solution": "so 4", "answer": "4", "level": 1}, sample(ASKED + reply("so 4"))),
+    "prompt and response": ({"prompt": "a", "response": "b"}, ANSWERED),
+    "flan": ({"inputs": "a", "targets": "b"}, ANSWERED),
+    "squad": (
+        {"context": "i", "question": "a", "answers": {"text": ["b", "bb"], "answer_start": [1, 1]}},
+        sample(turn("user", "a\ni") + reply("b")),
+    ),
+    "a number": ({"instruction": "a", "output": 36}, sample(ASKED + reply("36"))),
+    "a weight as text": ({"messages": [U("a"), A("b", weight="1")], "weight": "1"}, ANSWERED),
+    "instruction and question": (
+        {"instruction": "i", "question": "a", "output": "b"},
+        sample(turn("user", "i\na") + reply("b")),
+    ),
+    "a column of reasoning": (
+        {"Question": "a", "Complex_CoT": "t", "Response": "b"},
+        sample(ASKED + thinking("t", "b")),
+    ),
+    "reasoning as a setting": ({"input": [U("a")], "output": "b", "reasoning": "off"}, ANSWERED),
+    "a chat beside its schema": ({"messages": [U("a"), A("b")], "schema": "{}", "summary": "s"}, ANSWERED),
+    "xlam": (
+        {"query": "a", "tools": json.dumps([XLAM_TOOL]), "answers": f"[{CALL}]"},
+        sample(turn("tools", json.dumps([CITY_TOOL])) + ASKED + reply(PRINTED_CALL)),
+    ),
+    "vertex": (
+        {
+            "systemInstruction": {"parts": [{"text": "s"}]},
+            "contents": [
+                {"role": "user", "parts": [{"text": "a"}]},
+                {"role": "model", "parts": [{"functionCall": {"name": "weather", "args": {"city": "x"}}}]},
+                {"role": "user", "parts": [{"functionResponse": {"name": "weather", "response": {"t": 1}}}]},
+                {"role": "model", "parts": [{"text": "b"}]},
+            ],
+        },
+        sample(
+            turn("system", "s") + ASKED + reply(PRINTED_CALL) + turn("tool", '<result>{"t": 1}</result>') + reply("b")
+        ),
+    ),
+    "a rendered chat": ({"text": ASKED + turn("assistant", "b")}, sample(f"«{ASKED}{turn('assistant', 'b')}»")),
+    "a rendered prompt": (
+        {"prompt": ASKED + "<|turn|>assistant\n", "completion": "b"},
+        sample(ASKED + reply("b").removesuffix("\n")),
     ),
 }
 
@@ -226,12 +279,20 @@ REFUSED = {
     "tools would be left out": {"text": "a", "tools": TOOLS},
     "image would be left out": {"text": "<image>", "images": ["1.jpg"]},
     "places for 1": {"messages": [U("<image>"), A("b")], "images": ["1.jpg", "2.jpg"]},
-    "leaves open": {"prompt": "a", "response": "b"},
+    "'Who won.The home side.'; which is it": {"prompt": "Who won?", "completion": "The home side."},
+    "'context' would be left out": {"prompt": "a ", "context": "i", "completion": "b"},
+    "'choices' would be left out": {"question": "a", "choices": ["x", "y"], "answer": "x"},
+    "'A' would be left out": {"question": "a", "A": "x", "B": "y", "answer": "B"},
+    "'answer' would be left out": {"problem": "a", "solution": "3 * 4", "answer": "12"},
+    "'summary' would be left out": {"text": "a", "summary": "b"},
+    "'replies' would be left out": {"text": "a", "role": "prompter", "replies": [{"text": "b"}]},
+    "tree of replies": {"prompt": {"text": "a", "role": "prompter", "replies": [{"text": "b"}]}},
+    "never closes it": {"messages": [U("a"), A("<think>and so")]},
     "has only": {"instruction": "a"},
-    "output is 4": {"instruction": "a", "output": 4},
+    "not one answer": {"instruction": "a", "output": ["b", "c"]},
     "history has": {"instruction": "a", "output": "b", "history": ["q"]},
     "Python's notation": {"prompt": str([U("a")]), "completion": str([A("b")])},
-    "give both the same": {"conversations": [said("human", "a"), said("gpt", "b", weight=0), said("tool_call", CALL)]},
+    "flag all of it": {"conversations": [said("human", "a"), said("gpt", "b", weight=0), said("tool_call", CALL)]},
     "reasoning part cannot be left out": {
         "messages": [U("a"), A([{"type": "reasoning", "value": "t", "loss_weight": 0}, {"type": "text", "value": "b"}])]
     },
@@ -243,6 +304,66 @@ REFUSED = {
 def test_what_cannot_be_followed_is_refused(message, row):
     with pytest.raises(hfload.MessageError, match=message):
         by_batch([row])
+
+
+@pytest.mark.parametrize(
+    ("row", "columns", "expected"),
+    [
+        ({"frage": "a", "antwort": "b"}, {"frage": "instruction", "antwort": "output"}, ANSWERED),
+        ({"prompt": "a", "completion": "b"}, {"prompt": "instruction"}, ANSWERED),
+        ({"prompt": "1+", "completion": "1"}, {"prompt": "raw_prompt"}, sample("1+«1<|end|>»")),
+        ({"problem": "a", "solution": "s", "answer": "b"}, {"answer": "output"}, ANSWERED),
+        ({"question": "a", "choices": ["x"], "answer": "b"}, {"choices": "ignore"}, ANSWERED),
+        (
+            {"question": "a", "choices": ["x", "y"], "answer": "b"},
+            {"choices": "input"},
+            sample(turn("user", "a\nx\ny") + reply("b")),
+        ),
+    ],
+)
+def test_a_column_takes_the_role_that_it_is_given(row, columns, expected, tmp_path, capsys):
+    assert by_batch([row], columns=columns) == [expected]
+    flags = [word for name, role in columns.items() for word in ("--column", f"{name}={role}")]
+    assert by_command(tmp_path, [row], *flags) == [expected]
+
+    assert main(["dataset", str(MODEL), str(tmp_path / "in.jsonl"), "--dry-run"]) == 1
+    assert flags[1] in capsys.readouterr().err  # the refusal shows the flag
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"), [({"id": "ouput"}, "did you mean 'output'"), ({"mesages": "text"}, "no column 'mesages'")]
+)
+def test_a_misspelled_column_or_role_is_refused(columns, message):
+    with pytest.raises(hfload.ArgumentError, match=message):
+        by_batch([{"messages": CHAT, "id": 1}], columns=columns)
+
+
+def test_a_base_models_prompt_can_only_be_text(tmp_path):
+    tok = hfload.load(copy_of("tokenizer-json", tmp_path, {"chat_template.jinja": None}))
+    assert by_batch([{"prompt": "1+", "completion": "1"}], tok) == [sample("1+«1<|end|>»")]
+
+
+def test_the_nulls_of_an_exported_table_are_left_out(tmp_path):
+    padded = copy.deepcopy(CITY_TOOL)
+    padded["function"]["parameters"]["properties"]["path"] = None
+    row = {"messages": [U("a", tool_calls=None), calling({"city": "x", "path": None})], "tools": [padded]}
+    assert by_command(tmp_path, [row]) == [sample(turn("tools", json.dumps([CITY_TOOL])) + ASKED + reply(PRINTED_CALL))]
+
+
+def test_a_null_that_the_tool_requires_is_no_padding():
+    row = {"messages": [U("a"), calling({"city": None, "path": None})], "tools": [CITY_TOOL]}
+    printed = PRINTED_CALL.replace('"x"', "null")
+    assert by_batch([row]) == [sample(turn("tools", json.dumps([CITY_TOOL])) + ASKED + reply(printed))]
+
+
+@pytest.mark.parametrize("messages", [[U("a")], [U("a"), A("b", weight=0)]])
+def test_nothing_to_train_is_never_silent(messages, tmp_path, capsys):
+    with pytest.warns(hfload.HfloadWarning, match="nothing to train, so it gives no row"):
+        assert by_batch([{"messages": messages}, {"messages": CHAT}]) == [ANSWERED]
+    (tmp_path / "in").write_text(json.dumps({"messages": messages}))
+    assert main(["dataset", str(MODEL), str(tmp_path / "in"), str(tmp_path / "out.jsonl")]) == 1
+    assert "no row has anything to train" in capsys.readouterr().err
+    assert not (tmp_path / "out.jsonl").exists()
 
 
 @pytest.mark.parametrize("other", [{"prompt": "a", "chosen": "b", "rejected": "c"}, {"messages": CHAT, "label": True}])
@@ -328,8 +449,10 @@ def test_options_hold_for_strings():
 def test_long_strings_are_cut_as_the_whole_would_be(side, kept, repeats):
     prompt = "the red fox " * repeats + "ran"
     whole = sample(f"{prompt}« the fox{' red' * 30}<|end|>»")
-    rows = by_batch([{"prompt": prompt, "completion": " the fox" + " red" * 30}], max_length=50, truncation=side)
-    assert rows == [{name: values[kept] for name, values in whole.items()}]
+    row = {"prompt": prompt, "completion": " the fox" + " red" * 30}
+    rows = by_batch([row], max_length=50, truncation=side, train_on="all" if side == "right" else "assistant")
+    labels = whole["input_ids"] if side == "right" else whole["labels"]
+    assert rows == [{"input_ids": whole["input_ids"][kept], "labels": labels[kept]}]
 
 
 def test_both_answers_keep_the_same_prompt_when_one_is_too_long():
@@ -357,23 +480,33 @@ def test_tools_from_a_generator_serve_every_row():
 THINKING = [U("q"), A("r", reasoning_content="t"), U("a"), A("b", reasoning_content="u")]
 
 
-def test_per_turn_trains_each_reply_after_its_real_prompt(tmp_path, capsys):
-    first = sample(turn("user", "q") + reply("<think>t</think>r"))
-    second = sample(EARLIER_TEXT + reply("<think>u</think>b"))
+def test_each_reply_is_trained_after_its_real_prompt(tmp_path, capsys):
+    first = sample(turn("user", "q") + thinking("t", "r"))
+    second = sample(EARLIER_TEXT + thinking("u", "b"))
     rows = [{"id": 7, "messages": THINKING}]
     expected = [first | {"id": 7}, second | {"id": 7}]
-    assert by_batch(rows, per_turn=True, keep=["id"]) == expected
-    assert by_command(tmp_path, rows, "--per-turn", "--keep", "id", "--json") == expected
+    assert by_batch(rows, keep=["id"]) == expected
+    assert by_command(tmp_path, rows, "--keep", "id", "--json") == expected
     summary = json.loads(capsys.readouterr().out)
-    assert summary["rows"] == 2
-    assert summary["input_rows"] == 1
+    assert (summary["input_rows"], summary["rows"], summary["split"]) == (1, 2, 1)
+    assert summary["tokens_from_splitting"] == len(first["input_ids"])
     assert summary["replies_without_reasoning"] == 0
-    assert by_batch([{"prompt": THINKING[:3], "completion": THINKING[3:]}], per_turn=True) == [second]
-    assert by_batch([{"messages": THINKING, "label": True}], per_turn=True) == [second | {"label": True}]
+    assert by_batch([{"prompt": THINKING[:3], "completion": THINKING[3:]}]) == [second]
+    assert by_batch([{"messages": THINKING, "label": True}]) == [second | {"label": True}]
 
 
-def test_the_summary_counts_lost_reasoning_and_lists_unread_columns(tmp_path, capsys):
-    by_command(tmp_path, [{"messages": THINKING * 2, "id": 1}, {"messages": THINKING, "source": "x"}], "--json")
+def test_without_per_turn_the_summary_counts_lost_reasoning(tmp_path, capsys):
+    rows = [{"messages": THINKING * 2, "id": 1}, {"messages": THINKING, "source": "x"}]
+    assert len(by_command(tmp_path, rows, "--no-per-turn", "--json")) == 2
     summary = json.loads(capsys.readouterr().out)
     assert summary["replies_without_reasoning"] == 4
     assert summary["unread_columns"] == ["id", "source"]
+
+
+@pytest.mark.parametrize(("row", "expected"), SHAPES.values(), ids=SHAPES)
+def test_hfload_tokenize_takes_every_row(row, expected, tmp_path, capsys):
+    (tmp_path / "row.json").write_text(json.dumps(row))
+    assert main(["tokenize", str(MODEL), str(tmp_path / "row.json"), "--json"]) == 0
+    shown = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    columns = [values for name, values in expected.items() if name != "label"]
+    assert [values for each in shown for values in (each["ids"], each["labels"])] == columns
