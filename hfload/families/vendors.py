@@ -47,7 +47,7 @@ _DEEPSEEK_V4 = VendorFormat(
 _DEEPSEEK_V41 = VendorFormat(
     name="deepseek-v4.1",
     model_types=("deepseek_v41", "deepseek41"),
-    files=("content", "deepseek/dsml", "deepseek/v4.1", "deepseek/v4-turns"),
+    files=("content", "deferred", "deepseek/dsml", "deepseek/v4.1", "deepseek/v4-turns"),
     part_separator="\n\n",
     thinking_defaults=(True, False),
 )
@@ -69,7 +69,7 @@ _KIMI_K25 = VendorFormat(
 _KIMI_K3 = VendorFormat(
     name="kimi-k3",
     model_types=("kimi_k3", "kimi-k3"),
-    files=("content", "tool-name", "kimi/k3"),
+    files=("content", "tool-name", "deferred", "kimi/k3"),
     part_separator="",
 )
 VENDOR_FORMATS = {row.name: row for row in (_DEEPSEEK_V32, _DEEPSEEK_V4, _DEEPSEEK_V41, _GPT_OSS, _KIMI_K25, _KIMI_K3)}

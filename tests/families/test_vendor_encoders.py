@@ -369,6 +369,27 @@ def test_deepseek_v4_rarer_bodies(vendor_folder, model_type):
         assert tok.tokenize_request(body, api=api).text == recipe_prompt(model_type, body, REQUESTS[api])
 
 
+def after_a_search():
+    """An Anthropic body whose last result finds one of two deferred tools."""
+    tools = [{"name": name, "description": f"About {name}", "input_schema": {"type": "object"}} for name in "xyz"]
+    found = RESULT | {"content": [{"type": "tool_reference", "tool_name": "y"}]}
+    return {
+        "messages": [U("Hi"), A([USE | {"name": "x"}]), U([found])],
+        "tools": [tool | {"defer_loading": tool["name"] != "x"} for tool in tools],
+        "max_tokens": 99,
+    }
+
+
+def test_deepseek_v41_deferred_tools(vendor_folder):
+    tok = hfload.load(vendor_folder("deepseek_v41"))
+    body = after_a_search()
+    for later in ([], [A("Found it."), U("Thanks")]):
+        body["messages"] += later
+        assert tok.tokenize_request(body, api="anthropic").text == recipe_prompt(
+            "deepseek_v41", body, "MessagesRequest"
+        )
+
+
 def test_deepseek_v32_chats(vendor_folder):
     """Against mlx-lm's copy of DeepSeek's encoder. It is run by its path, since that package imports only on a Mac."""
     path = require("mlx-lm").locate_file("mlx_lm/chat_templates/deepseek_v32.py")
@@ -416,6 +437,27 @@ def test_kimi_k3_chats(vendor_folder, corpus):
             **variables,
         )
         assert_both_ways_give(expected, tok, body)
+
+
+def test_kimi_k3_deferred_tools(vendor_folder, corpus):
+    """Moonshot's way to load a tool late is a system message that holds it."""
+    port = (corpus / "newest/templates/kimi-k3.jinja").read_text()
+    theirs = hfload.AutoTokenizer.from_pretrained(vendor_folder("kimi_k3", port))
+    listed, found = (
+        {
+            "type": "function",
+            "function": {"name": name, "description": f"About {name}", "parameters": {"type": "object"}},
+        }
+        for name in "xy"
+    )
+    messages = [
+        U("Hi"),
+        A("", tool_calls=[call(USE["input"], "a", "x")]),
+        {"role": "tool", "tool_call_id": "a", "content": "y"},
+        {"role": "system", "tools": [found]},
+    ]
+    expected = theirs.apply_chat_template(messages, [listed], add_generation_prompt=True, tokenize=False)
+    assert hfload.load(vendor_folder("kimi_k3")).tokenize_request(after_a_search(), api="anthropic").text == expected
 
 
 def test_kimi_k3_broken_call(vendor_folder):
