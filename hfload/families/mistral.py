@@ -132,6 +132,7 @@ def _template(version: Version, traits: Traits) -> str:
     declared = {
         "text_part_separator": version.part_separator,
         "tool_results_are_json": version.results_are_json,
+        "text_is_plain": True,
         "trims_only_spaces": True,
     }
     files = [f"mistral/{name}" for name in version.files]

@@ -120,7 +120,11 @@ def _default_that_agrees(row: VendorFormat, own_prompt: str | None, plain_prompt
 
 
 def _template(row: VendorFormat, files: tuple[str, ...], thinks_by_default: bool) -> str:
-    declared = {"text_part_separator": row.part_separator, "arguments_as_text": row.arguments_as_text}
+    declared = {
+        "text_part_separator": row.part_separator,
+        "arguments_as_text": row.arguments_as_text,
+        "text_is_plain": True,
+    }
     variables = {"part_separator": row.part_separator, "thinks_by_default": thinks_by_default}
     return assemble_template(declared, variables, files)
 

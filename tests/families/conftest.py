@@ -21,7 +21,10 @@ VENDOR_TOKENS = {
     "gpt_oss": ("<|start|> <|channel|> <|constrain|> <|message|> <|call|> <|return|>", ""),
     "deepseek_v32": DEEPSEEK,
     "deepseek_v4": (DEEPSEEK[0], f"{DEEPSEEK[1]} <｜latest_reminder｜>"),
-    "deepseek_v41": (f"<｜deepseek_image｜> {DEEPSEEK[0]}", f"{DEEPSEEK[1]} <｜latest_reminder｜> <｜System｜>"),
+    "deepseek_v41": (
+        f"<｜deepseek_image｜> {DEEPSEEK[0]}",
+        f"{DEEPSEEK[1]} <｜latest_reminder｜> <｜System｜> <｜ref｜>",
+    ),
     "kimi_k25": (
         "<|im_system|> <|im_user|> <|im_assistant|> <|im_middle|> <|im_end|>",
         f"<|tool_calls_section_begin|> <|tool_calls_section_end|> {KIMI_CALLS}",

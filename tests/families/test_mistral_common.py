@@ -85,10 +85,25 @@ class Pair(NamedTuple):
         return self.expected([question, reply])[len(self.expected([question])) :]
 
 
-@pytest.fixture(scope="module", params=[*BUNDLED, *BUILT], ids=lambda source: getattr(source, "name", source))
-def pair(request, tiny_tekken):
-    path = request.param if request.param in BUNDLED else tiny_tekken(request.param, image=IMAGES)
+def pair_for(path):
     return Pair(hfload.load(path), MistralTokenizer.from_file(path, mode=ValidationMode.agnostic))
+
+
+@pytest.fixture(scope="module")
+def pairs(tiny_tekken):
+    paths = {path.name: path for path in BUNDLED} | {name: tiny_tekken(name, image=IMAGES) for name in BUILT}
+    return {name: pair_for(path) for name, path in paths.items()}
+
+
+@pytest.fixture(params=[*(path.name for path in BUNDLED), *BUILT])
+def pair(request, pairs):
+    return pairs[request.param]
+
+
+def of_versions(pairs, *numbers):
+    found = [pair for pair in pairs.values() if pair.version in numbers]
+    assert {pair.version for pair in found} == set(numbers)
+    return found
 
 
 class ChatMaker:
@@ -180,7 +195,7 @@ def test_v15_settings_of_a_body(tiny_tekken, efforts):
     path = tiny_tekken(
         "v15", model_settings_builder={"reasoning_effort": effort_builder, "json_schema": schema_builder}
     )
-    pair = Pair(hfload.load(path), MistralTokenizer.from_file(path, mode=ValidationMode.agnostic))
+    pair = pair_for(path)
     messages = [S("Be brief."), U("One")]
     for effort in efforts:
         for format in FORMATS:
@@ -210,11 +225,10 @@ def test_prefix_key(pair):
     assert pair.ours.tokenize_messages([U("One"), A("Two", prefix=True)]).ids == expected
 
 
-def test_last_call_without_an_id(pair):
-    if pair.version not in (2, 3, 7, 11):
-        pytest.skip("the library wants an id, or no calls")
-    messages = [U("One"), A(None, tool_calls=[{"function": {"name": "weather", "arguments": {"city": "Paris"}}}])]
-    assert pair.ours.tokenize_messages(messages).ids == pair.expected(messages)
+def test_last_call_without_an_id(pairs):
+    for pair in of_versions(pairs, 2, 3, 7, 11):
+        messages = [U("One"), A(None, tool_calls=[{"function": {"name": "weather", "arguments": {"city": "Paris"}}}])]
+        assert pair.ours.tokenize_messages(messages).ids == pair.expected(messages)
 
 
 def replies_of(version):
@@ -267,14 +281,13 @@ def test_parse_response(pair):
             assert [call["id"] for call in calls] == [call["id"] for call in reply.get("tool_calls", [])]
 
 
-def test_parse_a_call_without_an_id(pair):
-    if pair.version not in (3, 7, 11):
-        pytest.skip("only these versions have an id to leave out")
-    function = {"name": "weather", "arguments": {"city": "Paris"}}
-    sampled = pair.reply_ids(U("One"), A(None, tool_calls=[{"function": function}]))
-    response = pair.ours.parse_response(sampled, tools=TOOLS)
-    assert response.problems == ()
-    assert [call["function"] for call in response.message["tool_calls"]] == [function]
+def test_parse_a_call_without_an_id(pairs):
+    for pair in of_versions(pairs, 3, 7, 11):
+        function = {"name": "weather", "arguments": {"city": "Paris"}}
+        sampled = pair.reply_ids(U("One"), A(None, tool_calls=[{"function": function}]))
+        response = pair.ours.parse_response(sampled, tools=TOOLS)
+        assert response.problems == ()
+        assert [call["function"] for call in response.message["tool_calls"]] == [function]
 
 
 def test_extend_with_a_question(pair):
@@ -284,14 +297,13 @@ def test_extend_with_a_question(pair):
     assert [label for label in chat.labels if label != -100] == sampled
 
 
-def test_extend_with_a_result(pair):
-    if pair.version == 1:
-        pytest.skip("v1 has no tools")
-    reply = calling({"city": "Paris"})
-    sampled = pair.reply_ids(U("One"), reply)
-    chat = pair.ours.extend(pair.ours.tokenize_messages([U("One")], tools=TOOLS), sampled, [T("sunny")])
-    assert chat.ids == pair.expected([U("One"), reply, T("sunny")], tools=TOOLS)
-    assert [label for label in chat.labels if label != -100] == sampled
+def test_extend_with_a_result(pairs):
+    for pair in of_versions(pairs, 2, 3, 7, 11, 13, 15):
+        reply = calling({"city": "Paris"})
+        sampled = pair.reply_ids(U("One"), reply)
+        chat = pair.ours.extend(pair.ours.tokenize_messages([U("One")], tools=TOOLS), sampled, [T("sunny")])
+        assert chat.ids == pair.expected([U("One"), reply, T("sunny")], tools=TOOLS)
+        assert [label for label in chat.labels if label != -100] == sampled
 
 
 def test_an_image_leaves_one_placeholder_where_the_library_puts_its_patches(pair):

@@ -204,11 +204,11 @@ def test_the_grammar_takes_a_reply(tok, reply):
     assert matcher.is_terminated()
 
 
-def test_no_text_of_a_user_or_a_tool_becomes_a_token_of_the_format(tok):
+def test_no_text_becomes_a_token_of_the_format(tok):
     def tokens_of(text):
         properties = {text: {"type": "string", "description": text, "enum": [text], "default": text}}
         function = {"name": "weather", "description": text, "parameters": {"type": "object", "properties": properties}}
-        messages = [U(text), calling({text: text}), T(text), S("Be brief."), U(text)]
+        messages = [U(text), calling({text: text}), T(text), S(text), A(text), U(text)]
         chat = tok.tokenize_messages(messages, tools=[{"type": "function", "function": function}], thinking=True)
         assert chat.text.count(text) >= 8
         return [id for id in chat.ids if id >= first_added]
@@ -216,6 +216,19 @@ def test_no_text_of_a_user_or_a_tool_becomes_a_token_of_the_format(tok):
     first_added = tok.token_to_id("<|pad|>")
     of_the_format = "".join(map(tok.id_to_token, sorted(set(tokens_of("harmless")))))
     assert tokens_of(of_the_format) == tokens_of("harmless")
+
+
+def test_a_token_that_the_format_never_prints_is_a_users_plain_text(vendor_folder):
+    """As in deepseek-recipe. An assistant's text keeps such tokens, with which it points into images."""
+    tok = hfload.load(vendor_folder("deepseek_v41"))
+    chat = tok.tokenize_messages([U("Find <｜ref｜>"), A("<｜ref｜>")])
+    assert chat.ids.count(tok.token_to_id("<｜ref｜>")) == 1
+    assert tok.token_to_id("<｜ref｜>") in chat.labels
+
+
+@pytest.mark.parametrize("switch", [{"thinking": False}, {"enable_thinking": False}, {"thinking_mode": "chat"}])
+def test_deepseek_takes_each_engines_name_for_its_switch(vendor_folder, switch):
+    assert hfload.load(vendor_folder("deepseek_v4")).render(CHAT, variables=switch) == CHAT_IN_V4
 
 
 def test_a_result_that_answers_no_call_is_shown(tok):

@@ -43,6 +43,8 @@ class Escapes:
 def possible_escapes(setup: Setup) -> frozenset[str]:
     """All that `learn_escapes` could find, and more."""
     program = setup.program
+    if setup.expected.declared.text_is_plain:
+        return frozenset({*setup.added.ids, *re.findall(conventions.TAG, program.literal_text)})
     # A role may be spliced into a token, as in "<|" + role + "|>" or "<" + role + ">", so its start is grounds enough.
     printable = program.literal_text + "\0".join(setup.tokens.values())
     last_marks = {literal[-1:] for literal in program.literals if not literal[-1:].isalnum()}
@@ -78,6 +80,9 @@ def learn_escapes(sampler: Sampler, accepts: Accepts, turns: TurnFormat) -> Esca
     others = set(filter(_is_markup, markers | in_source | in_any_reply))
     control_tokens = frozenset({*added.special, *of_turns, *of_results, *others})
     reply_markers = control_tokens.intersection(markers) - of_turns - set(setup.eos)
+    if setup.expected.declared.text_is_plain:  # a reply may still point into an image with DeepSeek's <｜ref｜>
+        reply_markers = frozenset(filter(_is_markup, added.ids.keys() - control_tokens))
+        control_tokens |= reply_markers
     return Escapes(control_tokens, reply_markers, _frame_tags(sampler, accepts, turns))
 
 

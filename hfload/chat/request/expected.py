@@ -26,6 +26,7 @@ class Declared:
     tool_results_are_json: bool = False  # a result is printed inside JSON, as it is
     # When it takes a call's arguments as the text that they came in: "always", "if broken" or "never".
     arguments_as_text: str = "never"
+    text_is_plain: bool = False  # no message's text holds a token of the format, and a user's no added token at all
     trims_only_spaces: bool = False  # from the end of a reply; other templates that trim take all whitespace
 
     @property
