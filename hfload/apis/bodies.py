@@ -6,7 +6,7 @@ for in the others'.
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from hfload.apis import anthropic, chat_completions, responses
 from hfload.apis.wire_format import BodySetting, WireFormat
@@ -37,11 +37,16 @@ _WORTH_A_GUESS = ("instructions", "system", "tools", "documents", "response_form
 _NEAR_MISS = 0.88
 _LONGEST_MISSPELLING = 30
 _MAX_FIELDS = 1000
+_SYSTEM_FIELDS = ("system", "instructions")
 _ANTHROPIC_FIELDS = ("system", "stop_sequences", "output_config", "anthropic_version")
 _LOGPROBS = "message.output_text.logprobs"  # how Responses asks for them
+_COUNTS = ("max_tokens", "top_logprobs", "thinking_budget")
+_ANY_CALLS = ReplySettings()
+_ONE_CALL = ReplySettings(parallel_calls=False)
 
 # Each setting that a body has: its value, and its path for an error.
-_Found = dict[BodySetting, tuple[Any, str]]
+_Values = dict[BodySetting, Any]
+_Paths = dict[BodySetting, str]
 
 
 def read_body(
@@ -70,12 +75,12 @@ def read_body(
     if field != format.messages:
         raise MessageError(f"the body has {field!r}, but one of the API {api!r} has {format.messages!r}; rename it")
 
-    found = _find_settings(body, format)
-    answer = _answer_settings(body, found, format)
-    system = [(field, body[field]) for field in ("system", "instructions") if body.get(field)]
-    tool_choice = _value(found, "tool_choice")
-    reply = _reply_settings(found)
-    envelope = Envelope(field, system, _thinking(found, answer), tool_choice, reply, answer, notes, text_only)
+    values, paths = _find_settings(body, format)
+    system = [(field, body[field]) for field in _SYSTEM_FIELDS if body.get(field)]
+    answer = _answer_settings(body, values, paths, format.api)
+    reply = _reply_settings(values, paths)
+    thinking = _thinking(values, paths)
+    envelope = Envelope(field, system, thinking, values.get("tool_choice"), reply, answer, notes, text_only)
     request = templates.read(messages, _options(body, tools, options, templates), envelope)
 
     may_be_anthropics = api is None and format.api == "chat" and "max_tokens" in body  # which both APIs have
@@ -106,6 +111,8 @@ def _guess_api(body: Fields, field: str, messages: list[Any], tools: list[Any]) 
 
 def _check_fields(body: Fields) -> list[Note]:
     """Refuse what cannot be honoured, and note what is not followed. An empty value asks for nothing."""
+    if _HARMLESS.issuperset(body):
+        return []
     if len(body) > _MAX_FIELDS:
         raise MessageError(f"the body has more than {_MAX_FIELDS:,} fields, which is the limit; send fewer")
     notes = []
@@ -146,66 +153,76 @@ def _not_followed(field: str) -> Note:
 def _tools(body: Fields) -> list[Any] | None:
     if "tools" not in body and "functions" not in body:
         return None
-    functions = as_list(body.get("functions", []), "functions", "a list of functions")  # OpenAI's name before tools
     tools = as_list(body.get("tools", []), "tools", "a list of tools")
+    if "functions" not in body:  # OpenAI's name before tools
+        return tools
+    functions = as_list(body["functions"], "functions", "a list of functions")
     return [*tools, *({"type": "function", "function": function} for function in functions)]
 
 
 def _options(body: Fields, tools: list[Any] | None, given: Mapping[str, Any], templates: TemplateSet) -> Fields:
     """The body's `RenderOptions`, under the caller's own."""
-    variables = body.get("chat_template_kwargs")
-    if isinstance(variables, Mapping):
-        for name in templates.token_names.intersection(variables):
-            # Such a variable is printed as tokens and never escaped, which only the server may ask for.
-            raise ArgumentError(f"the body's chat_template_kwargs cannot set the special token {name!r}; leave it out")
-    options = {"tools": tools, "documents": body.get("documents"), "variables": variables}
+    options = {"tools": tools, "documents": body.get("documents"), "variables": body.get("chat_template_kwargs")}
     if not given.get("continue_final_message") and not given.get("add_generation_prompt"):
         options["add_generation_prompt"] = body.get("add_generation_prompt")
         options["continue_final_message"] = body.get("continue_final_message")
-    options |= {name: value for name, value in given.items() if value is not None}
-    if isinstance(variables, Mapping) and isinstance(given.get("variables"), Mapping):
-        options["variables"] = {**variables, **given["variables"]}
+    for name, value in given.items():
+        if value is not None:
+            options[name] = value
+    if "chat_template_kwargs" in body and isinstance(variables := body["chat_template_kwargs"], Mapping):
+        for name in templates.token_names.intersection(variables):
+            # Such a variable is printed as tokens and never escaped, which only the server may ask for.
+            raise ArgumentError(f"the body's chat_template_kwargs cannot set the special token {name!r}; leave it out")
+        if isinstance(given.get("variables"), Mapping):
+            options["variables"] = {**variables, **given["variables"]}
     return options
 
 
 # Settings
 
 
-def _paths_for(format: WireFormat) -> dict[str, list[tuple[int, str, str, BodySetting]]]:
-    """For each field, the settings in it: their rank, their path, and any key inside the field. Its own rank first."""
+class _Place(NamedTuple):
+    """Where a body may have a setting."""
+
+    rank: int  # of two places for one setting, the lower wins
+    path: str  # "reasoning.effort"
+    field: str
+    key: str  # inside the field, or ""
+    setting: BodySetting
+
+
+def _places_for(format: WireFormat) -> dict[str, list[_Place]]:
+    """The places in each field. Those of this API rank before the others'."""
     settings = dict(format.settings)
     for other in FORMATS.values():
         settings |= other.settings
-    by_field: dict[str, list[tuple[int, str, str, BodySetting]]] = {}
+    by_field: dict[str, list[_Place]] = {}
     for rank, (path, setting) in enumerate(settings.items()):
         field, _, key = path.partition(".")
-        by_field.setdefault(field, []).append((rank, path, key, setting))
+        by_field.setdefault(field, []).append(_Place(rank, path, field, key, setting))
     return by_field
 
 
-_PATHS = {api: _paths_for(format) for api, format in FORMATS.items()}
+_PLACES = {api: _places_for(format) for api, format in FORMATS.items()}
 
 
-def _find_settings(body: Fields, format: WireFormat) -> _Found:
-    paths = _PATHS[format.api]
-    candidates = [(*entry, body[field]) for field in body if field in paths for entry in paths[field]]
-    found: _Found = {}
-    for _, path, key, setting, outer in sorted(candidates):
-        value = fields_of(outer).get(key) if key else outer
-        if value is not None:
-            found.setdefault(setting, (value, path))
-    return found
+def _find_settings(body: Fields, format: WireFormat) -> tuple[_Values, _Paths]:
+    candidates = []
+    by_field = _PLACES[format.api]
+    for field in _SETTING_FIELDS.intersection(body):
+        candidates += by_field[field]
+    values: _Values = {}
+    paths: _Paths = {}
+    for _, path, field, key, setting in sorted(candidates):
+        value = fields_of(body[field]).get(key) if key else body[field]
+        if value is not None and setting not in values:
+            values[setting] = _count(value, path) if setting in _COUNTS else value
+            paths[setting] = path
+    return values, paths
 
 
-def _value(found: _Found, setting: BodySetting) -> Any:
-    return found[setting][0] if setting in found else None
-
-
-def _count(found: _Found, setting: BodySetting) -> int | None:
+def _count(value: Any, path: str) -> int | None:
     """A number of tokens. llama.cpp's clients send -1 for no limit."""
-    if setting not in found:
-        return None
-    value, path = found[setting]
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < -1:
@@ -213,47 +230,47 @@ def _count(found: _Found, setting: BodySetting) -> int | None:
     return None if value == -1 else value
 
 
-def _thinking(found: _Found, answer: AnswerSettings) -> Thinking | None:
+def _thinking(values: _Values, paths: _Paths) -> Thinking | None:
     """Switching it off outranks an effort, which outranks a budget, which outranks switching it on."""
     switch = None
-    if "thinking" in found:
-        value, path = found["thinking"]
-        fields = fields_of(value)  # Anthropic's {"type": "enabled", "budget_tokens": 1024}
-        switch = fields.get("type") != "disabled" if fields else read_thinking(value, path)
+    if "thinking" in values:
+        fields = fields_of(values["thinking"])  # Anthropic's {"type": "enabled", "budget_tokens": 1024}
+        switch = fields.get("type") != "disabled" if fields else read_thinking(values["thinking"], paths["thinking"])
     if switch is False:
         return False
-    if "effort" in found:
-        return read_thinking(*found["effort"])
-    return switch if answer.thinking_budget is None else thinking_for_budget(answer.thinking_budget)
+    if "effort" in values:
+        return read_thinking(values["effort"], paths["effort"])
+    budget = values.get("thinking_budget")
+    return switch if budget is None else thinking_for_budget(budget)
 
 
-def _reply_settings(found: _Found) -> ReplySettings:
-    one_call_only = _value(found, "parallel_calls") is False or _value(found, "one_call_only")
-    reply = ReplySettings(parallel_calls=not one_call_only)
-    if "format" not in found:
+def _reply_settings(values: _Values, paths: _Paths) -> ReplySettings:
+    one_call_only = values.get("parallel_calls") is False or values.get("one_call_only")
+    reply = _ONE_CALL if one_call_only else _ANY_CALLS
+    if "format" not in values:
         return reply
-    format, path = found["format"]
-    return reply.with_format(format, f"the body's {path!r}")
+    return reply.with_format(values["format"], f"the body's {paths['format']!r}")
 
 
-def _answer_settings(body: Fields, found: _Found, format: WireFormat) -> AnswerSettings:
-    stop = _value(found, "stop") or ()
-    if isinstance(stop, str):
-        stop = (stop,)
-    if not isinstance(stop, list | tuple) or not all(isinstance(text, str) for text in stop):
-        raise ArgumentError(f"the body's {found['stop'][1]!r} is {show(stop)}; pass a string or a list of strings")
-
-    top_logprobs = _count(found, "top_logprobs") or 0
-    included = _value(found, "include")
-    has_logprobs = _value(found, "logprobs") or top_logprobs or (isinstance(included, list) and _LOGPROBS in included)
+def _answer_settings(body: Fields, values: _Values, paths: _Paths, api: Api) -> AnswerSettings:
+    top_logprobs = values.get("top_logprobs") or 0
+    included = values.get("include")
+    has_logprobs = values.get("logprobs") or top_logprobs or (isinstance(included, list) and _LOGPROBS in included)
     return AnswerSettings(
-        api=format.api,
+        api=api,
         model=str(body.get("model", "")),
-        stop=tuple(filter(None, stop)),
-        max_tokens=_count(found, "max_tokens"),
+        stop=_stops(values["stop"], paths["stop"]) if values.get("stop") else (),
+        max_tokens=values.get("max_tokens"),
         logprobs=top_logprobs if has_logprobs else None,
         stream=bool(body.get("stream")),
-        include_usage=bool(_value(found, "include_usage")),
-        thinking_budget=_count(found, "thinking_budget"),
+        include_usage=bool(values.get("include_usage")),
+        thinking_budget=values.get("thinking_budget"),
         fields=body,
     )
+
+
+def _stops(given: Any, path: str) -> tuple[str, ...]:
+    stops = (given,) if isinstance(given, str) else given
+    if not isinstance(stops, list | tuple) or not all(isinstance(text, str) for text in stops):
+        raise ArgumentError(f"the body's {path!r} is {show(given)}; pass a string or a list of strings")
+    return tuple(filter(None, stops))

@@ -117,8 +117,10 @@ def _last_user(items: list[Any]) -> int:
     return max((index for index, item in enumerate(items) if fields_of(item).get("role") == "user"), default=0)
 
 
-def _system_pieces(fields: Fields, where: str, gathered: Gathered) -> Iterator[Piece]:
+def _system_pieces(fields: Fields, where: str, gathered: Gathered) -> list[Piece]:
     """A system message without what is not for the model, unless it had nothing else."""
+    if len(fields) == 2 and type(fields.get("content")) is str and not _BILLING_HEADER.match(fields["content"]):
+        return [(where, fields, False)]
     message = {key: value for key, value in fields.items() if key not in ("clear_at", "output_config")}
     if effort := fields_of(fields.get("output_config")).get("effort"):
         gathered.effort = effort, f"{where}: output_config.effort"
@@ -138,8 +140,9 @@ def _system_pieces(fields: Fields, where: str, gathered: Gathered) -> Iterator[P
             elif rest := _without_billing_header(text):
                 content.append(block | {"text": rest})
     was_emptied = isinstance(content, str | list) and not content and content is not given and len(given or "") > 0
-    if not was_emptied and not (content is None and "output_config" in fields):
-        yield where, message if content is None else message | {"content": content}, False
+    if was_emptied or (content is None and "output_config" in fields):
+        return []
+    return [(where, message if content is None else message | {"content": content}, False)]
 
 
 def _without_billing_header(text: str) -> str:

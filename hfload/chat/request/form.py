@@ -89,7 +89,10 @@ def alias_reasoning(fields: Fields) -> Fields:
 
 def in_usual_order(message: Fields) -> Fields:
     """The message with the usual keys first, and any others after them by name."""
-    ordered = {key: message[key] for key in USUAL_KEYS if key in message}
+    ordered = {}
+    for key in USUAL_KEYS:
+        if key in message:
+            ordered[key] = message[key]
     if len(ordered) < len(message):
         ordered |= {key: message[key] for key in sorted(message)}
     return ordered

@@ -145,7 +145,7 @@ class _Reader:
         else:
             message["content"] = self._read_content(content, where, is_history)
 
-        if len(given) == 2 and content is not None and len(message) == 2:
+        if len(given) == len(message) == 2 and content is not None:
             return message if self.is_body else given | message
         self._read_other_fields(given, message, where)
         if self.is_body:

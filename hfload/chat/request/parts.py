@@ -58,7 +58,8 @@ _MEDIA_TYPE_KEYS = ("media_type", "mimeType", "mime_type", "mediaType")
 _INNER_KEYS = ("source", "resource", "file", "data")  # under which a file's fields may be nested
 _DATA_KEYS = ("file_data", "data", "blob", "base64")
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w=.-]+)*?;base64,")
-_BASE64 = re.compile(r"[A-Za-z0-9+/_=\r\n-]{200,}")
+_SHORTEST_BASE64 = 200  # a shorter run of such letters may be a hash or an id, which the model should see
+_BASE64 = re.compile(rf"[A-Za-z0-9+/_=\r\n-]{{{_SHORTEST_BASE64},}}")
 
 
 def kind_of(part: Any) -> PartKind | None:
@@ -224,7 +225,8 @@ def parts_in_json(result: str) -> Any:
 
     Vercel's AI SDK and MCP's clients do that where an API takes only text for a result. Any other JSON stays text.
     """
-    if not result.startswith(("[", "{")) or not any(f'"{key}"' in result for key in _MEDIA_TYPE_KEYS):
+    may_hold_media = len(result) > _SHORTEST_BASE64 and result[0] in "[{"
+    if not may_hold_media or not any(key in result for key in _MEDIA_TYPE_KEYS):
         return None
     try:
         parsed = checked_data(json.loads(result), [], "a result")

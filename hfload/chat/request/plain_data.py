@@ -64,6 +64,9 @@ def checked_data(value: Any, strings: list[str], where: str, lenient: bool = Fal
 
 def _copy(value: Any, strings: list[str], lenient: bool, levels_left: int) -> Any:
     kind = type(value)
+    if kind is str:
+        strings.append(value)
+        return value
     if kind is dict or kind is list or kind is tuple:
         if not levels_left:
             raise _TooDeep
@@ -82,9 +85,6 @@ def _copy(value: Any, strings: list[str], lenient: bool, levels_left: int) -> An
                 copy[key] = _copy(item, strings, lenient, levels_left)
         strings += copy
         return copy
-    if kind is str:
-        strings.append(value)
-        return value
     strings.append("")  # a template's budget grows with the number of values too
     if kind is list:
         return [_copy(item, strings, lenient, levels_left) for item in value]
@@ -188,6 +188,8 @@ def as_dict(value: Any) -> dict[Any, Any] | None:
 
 def fields_of(value: Any) -> Fields:
     """An object's fields that are not null. Anything else has none."""
+    if value is None:
+        return {}
     fields = value if type(value) is dict else as_dict(value) or {}
     return {key: item for key, item in fields.items() if item is not None}
 

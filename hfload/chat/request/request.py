@@ -166,7 +166,8 @@ def read_request(
         gathered = Gathered(toolbox, envelope.answer.api, envelope.list_name, envelope.system, envelope.text_only)
 
     named = options.get("template")
-    template = templates.name_for(has_tools=toolbox.offers_any) if named is None else named
+    had_tools = toolbox.offers_any
+    template = templates.name_for(has_tools=had_tools) if named is None else named
     conversation = read_conversation(messages, templates.expected(template), gathered)
     if options.get("media_tokens") is not None:
         conversation = conversation.with_media_tokens(options["media_tokens"])
@@ -174,7 +175,7 @@ def read_request(
     strings: list[str] = []
     reply = _reply_settings(options, envelope, gathered, strings)
     tools = toolbox.offered(strings)
-    if named is None:  # the history may have brought the first tool
+    if named is None and bool(tools) != had_tools:  # the history has brought the first tool, or taken the last
         template = templates.name_for(has_tools=bool(tools))
     documents = options.get("documents")
     if documents is not None:

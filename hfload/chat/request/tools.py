@@ -175,34 +175,30 @@ class Toolbox:
         own_name = tool_name(schema)
         if not own_name:
             raise MessageError(f"{where} has no name; pass {{'type': 'function', 'function': {{'name': ...}}}}")
-        function = function_of(tool)
-        is_strict = function.get("strict") is True or tool.get("strict") is True
-        origin = ToolOrigin(kind, own_name, namespace.name if namespace else None, is_strict)
-        is_known = (origin.namespace, own_name) in self._names
-        name = self._name(origin)
+        origin = ToolOrigin(kind, own_name, namespace.name if namespace else None, _is_set("strict", tool))
+        known_name = self._names.get((origin.namespace, own_name))
+        name = known_name or self._new_name(origin)
         if namespace or name != own_name:
             rest = {key: value for key, value in function_of(schema).items() if key != "name"}
             schema = {"type": "function", "function": {"name": name, "description": "", **rest}}
 
-        if replaces and is_known:
+        if replaces and known_name:
             known = self._tools[name]
             known.schema, known.origin, known.where = schema, origin, where
             return [name]
         added = self._tools[name] = _Tool(name, schema, origin, where, namespace)
-        if deferred or _is_deferred(tool) or (namespace and namespace.is_deferred):
+        if deferred or _is_set("defer_loading", tool) or (namespace and namespace.is_deferred):
             self._held_back[name] = added
         else:
             self._offered[id(added)] = added
         return [name]
 
-    def _name(self, origin: ToolOrigin) -> str:
-        key = (origin.namespace, origin.name)
-        if key not in self._names:
-            name = origin.name
-            while name in self._tools:
-                name = f"{(origin.namespace or 'functions').rstrip('_')}__{name}"
-            self._names[key] = name
-        return self._names[key]
+    def _new_name(self, origin: ToolOrigin) -> str:
+        name = origin.name
+        while name in self._tools:
+            name = f"{(origin.namespace or 'functions').rstrip('_')}__{name}"
+        self._names[origin.namespace, origin.name] = name
+        return name
 
     def _as_function(self, tool: Fields, where: str, *, is_respelled: bool) -> tuple[str, Fields] | None:
         """The tool's kind, and the tool in the shape of Chat Completions. None for a hosted one."""
@@ -214,7 +210,7 @@ class Toolbox:
         is_foreign = not function.keys().isdisjoint(_OTHER_NAMES_FOR_PARAMETERS)
         if kind is None or kind == "function" or is_foreign or function is not tool:
             is_flat = function is tool and kind == "function"  # Responses
-            if not (is_respelled or is_foreign or is_flat or _is_deferred(tool)):
+            if not (is_respelled or is_foreign or is_flat or _is_set("defer_loading", tool)):
                 return "function", tool
             is_bare = function is tool and kind is None and not is_foreign  # which transformers also takes
             function = self._respelled(function, where)
@@ -240,9 +236,9 @@ class Toolbox:
 
     def _respelled(self, given: Fields, where: str) -> Fields:
         """A function with its keys under Chat Completions' names and in its order, and none that is null."""
+        if tuple(given) == _FUNCTION_KEYS and given["description"] is not None and given["parameters"] is not None:
+            return given
         function = {key: given[key] for key in _FUNCTION_KEYS if given.get(key) is not None}
-        if len(function) == len(given):
-            return function
         for key in _OTHER_NAMES_FOR_PARAMETERS:
             if given.get(key) is not None:
                 function.setdefault("parameters", given[key])
@@ -261,8 +257,10 @@ def _wrapped(function: Fields) -> Fields:
     return {"type": "function", "function": function}
 
 
-def _is_deferred(tool: Fields) -> bool:
-    return tool.get("defer_loading") is True or function_of(tool).get("defer_loading") is True
+def _is_set(flag: str, tool: Fields) -> bool:
+    """Whether the tool, or the function inside it, has this flag."""
+    inner = tool.get("function")
+    return tool.get(flag) is True or (type(inner) is dict and inner.get(flag) is True)
 
 
 def _read_namespace(tool: Fields, where: str) -> _Namespace:
@@ -270,7 +268,7 @@ def _read_namespace(tool: Fields, where: str) -> _Namespace:
     description = tool.get("description") or ""
     if not name or not isinstance(name, str) or not isinstance(description, str):
         raise MessageError(f"{where} is a namespace; give it a name and a description that are text")
-    return _Namespace(name, description, _is_deferred(tool))
+    return _Namespace(name, description, _is_set("defer_loading", tool))
 
 
 def _freeform_function(custom: Fields) -> Fields:
