@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import tokenizers
 from support import FIXTURES, copy_of, fixture, write
 
 import hfload
@@ -145,6 +146,13 @@ def test_a_pattern_that_transformers_saved_over_the_models_own_is_mended(
     tok = hfload.load(tmp_path)
     assert (len(tok.encode(text)) == 1) == is_one_word
     assert kinds(tok) == [finding.kind for finding in check(tmp_path)] == ["split_patterns_disagree"] * is_noted
+
+
+def test_the_right_pattern_is_no_note_however_the_library_saves_it(tmp_path):
+    path = one_word_model(tmp_path, MARKED, QWEN3_5) / "tokenizer.json"
+    tokenizers.Tokenizer.from_file(str(path)).save(str(path))
+    tok = hfload.load(write(tmp_path, {SETTINGS: {"pretokenize_regex": QWEN3_5}}))
+    assert (len(tok.encode(MARKED)), kinds(tok)) == (1, [])
 
 
 def test_a_stop_string_that_is_a_token_is_a_stop(tmp_path):

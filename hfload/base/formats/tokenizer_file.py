@@ -70,8 +70,7 @@ def _with_stated_pattern(spec: Spec, file: VocabularyFile) -> tuple[Spec, tuple[
         mistaken = PATTERNS["llama3"]
     else:
         return spec, ()
-    written = [step.get("pattern") for step in flatten(section(spec, "pre_tokenizer"))]
-    if {"Regex": wanted} in written:
+    if json.dumps(wanted) in json.dumps(section(spec, "pre_tokenizer")):  # the two versions nest it differently
         return spec, ()
     disagreement = f"tokenizer.json has another split pattern than {setting} in tokenizer_config.json asks for"
     mended = spec.data.replace(json.dumps(mistaken).encode(), json.dumps(wanted).encode())
