@@ -7,7 +7,7 @@ from hfload.chat.encoding import TokenizedChat
 from hfload.checking import samples, token_differences
 from hfload.checking.model import Model
 from hfload.checking.results import Difference, clipped, listed, quoted
-from hfload.checking.rules import have_same_algorithm
+from hfload.checking.rules import have_same_algorithm, have_same_merges
 from hfload.checking.samples import NamedRequest
 from hfload.checking.token_differences import spelled_ids
 from hfload.errors import HfloadError, TemplateError
@@ -149,6 +149,7 @@ def _unproved(a: Model, b: Model) -> list[str]:
         "normalizer": is_known and first.normalizer == second.normalizer,
         "pre_tokenizer": is_known and first.pre_tokenizer == second.pre_tokenizer,
         "algorithm": is_known and have_same_algorithm(first, second),
+        "merges": is_known and have_same_merges(first, second) and first.tied == second.tied,
         "added_tokens": is_known and all(first.matching[token] == second.matching[token] for token in shared_tokens),
         "decoder": is_known and _decoder(a) == _decoder(b),
         "templates": _all_that_renders(a) == _all_that_renders(b),

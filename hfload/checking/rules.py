@@ -1,6 +1,6 @@
 """The rules by which a vocabulary turns text into tokens, in one form whatever its file, to be compared whole."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,7 @@ from hfload.base.formats.assemble import BYTES, split
 from hfload.base.formats.patterns import PATTERNS
 from hfload.base.frame import Frame
 from hfload.base.pipeline import Step, flatten
+from hfload.base.sentencepiece import SentencePieceTokenizer
 from hfload.base.spelling import BYTE_VALUES, to_byte_level
 from hfload.errors import HfloadError
 from hfload.lazy import lazy
@@ -27,6 +28,7 @@ class Rules:
     """An engine's steps and tables. `known` is False for one that no tokenizer.json can describe."""
 
     def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._added = engine.added.by_text
         try:
             spec = as_tokenizer_json(engine, Frame())
@@ -88,6 +90,20 @@ class Rules:
         live = {_last_merge(token, ranks) for token in {left + right for left, right in ranks}}
         live.update(merge for merge in ranks if _BYTE_PIECE_START in "".join(merge))
         return sorted((merge for merge in ranks if merge in live), key=ranks.__getitem__)
+
+    @lazy
+    def tied(self) -> set[str]:
+        """The pieces whose merges have no order: SentencePiece takes the leftmost of those with the same score.
+
+        Llama 2's runs of spaces are such pieces.
+        """
+        if not isinstance(self._engine, SentencePieceTokenizer):
+            return set()
+        processor = self._engine.processor
+        pieces = {left + right for left, right in self.merges}
+        scores = {piece: processor.get_score(processor.piece_to_id(piece)) for piece in pieces}
+        counts = Counter(scores.values())
+        return {piece for piece, score in scores.items() if counts[score] > 1}
 
     @lazy
     def merges_make_every_token(self) -> bool:

@@ -269,8 +269,11 @@ def merges(a: Model, b: Model) -> Iterator[Difference]:
     """Every merge that can apply, in order, whether or not a text was found that shows it."""
     if not a.rules.known or not b.rules.known or have_same_merges(a.rules, b.rules):
         return
-    first = a.rules.live_merges
-    second = b.rules.live_merges
+    tied = a.rules.tied | b.rules.tied
+    first = [merge for merge in a.rules.live_merges if "".join(merge) not in tied]
+    second = [merge for merge in b.rules.live_merges if "".join(merge) not in tied]
+    if first == second:
+        return
     unshared = len(set(first) ^ set(second))
     summary = f"of their merges, {unshared:,} are in only one" if unshared else "their merges are in another order"
     at = common_prefix_length(first, second)

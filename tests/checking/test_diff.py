@@ -246,8 +246,9 @@ def test_what_llama_cpp_does_by_a_tokens_name_is_expected(vocabulary, tmp_path):
 
 def test_a_sentencepiece_model_and_its_gguf_differ_only_after_a_special_token(corpus):
     """llama.cpp puts a space there, and Llama 2's files say `legacy: false`."""
-    differences = diff(hfload.load(corpus / "models/llama2-7b"), hfload.load(corpus / "gguf/llama-spm.gguf"))
-    assert kinds(differences) == ["added_token_text"]
+    found = compared(hfload.load(corpus / "models/llama2-7b"), hfload.load(corpus / "gguf/llama-spm.gguf"))
+    assert kinds(found.differences) == ["added_token_text"]
+    assert "merges" in found.unproved  # runs of spaces have one score in the GGUF, and an order in tokenizer.json
 
 
 def test_transformers_5_changes_smollm2_by_saving_it(real_hub, transformers5, tmp_path):
