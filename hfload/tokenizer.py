@@ -442,10 +442,9 @@ class Tokenizer:
             ArgumentError: A field cannot be honoured, such as `previous_response_id`. The message names it.
             HfloadError: As `tokenize_messages` does.
         """
-        from hfload.apis import read_body
+        from hfload.apis.bodies import read_body
 
-        checked = self._chats.read_options(options)
-        return self._chats.tokenize(read_body(self._chats.templates, body, api, options), checked)
+        return self._chats.tokenize_request(lambda templates: read_body(templates, body, api, options), options)
 
     def tokenize_turns(self, messages: Iterable[Any], **options: Unpack[TokenizeOptions]) -> list[TokenizedChat]:
         """As few chats as train every reply once, with its reasoning, right after the prompt that a server gives it.

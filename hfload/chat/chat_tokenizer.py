@@ -21,6 +21,7 @@ from hfload.lazy import lazy
 from hfload.notes import Note
 
 _ENCODE_OPTIONS = ("train_on", "add_eos", "max_length", "truncation")
+_DEFAULT_OPTIONS = EncodeOptions()
 
 
 class ChatTokenizer:
@@ -38,10 +39,10 @@ class ChatTokenizer:
         eos = [text for text in self._declared_stops.values() if text]
         return self._templates_alone.on_vocabulary(self.engine.added, eos)
 
-    def tokenize_request(self, body: Any, given: Mapping[str, Any]) -> TokenizedChat:
-        """An API's body as ids. `given` are `TokenizeOptions`."""
+    def tokenize_request(self, read: Callable[[TemplateSet], Request], given: Mapping[str, Any]) -> TokenizedChat:
+        """An API's body as ids. `read` reads it, for the layer above knows the APIs. `given` are `TokenizeOptions`."""
         options = self.read_options(given)
-        request = self.templates.read_body(body, given)  # one checked form, whatever the API
+        request = read(self.templates)  # one checked form, whatever the API
         profile = self.profile_for(request)  # what is known of its template
         inputs = adapt(request, profile, traced=not request.is_prompt)  # in the forms that the template takes
         printout = run(inputs)  # the template's text
@@ -66,6 +67,8 @@ class ChatTokenizer:
 
     def read_options(self, given: Mapping[str, Any]) -> EncodeOptions:
         """Check keywords that should be `TokenizeOptions`, and pick out those that do not shape the text."""
+        if not given:
+            return _DEFAULT_OPTIONS
         require_options(given, TokenizeOptions)
         allowed = self.engine.allowed(given.get("allowed_special", ()))
         return EncodeOptions(allowed, **{name: given[name] for name in _ENCODE_OPTIONS if name in given})

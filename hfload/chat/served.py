@@ -50,10 +50,12 @@ def with_last_reasoning(rendering: Rendering, profile_for: Callable[[Request], P
     Given a way to find the `profile_for` other variables, it switches thinking on if the prompt leaves no room for it.
     """
     request = rendering.request
+    if request.is_prompt:
+        return rendering
     last = len(request.messages) - 1
     reply = request.messages[last]
     may_be_lost = reply.get("reasoning_content") or rendering.text_was_altered
-    if request.is_prompt or not may_be_lost or last not in reasoning_left_out(rendering):
+    if not may_be_lost or last not in reasoning_left_out(rendering):
         return rendering
     with suppress(MaskError, MessageError):  # then there is no telling where it goes, and a note says that it is lost
         block = rendering.profile.reasoning_block

@@ -63,11 +63,12 @@ def adapt_messages(
     if has_parts:
         entries = _move_media_out_of_results(entries, accepts, adaptation)
         entries = [_with_parts_adapted(entry, accepts, adaptation) for entry in entries]
-    if not is_usual_order([message["role"] for _, message in entries], accepts):
+    order = [message["role"] for _, message in entries]
+    if not is_usual_order(order, accepts):
         entries = put_in_order(entries, accepts, adaptation)
+        order = [message["role"] for _, message in entries]
 
-    roles = {message["role"] for _, message in entries}
-    needing_parts = [role for role in roles if accepts.content_form(role) == "parts"]
+    needing_parts = [role for role in set(order) if accepts.content_form(role) == "parts"]
     for number, message in entries:
         if message["role"] == "tool" and number != NOBODY:
             index = number - first_number

@@ -271,10 +271,11 @@ def shows_everything(messages: Sequence[AnyMessage], tools: Sequence[Fields], pr
             may_be_data = message["role"] == "tool"  # a result's own list is no list of parts
             if may_be_data or not _shows_parts(content, printed):
                 return False
-        if "tool_calls" in message:
-            for call in message["tool_calls"]:
-                if not _shows_call(call, printed):
-                    return False
+        if len(message) == 2 and content:  # it has only a role besides
+            continue
+        for call in message.get("tool_calls", ()):
+            if not _shows_call(call, printed):
+                return False
         if not MEDIA_KEYS.isdisjoint(message):
             return False
     last_reasoning = messages[-1].get("reasoning_content") if messages else None

@@ -81,11 +81,6 @@ class TemplateSet:
         request = read_request(messages, options, self, envelope)
         return request if request.thinking is None else self._with_thinking(request, request.thinking)
 
-    def read_body(self, body: Any, options: Mapping[str, Any]) -> Request:
-        from hfload.apis import read_body
-
-        return read_body(self, body, None, options)
-
     def _with_thinking(self, request: Request, thinking: Thinking) -> Request:
         profile = self.profile(request.template, has_tools=bool(request.tools))
         explicit = request.variables or {}
