@@ -406,12 +406,14 @@ class TaggedReader:
 
         A value may speak of </parameter> in a line of text, or hold an element that it opens and closes.
         """
-        if isinstance(value, _Wrapped) or self._body.escapes_entities:
+        if isinstance(value, _Wrapped):
             return False
-        if not self._own_tokens.isdisjoint(value):
-            return True
         if marker["unclosed"] is not None and _ends_in_markup(value):  # it may be a misspelled closer: </param>
             return True
+        if not self._own_tokens.isdisjoint(value):
+            return True
+        if self._body.escapes_entities:
+            return False
         depth = 0
         has_closer = False
         for tag in self._markers_in_a_value.finditer(value):

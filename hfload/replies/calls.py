@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from hfload import conventions
 from hfload.chat.profile.alphabet import TOKEN_RANGE
-from hfload.chat.profile.reply_format import NAME_SLOT, JsonBody
+from hfload.chat.profile.reply_format import NAME_SLOT
 from hfload.errors import show
 from hfload.notes import Note
 from hfload.replies import reports
@@ -97,9 +97,7 @@ class CallRun:
         assert self.patterns.marked.calls
         self._calls = self.patterns.calls
         self._format = self.patterns.marked.calls
-        body = self._format.body
-        has_name = NAME_SLOT in self._format.head or (isinstance(body, JsonBody) and NAME_SLOT in body.layout)
-        self.is_named_by_id = not has_name
+        self.has_position = NAME_SLOT + conventions.NAMED_CALL_ID_SEPARATOR in self._format.head
 
     def read(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[Failure | None]:
         """Read on from a marker that began at the offset `start`, through the closer or up to a call that fails."""
@@ -217,7 +215,7 @@ class _Draft:
         self._offer = run.offer
         self._history = run.history
         self._streams = run.streams
-        self._is_named_by_id = run.is_named_by_id
+        self._has_position = run.has_position
         self._effect = effect
         self._start = start
 
@@ -252,7 +250,7 @@ class _Draft:
             elif isinstance(found, Name):
                 self._set_name(found.text)
             elif isinstance(found, Id):
-                self._set_id(self._alphabet.spelled(found.text))
+                self._own_id = self._alphabet.spelled(found.text)
             elif isinstance(found, OuterKey):
                 self._see_outer_key(found)
             elif isinstance(found, KeyInValue):
@@ -268,7 +266,7 @@ class _Draft:
                 self._type(key, written)
 
     def _set_name(self, written: str) -> None:
-        """A model may write the namespace that its prompt shows, as in functions.weather."""
+        """A model may write the namespace that its prompt shows, as in functions.weather, or misspell Kimi K2's id."""
         name = self._alphabet.spelled(written)
         last_part = name.rpartition(".")[2]
         if self._written_name:
@@ -276,25 +274,17 @@ class _Draft:
                 raise NotACall(f"it names both {quoted_key(self._written_name)} and {quoted_key(name)}")
             return
         self._written_name = written
-        self._name_tool(name, last_part)
+        self._tool = name
+        bare_names = [last_part]
+        if self._has_position:
+            without_prefix = _PREFIX_OF_ID.sub("", name)
+            bare_names = [without_prefix, _POSITION_IN_ID.sub("", without_prefix), last_part]
+        for bare_name in bare_names:
+            if self._offer.lacks(self._tool) and not self._offer.lacks(bare_name):
+                self._tool = bare_name
+                self.notes.append(reports.PREFIXED_NAME)
         if self._effect in UNANNOUNCED_CALLS:
             self._require_tool()
-
-    def _set_id(self, id: str) -> None:
-        """Where a call's head has no name, that is in its id, as in Kimi K2's functions.weather:0."""
-        self._own_id = id
-        if self._is_named_by_id:
-            before_position = id.rpartition(conventions.NAMED_CALL_ID_SEPARATOR)[0]
-            name = before_position.removeprefix(conventions.NAMED_CALL_ID_PREFIX) or id
-            without_prefix = _PREFIX_OF_ID.sub("", id)
-            self._name_tool(name, without_prefix, _POSITION_IN_ID.sub("", without_prefix))
-
-    def _name_tool(self, name: str, *slipped_names: str) -> None:
-        self._tool = name
-        for slipped in slipped_names:
-            if self._offer.lacks(self._tool) and not self._offer.lacks(slipped):
-                self._tool = slipped
-                self.notes.append(reports.PREFIXED_NAME)
 
     def _see_outer_key(self, key: OuterKey) -> None:
         self._outer_keys.append(key)

@@ -60,7 +60,8 @@ _CONTROL_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _STRING_ENDS = {quote: Pattern(f"{quote}|{_ESCAPE}", quote[0] + "\\") for quote in ('"""', "'''", '"', "'")}
 
 # What follows an argument: the next one, or a ) and then the list's end, the next call, a code fence, a token or a tag.
-_NEXT_ARGUMENT = rf",{SPACE}\w{{1,200}}+{SPACE}="
+_KEYWORD = r"[\w.$@\-]{1,200}+"  # a tool's parameters need not be Python's names: grep's are -i and -A
+_NEXT_ARGUMENT = rf",{SPACE}{_KEYWORD}{SPACE}="
 _END_OF_CALL = rf",?{SPACE}\){SPACE}(?:\]|,{SPACE}[\w.\-]{{1,200}}+\(|```|[{TOKEN_RANGE}<])"
 _AFTER_ARGUMENT = f"{SPACE}(?:{_NEXT_ARGUMENT}|{_END_OF_CALL})"
 _BARE_ARGUMENT_END = Pattern(ahead(_AFTER_ARGUMENT), ",) \n")
@@ -138,7 +139,7 @@ class Literals:
             # With an odd quote inside, it may have ended too late, ('x, zip='y'), or too early, ('f('x', n=2)').
             may_be_in_value = is_unescaped and quote in _QUOTED_ARGUMENT_ENDS and written.count(quote) % 2 == 1
             if may_be_in_value:
-                yield from map(KeyInValue, re.findall(rf"[,(]\s*(\w+)={quote}", written))
+                yield from map(KeyInValue, re.findall(rf"[,(]{SPACE}({_KEYWORD})={quote}", written))
             yield Value(written)
         return keys
 

@@ -32,7 +32,8 @@ _CHANNEL_NAME = r"\w{1,32}+"
 _MAX_HEADER_REST = 80  # characters between a channel's name and the end of its header
 _FENCE = r"(?P<fence>```\w{0,16}+)"
 _WRAPPING_TOKEN = f"(?P<token>{WRAPPER})"
-_UNANNOUNCED_NAME = r"[\w.\-]{1,200}+"  # stricter than in a call's head, since only its looks tell it from text
+# Stricter than in a call's head, since only its looks tell it from text. Kimi K2 has the call's position after it.
+_UNANNOUNCED_NAME = r"[\w.\-]{1,200}+(?::\d{1,9}+)?"
 _STRAY_BRACKET = rf"(?:[}}\]]{SPACE})?"  # the last one in {"name": "f", "arguments": {}}}
 
 

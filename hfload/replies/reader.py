@@ -331,11 +331,14 @@ class Reader:
             if marker.effect not in CALL_EFFECTS:
                 yield from self._obey(marker.effect, match, start)
                 return True
-            if marker.effect in UNANNOUNCED_CALLS and (yield from self._read_quoted_calls(marker.effect, match, start)):
+            # A call that lacks its format's first token may be a quotation, which only its end shows.
+            is_in_doubt = self._lacks_opening_token(marker.effect, match)
+            if is_in_doubt and (yield from self._read_quoted_calls(marker.effect, match, start)):
                 return True
             if place is self._in_reasoning:
                 return (yield from self._read_calls_in_reasoning(marker.effect, match, start))
-            return (yield from self._read_calls(marker.effect, match, start))
+            streams = self._streams_arguments and not is_in_doubt
+            return (yield from self._read_calls(marker.effect, match, start, streams=streams))
         return False
 
     def _obey(self, effect: Effect, match: RegexMatch, start: int) -> Iterator[Event | Note]:
@@ -372,6 +375,10 @@ class Reader:
                 return True
         return False
 
+    def _lacks_opening_token(self, effect: Effect, marker: RegexMatch) -> bool:
+        has_such_a_token = self._patterns.spelled_opener is not None
+        return effect in UNANNOUNCED_CALLS and has_such_a_token and not re.search(TOKEN, marker[0])
+
     def _read_quoted_calls(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[bool]:
         """Read calls as prose if they have none of their format's tokens, and stand beside words of the model's own.
 
@@ -379,8 +386,6 @@ class Reader:
         cursor where it was, if they are no quotation.
         """
         cursor = self._cursor
-        if self._patterns.spelled_opener is None or re.search(TOKEN, marker[0]):
-            return False
         prose = self._place.prose
         after_marker = cursor.offset
         trial = CallRun(cursor, self._patterns, self._offer, self._history.copy(), streams=False)
@@ -398,10 +403,10 @@ class Reader:
         yield from self._say(prose, cursor.since(start))
         return True
 
-    def _read_calls(self, effect: Effect, marker: RegexMatch, start: int) -> Reading[bool]:
+    def _read_calls(self, effect: Effect, marker: RegexMatch, start: int, *, streams: bool) -> Reading[bool]:
         """False if there is only text here, which is then left unread."""
         calls_before = len(self._history.calls)
-        run = CallRun(self._cursor, self._patterns, self._offer, self._history, streams=self._streams_arguments)
+        run = CallRun(self._cursor, self._patterns, self._offer, self._history, streams=streams)
         self._is_in_announced_calls = effect is Effect.CALL
         failure = yield from run.read(effect, marker, start)
         self._is_in_announced_calls = False

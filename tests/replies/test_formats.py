@@ -4,7 +4,8 @@ import json
 from dataclasses import asdict
 
 import pytest
-from support import CHATML, FIXTURES, PROPERTIES, A, U, copy_of
+from replies.reply_models import with_tokens
+from support import CHATML, PROPERTIES, A, U, fixture
 
 import hfload
 from hfload.chat.profile import replies
@@ -47,17 +48,8 @@ def template(reply, header="\n", end="<|end|>"):
     )
 
 
-@pytest.fixture(scope="module")
-def load(tmp_path_factory):
-    """Loads a template on the fixture's vocabulary, with a few more special tokens."""
-    vocabulary = json.loads((FIXTURES / "tokenizer-json/tokenizer.json").read_bytes())
-    added = vocabulary["added_tokens"]
-    first_id = max([*vocabulary["model"]["vocab"].values(), *(token["id"] for token in added)]) + 1
-    more = [added[0] | {"id": id, "content": text} for id, text in enumerate(TOKENS, first_id)]
-    folder = copy_of(
-        "tokenizer-json", tmp_path_factory.mktemp("model"), {"tokenizer.json": {"added_tokens": added + more}}
-    )
-    return lambda source: hfload.load(folder, chat_template=source)
+def load(source):
+    return with_tokens(source, TOKENS, special=True)
 
 
 def format_of(tok):
@@ -74,6 +66,7 @@ def read(tok, text, tools=TOOLS):
     parser.finish()
     assert parser.response == response
     assert response.problems == ()
+    assert "retyped_value" not in [note.kind for note in response.notes]
     assert response.complete
     message = dict(response.message)
     if "tool_calls" in message:
@@ -118,7 +111,7 @@ BODIES = {
 
 
 @pytest.mark.parametrize("kind", BODIES)
-def test_a_call_is_learned_as_the_exact_text_around_its_parts(load, kind):
+def test_a_call_is_learned_as_the_exact_text_around_its_parts(kind):
     call, head, body = BODIES[kind]
     calls = if_calls("<calls> " + each_call("<|a|> " + call + "<|b|>" + COMMA) + " </calls>")
     format = format_of(load(template(TEXT + calls, header=":")))
@@ -133,13 +126,13 @@ def test_a_call_is_learned_as_the_exact_text_around_its_parts(load, kind):
     assert b"<|a|>" in json.dumps(asdict(format), ensure_ascii=False).encode()  # which a surrogate would fail
 
 
-def test_a_body_of_a_fifth_kind_is_refused(load):
+def test_a_body_of_a_fifth_kind_is_refused():
     tok = load(template(TEXT + each_call("run {{ f.name }}" + PAIRS + " {{ k }} {{ v }}{% endfor %}")))
     with pytest.raises(hfload.ReplyFormatError, match="cannot be learned"):
         tok.parse_response("Hi<|end|>", tools=TOOLS)
 
 
-def test_a_format_is_learned_once_for_each_setup(load, monkeypatch):
+def test_a_format_is_learned_once_for_each_setup(monkeypatch):
     learned = []
     learn = replies.learn_reply_format
     monkeypatch.setattr(replies, "learn_reply_format", lambda *known: learned.append(known) or learn(*known))
@@ -187,6 +180,17 @@ TEXT_RULES = {
         "<|a|>Hm<|end|><|turn|>assistant<|b|>Hi<|stop|>",
         THOUGHT_THEN_HI,
     ),
+    "Kimi K3: a tag of three parts": (
+        template(if_reasoning("<|a|>think<|q|>", "<|b|>think<|q|>") + "<|a|>say<|q|>" + TEXT + "<|b|>say<|q|>"),
+        "<|a|>think<|q|>Hm<|b|>think<|q|><|a|>say<|q|>Hi<|b|>say<|q|><|end|>",
+        THOUGHT_THEN_HI,
+    ),
+    "Glimmer: a space before the header's rest": (
+        template(" to=user<|a|>" + TEXT, header=""),
+        " to=user<|a|>Hi<|end|>",
+        A("Hi"),
+    ),
+    "a template indents the text": (template("    " + TEXT, header="<|a|>"), "     Hi<|end|>", A(" Hi")),
     "Laguna: a line break after the text": (template(TEXT, end="\n<|end|>"), "Hi\n<|end|>", A("Hi")),
     "Mistral 7B: a space before the text": (template(" " + TEXT, header="<|a|>"), "   Hi<|end|>", A("  Hi")),
     "GLM: a switch frames no turn": ("{{ '/quiet' if quiet }}" + template(TEXT), "Say /quiet<|end|>", A("Say /quiet")),
@@ -194,9 +198,15 @@ TEXT_RULES = {
 
 
 @pytest.mark.parametrize("rule", TEXT_RULES)
-def test_text_and_reasoning(load, rule):
+def test_text_and_reasoning(rule):
     source, reply, message = TEXT_RULES[rule]
     assert read(load(source), reply, tools=None) == message
+
+
+def test_a_model_without_tags_of_reasoning_reads_those_that_training_gives_it():
+    tok = fixture("sentencepiece", "{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}")
+    assert tok.parse_response("<think>\nHm\n</think>\n\nHi</s>").message == THOUGHT_THEN_HI
+    assert tok.parse_response("Write <think> first</s>").message == A("Write <think> first")
 
 
 # --- Rules for calls ---
@@ -245,6 +255,11 @@ CALL_RULES = {
         '<|a|>functions.weather:7<|b|>{"city": "Oslo"}',
         [OSLO],
     ),
+    "Kimi K2: the id with underscores": (
+        template(TEXT + each_call("<|a|>{{ c.id }}<|b|>{{ f.arguments | tojson }}")),
+        '<|a|>functions_weather_1<|b|>{"city": "Oslo"}<|a|>weather:2<|b|>{"city": "Oslo"}',
+        [OSLO, OSLO],
+    ),
     "Kimi K2: a number is a position": (
         template(TEXT + each_call("<|a|>{{ f.name }}:{{ loop.index0 }}<|b|>{{ f.arguments | tojson }}")),
         '<|a|>weather:12<|b|>{"city": "Oslo"}',
@@ -281,10 +296,20 @@ CALL_RULES = {
         '<|a|>weather{city:<|q|>"O", \\n}<|q|>,days:3}<|b|>',
         [weather(city='"O", \\n}', days=3)],
     ),
+    "FunctionGemma: every value is quoted": (
+        listed("{{ k }}=<|q|>{{ v }}<|q|>"),
+        "[weather(zip=<|q|>1<|q|>, days=<|q|>3<|q|>)]",
+        [weather(zip="1", days=3)],
+    ),
     "LFM2.5: quotes that are not escaped": (
         listed('{{ k }}={{ "\'" ~ v ~ "\'" if v is string else v }}'),
         "[weather(city='L'Aquila', days=3)]",
         [weather(city="L'Aquila", days=3)],
+    ),
+    "LFM2.5: keys that are no names in Python": (
+        listed('{{ k }}={{ "\'" ~ v ~ "\'" if v is string else v }}'),
+        "[weather(city='a', -i=True, zip='b', user.name='c')]",
+        [weather(**{"city": "a", "-i": True, "zip": "b", "user.name": "c"})],
     ),
     "Llama 3.2: no quotes": (
         listed("{{ k }}={{ v }}"),
@@ -316,12 +341,12 @@ CALL_RULES = {
 
 
 @pytest.mark.parametrize("rule", CALL_RULES)
-def test_calls(load, rule):
+def test_calls(rule):
     source, reply, calls = CALL_RULES[rule]
     assert read(load(source), reply + "<|end|>") == A("", tool_calls=calls)
 
 
-def test_channels(load):
+def test_channels():
     tok = load(CHANNELS)
     assert read(tok, f"<|a|>mind<|b|>Hm{RESTART}<|a|>answer<|b|>Hi<|end|>") == THOUGHT_THEN_HI
     assert read(tok, "<|a|>other<|b|>Write for=tools.weather<|end|>") == A("Write for=tools.weather")
@@ -329,17 +354,31 @@ def test_channels(load):
     assert read(tok, reply) == A("Wait", tool_calls=[OSLO])
 
 
-def test_a_channel_header_may_say_more_but_not_name_a_recipient(load):
+def test_text_may_follow_a_call_under_a_header_that_starts_as_a_calls_does():
+    text = "{% if m.content or not m.tool_calls %} to=user<|b|>" + TEXT + "{% endif %}"
+    call = "{{ '" + RESTART + "' if m.content or not loop.first }} to={{ f.name }}<|b|>{{ f.arguments | tojson }}"
+    tok = load(template(if_reasoning(" to=self<|b|>", RESTART) + text + each_call(call), header=""))
+    assert read(tok, f' to=weather<|b|>{{"city": "Oslo"}}{RESTART} to=user<|b|>Hi<|end|>') == A("Hi", tool_calls=[OSLO])
+
+
+def test_a_brace_that_is_missing_before_the_calls_id_is_no_slip():
+    call = '<|a|>{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}, "id": "{{ c.id }}"}'
+    reply = '<|a|>{"name": "weather", "arguments": {"city": "Oslo", "id": "abcdefghi"}<|end|>'
+    response = load(template(TEXT + each_call(call))).parse_response(reply, tools=TOOLS)
+    assert [problem.kind for problem in response.problems] == ["malformed_call"]
+
+
+def test_a_channel_header_may_say_more_but_not_name_a_recipient():
     tok = load(CHANNELS)
     assert read(tok, '<|a|>answer <|q|>json<|b|>{"a":1}<|end|>') == A('{"a":1}')
     assert tok.parse_response('<|a|>aside for=browser<|b|>{"a":1}<|end|>', tools=TOOLS).problems
 
 
-def test_a_template_that_takes_one_call_has_no_separator(load):
+def test_a_template_that_takes_one_call_has_no_separator():
     assert format_of(load(LLAMA)).calls.separator is None
 
 
-def test_a_bare_object_is_an_answer_if_it_names_no_tool_or_none_is_offered(load):
+def test_a_bare_object_is_an_answer_if_it_names_no_tool_or_none_is_offered():
     tok = load(LLAMA)
     assert read(tok, '{"name": "Bob"}<|end|>') == A('{"name": "Bob"}')
     assert tok.parse_response(json.dumps(OSLO) + "<|end|>", tools=[]).message == A(json.dumps(OSLO))

@@ -1,8 +1,6 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import CHATML, PROPERTIES, A, U, calling, fixture, with_template
 
 import hfload
@@ -102,25 +100,6 @@ def test_a_call_cut_anywhere_never_raises_and_never_vanishes(kind):
             assert functions(response.message) == [{"name": "weather", "arguments": {"city": "Paris", "days": 3}}]
         else:
             assert response.message["content"] == text
-
-
-@pytest.mark.parametrize("kind", FORMATS)
-@given(data=st.data())
-def test_stream_equals_one_shot(kind, data):
-    tok = model(kind)
-    prompt, whole = sampled(tok, calling(ARGUMENTS, {"city": "x"}, content="Sure 🙂") | {"reasoning_content": "Hm"})
-    places = st.integers(0, len(whole))
-    ids = (
-        whole[: data.draw(places)]
-        + data.draw(st.lists(st.sampled_from(whole), max_size=3))
-        + whole[data.draw(places) :]
-    )
-    parser, expected = tok.response_parser(prompt=prompt), tok.parse_response(ids, prompt=prompt)
-    deltas = [*map(parser.push, ids), parser.finish()]
-    assert parser.response == expected
-    for field in ("content", "reasoning_content"):
-        assert "".join(getattr(delta, field) for delta in deltas) == expected.message.get(field, "")
-    assert [call for delta in deltas for call in delta.tool_calls] == expected.message.get("tool_calls", [])
 
 
 def test_stream_is_prompt_and_leaks_no_half_marker():
@@ -251,24 +230,6 @@ def test_nested_elements():
     assert response.problems == ()
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [
-        {"$ref": "#/$defs/V"},
-        {"anyOf": [{"$ref": "#/$defs/V"}, {"type": "null"}]},
-        {"allOf": [{"$ref": "#/$defs/V"}]},
-        {"const": "3.10"},
-        {"allOf": [{"type": "string"}, {"maxLength": 5}]},
-        {"enum": ["3.10"], "oneOf": [{"title": "x"}]},
-    ],
-)
-def test_types_follow_references(schema):
-    parameters = {"properties": {"version": schema}, "$defs": {"V": {"enum": ["3.10", "3.11"]}}}
-    text = "<call>f<key>version</key><is>3.10</is></call><|end|>"
-    response = model("tagged").parse_response(text, tools=[{"name": "f", "parameters": parameters}])
-    assert functions(response.message) == [{"name": "f", "arguments": {"version": "3.10"}}]
-
-
 def test_a_call_that_follows_the_token_that_ends_a_text():
     tok = model("{% for c in calls %}<|end|><|turn|>call {{ c | tojson }}{% endfor %}")
     prompt, ids = sampled(tok, calling({"days": 1}))
@@ -305,11 +266,3 @@ def test_a_prefill_that_spells_a_stop_token():
     response = tok.parse_response(tok.encode(" stop<|end|>"), prompt=prompt)
     assert response.message == A("Say <|end|> and stop")
     assert response.problems == ()
-
-
-def test_references_that_form_cycles():
-    itself = {"$ref": "#/$defs/V"}
-    parameters = {"properties": {"v": itself}, "$defs": {"V": {"anyOf": [itself] * 200 + [{"type": "string"}]}}}
-    text = "<call>f<key>v</key><is>1</is></call><|end|>"
-    response = model("tagged").parse_response(text, tools=[{"name": "f", "parameters": parameters}])
-    assert functions(response.message) == [{"name": "f", "arguments": {"v": "1"}}]

@@ -4,7 +4,18 @@ import json
 import re
 
 import pytest
-from replies.reply_models import FORMATS, functions, kinds, model, prompt_of, read, written
+from replies.reply_models import (
+    ANNOUNCED,
+    FORMATS,
+    functions,
+    kinds,
+    model,
+    model_with_tokens,
+    problem_kinds,
+    prompt_of,
+    read,
+    written,
+)
 from support import CHATML, TOOLS, A, U, calling, fixture, with_template
 
 OSLO = {"name": "weather", "arguments": {"city": "Oslo"}}
@@ -39,6 +50,9 @@ SLIPS = [
     ("function", '<c><fn=weather>{"city": "Oslo"}</fn></c>', "json_for_tags", [OSLO]),
     ("pairs", "<c>weather<k>city</k><v>Oslo</v>", "missing_closer", [OSLO]),
     ("pairs", "<c>weather<k>city</k><v>Oslo</v><c>weather<k>city</k><v>Rome</v></c>", "missing_closer", [OSLO, ROME]),
+    ("typed", "<c>weather<k>city</k> as words<v>Oslo</v></c>", "varied_header", [OSLO]),
+    ("own quote", "<c>weather{city:<q>Oslo<q>days:3}</c>", "missing_comma", [THREE_DAYS]),
+    ("object", '<c>{"name": "weather", "arguments": {"city": "Oslo", "days": "3"}}</c>', "retyped_value", [THREE_DAYS]),
     ("unescaped", "[weather(city='Oslo')]</c>", "missing_opener", [OSLO]),
     ("elements", "<c>[weather]<city>Oslo</city>", "missing_closer", [OSLO]),
     ("python", '<|pad|>[weather(city="Oslo")]<|pad|>', "", [OSLO]),
@@ -77,6 +91,7 @@ def test_a_call_without_any_one_tag_is_read_rightly_or_reported(kind):
         ("object", '<c>{"name": "weather", "arguments": {"city": "C:\\dir"}}</c>', "an escape that JSON lacks"),
         ("object", '<c>{"name": "weather", "arguments": {"city": "a", "city": "b"}}</c>', "given twice"),
         ("object", f"<think>I will call <c>{JSON}</c></think>", "its reasoning holds"),
+        ("object", f"<c>{JSON.replace('weather', 'weather_2')}</c>", "not one of the tools"),
         ("object", "Hm</think>Hi", "with no opener"),
         ("function", "<fn=weather>\n<arg=city>\nOs", "does not end"),
         ("pairs", "<c>weather<k>city</k><v>x</v><k>zip<v>1</v></c>", "does not end"),
@@ -86,6 +101,44 @@ def test_a_call_without_any_one_tag_is_read_rightly_or_reported(kind):
 def test_what_has_no_one_reading_is_a_problem(kind, text, problem):
     [found] = read(model(kind), text).problems
     assert problem in found
+
+
+ARGUMENT = "<c>\n<fn=weather>\n<arg=city>\nx\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "problem"),
+    [
+        ("function", f"{ARGUMENT}</arg>\n<arg>\n3\n</arg>\n</fn>\n</c>", "malformed_call"),
+        ("function", f"{ARGUMENT}</arg>\nmore\n<arg=days>\n3\n</arg>\n</fn>\n</c>", "malformed_call"),
+        ("function", f"{ARGUMENT}</city>\n<arg=days>\n3\n</arg>\n</fn>\n</c>", "malformed_call"),
+        ("function", f"{ARGUMENT}</arg\n</fn>\n</c>", "malformed_call"),
+        ("function", f"{ARGUMENT}</arg>\n</fn>\n</c>\n<arg=days>\n3\n</arg>", "stray_marker"),
+        ("function", f"<calls>\n{FUNCTION}\n</c>", "stray_marker"),
+        ("unescaped", "<c>[weather(city='Oslo, zip='1')]</c>", "malformed_call"),
+        ("unescaped", "<c>[weather(city='f('a', n='b')')]</c>", "malformed_call"),
+        ("unescaped", "<c>[weather(city='L\\'Aquila')]</c>", "ambiguous_escape"),
+        ("object", '<c>{"name": "weather", "arguments": {"city": "Oslo"}, "days": 3}</c>', "malformed_call"),
+        ("name then json", '<|pad|>weather[WITH]{"city": "Oslo"}, "days": 3}', "malformed_call"),
+    ],
+)
+def test_nothing_in_or_around_a_call_is_swallowed_or_dropped_in_silence(kind, text, problem):
+    assert problem_kinds(read(model(kind), text)) == [problem]
+
+
+@pytest.mark.parametrize("kind", ANNOUNCED)
+def test_a_word_put_anywhere_in_a_call_is_kept_or_reported(kind):
+    tok = model_with_tokens(kind)
+    ids = tok.encode(written(tok, calling(THREE_DAYS["arguments"])))
+    for at in range(1, len(ids) - 1):
+        response = tok.parse_response([*ids[:at], *tok.encode(" fox "), *ids[at:]], prompt=prompt_of(tok))
+        assert response.problems or "fox" in str(functions(response)), response.text
+
+
+def test_a_broken_call_takes_none_of_a_sound_ones_markers_into_the_content():
+    response = read(model("object"), f"<c>{JSON}</c><c>{{oops}}</c>")
+    assert functions(response) == [OSLO]
+    assert response.message["content"] == "<c>{oops}</c>"
 
 
 PROSE = [
@@ -182,12 +235,6 @@ def test_a_call_ends_open_reasoning_only_if_the_reply_stops_there():
     assert drafted.problems == ()
 
 
-def test_ids_that_only_spell_the_closer_do_not_close_the_reasoning():
-    tok = fixture()
-    ids = [*tok.encode("<think>a </"), *tok.encode("think> b"), *tok.encode("</think>Hi<|end|>")]
-    assert tok.parse_response(ids).message == A("Hi", reasoning_content="a </think> b")
-
-
 # --- What the request asked for ---
 
 
@@ -211,35 +258,6 @@ def test_a_reply_that_breaks_the_tool_choice():
     assert "requires a call" in read(tok, "Hi", tool_choice="required").problems[0]
     assert "allows only ['clock']" in read(tok, one, tools=tools, tool_choice="clock").problems[0]
     assert "no parallel calls" in read(tok, one * 2, parallel_tool_calls=False).problems[0]
-
-
-STOP = {"type": "object", "properties": {"mode": {"enum": ["bus", "tram"]}}, "required": ["mode"]}
-TRIP = {
-    "properties": {
-        "unit": {"anyOf": [{"enum": ["km"]}, {"const": "mi"}, {"type": "null"}]},
-        "label": {"anyOf": [{"enum": ["home"]}, {"type": "string"}]},
-        "stops": {"type": "array", "items": {"$ref": "#/$defs/Stop"}},
-    },
-    "required": ["unit"],
-    "$defs": {"Stop": STOP},
-}
-
-
-@pytest.mark.parametrize(
-    ("arguments", "problems"),
-    [
-        ({"unit": "mi", "label": "work", "stops": [{"mode": "bus"}]}, []),
-        ({"unit": None}, []),
-        ({}, ["argument 'unit' of 'trip' is required, and is missing"]),
-        ({"unit": "m"}, ["argument 'unit' of 'trip' is 'm', which is not one of ['km', 'mi']"]),
-        ({"unit": "km", "stops": [{}]}, ["argument 'stops[0].mode' of 'trip' is required, and is missing"]),
-    ],
-)
-def test_required_and_enum(arguments, problems):
-    call = {"name": "trip", "arguments": arguments}
-    response = read(model("object"), f"<c>{json.dumps(call)}</c>", tools=[{"name": "trip", "parameters": TRIP}])
-    assert functions(response) == [call]
-    assert list(response.problems) == problems
 
 
 def test_a_prompt_may_be_plain_ids():

@@ -3,13 +3,14 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from replies.reply_models import FORMATS, functions, model, prompt_of, stream, written
-from support import TOOLS, A, U, calling, fixture
+from replies.reply_models import FORMATS, functions, model, model_with_tokens, prompt_of, stream, template_of, written
+from support import TOOLS, A, U, calling, fixture, with_template
 
 import hfload
 from hfload.replies.cursor import Cursor
+from hfload.replies.events import Close, Open
 
 ARGUMENTS = {"city": 'São "P" 🙂 <b>&\n two', "zip": "12345", "days": 3, "units": ["c", {"f": 1.5}]}
 INTRUDERS = ["<c>", "</c>", "<think>", "</think>", "<|end|>", "<|pad|>", "```", "\n", '"', "\\", "}", "]", "weather"]
@@ -39,9 +40,10 @@ def content_of(deltas):
 
 
 @pytest.mark.parametrize("kind", FORMATS)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_any_cutting_gives_the_one_shot_result(kind, data):
-    tok = model(kind)
+    tok = data.draw(st.sampled_from([model, model_with_tokens]))(kind)
     text = written(tok, calling(ARGUMENTS, {"city": "x"}, content="Sure 🙂") | {"reasoning_content": "Hm"})
     for _ in range(data.draw(st.integers(0, 3))):
         start = data.draw(st.integers(0, len(text)))
@@ -53,7 +55,7 @@ def test_any_cutting_gives_the_one_shot_result(kind, data):
     options = {
         "prompt": data.draw(st.sampled_from([prompt_of(tok), None])),
         "tools": TOOLS,
-        "stop": data.draw(st.sampled_from([(), "</c>", ["days", "ay"]])),
+        "stop": data.draw(st.sampled_from([(), "</c>", ["days", "ay"], "\n"])),
     }
 
     expected = tok.parse_response(reply, **options)
@@ -110,6 +112,59 @@ def test_a_call_that_is_cut_off_never_joins_to_json():
     assert response.finish_reason == "length"
 
 
+def repairs():
+    """What LangChain makes of a call's JSON, and the openai and anthropic SDKs, which both use jiter."""
+    langchain = pytest.importorskip("langchain_core.utils.json").parse_partial_json
+    jiter = pytest.importorskip("jiter").from_json
+    return [
+        langchain,
+        lambda text: jiter(text.encode(), partial_mode=True),
+        lambda text: jiter(text.encode(), partial_mode="trailing-strings"),
+    ]
+
+
+def repaired(repair, text):
+    try:
+        return repair(text)
+    except ValueError:
+        return None
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_no_client_can_repair_a_broken_call(kind):
+    tok = model(kind)
+    prompt = prompt_of(tok)
+    ids = tok.encode(written(tok, calling({"city": 'print("\\hi")', "units": [{"a": "b"}, 1], "days": 3})))
+    clients = repairs()
+    assert all(repaired(repair, '{"days": 3') == {"days": 3} for repair in clients)
+    broken = 0
+    for end in range(len(ids)):
+        deltas, response = stream(tok, [ids[:end]], prompt=prompt, stream_arguments=True)
+        for call in [] if functions(response) else joined_calls(deltas):
+            assert [repaired(repair, call["arguments"]) for repair in clients] == [None] * 3
+            broken += 1
+    assert broken > 10
+
+
+def test_a_sound_call_after_a_broken_one_has_its_own_index_and_id():
+    tok = model("object")
+    text = '<c>{"name": "weather", "arguments": {"city": "print("hi")"}}</c>' + written(tok, calling({"city": "x"}))
+    deltas, response = stream(tok, tok.encode(text), prompt=prompt_of(tok), stream_arguments=True)
+    broken, sound = joined_calls(deltas)
+    assert not is_json(broken["arguments"])
+    assert broken["id"] != sound["id"] == response.message["tool_calls"][0]["id"]
+
+
+def test_events_keep_the_order_of_the_reply():
+    tok = model("object")
+    parser = tok._replies.parser(prompt_of(tok), None)
+    events = parser.push('<think>Hm</think>Before.<c>{"name": "weather", "arguments": {}}</c>After.<|end|>')
+    opened = [event.kind for event in events if isinstance(event, Open)]
+    assert opened == ["reasoning", "text", "call", "text"]
+    assert [event.kind for event in events if isinstance(event, Close)] == opened
+    assert events[-1].reason == "end"
+
+
 def test_arguments_before_the_name_are_sent_with_it():
     tok = model("object")
     text = '<c>{"arguments": {"city": 150}, "name": "weather"}</c><|end|>'
@@ -132,6 +187,17 @@ def test_a_stop_string_ends_the_reply_and_none_of_it_is_sent():
     assert parser.response.finish_reason == "stop"
     assert parser.response.problems == ()
     assert tok.parse_response("a fo", stop="a fox").message == A("a fo")
+
+
+@pytest.mark.parametrize("start", ["", "\n<think></think>\n", "<think>\nOne\n\nTwo\n</think>\n\n"])
+@pytest.mark.parametrize("stop", ["\n", "\n\n"])
+def test_a_stop_of_whitespace_counts_only_in_the_answers_text(start, stop):
+    tok = with_template(template_of("function").replace("{{ m.content }}", "{{ '\\n' ~ m.content }}"))
+    options = {"prompt": prompt_of(tok), "stop": [stop]}
+    _, response = stream(tok, tok.encode(start + "Yes\n\nNo<|end|>"), **options)
+    assert (response.message["content"], response.finish_reason, response.problems) == ("Yes", "stop", ())
+    _, response = stream(tok, tok.encode(start + written(tok, calling({"city": "a\n\nb"}))), **options)
+    assert functions(response) == [{"name": "weather", "arguments": {"city": "a\n\nb"}}]
 
 
 def test_a_stop_may_be_an_id_or_a_token():

@@ -161,11 +161,9 @@ def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None
 
 
 def _names_its_tool(shape: _CallShape) -> bool:
-    """Whether a call has its tool's name, or at least its id, in which Kimi K2 has the name."""
+    """Whether a call has its tool's name. Kimi K2 prints only an id, and so is given ids that hold the name."""
     body = shape.body
-    if shape.head or not isinstance(body, JsonBody):
-        return bool(shape.head)
-    return body.name_is_key or body.name_path is not None or body.id_path is not None
+    return NAME_SLOT in shape.head or (isinstance(body, JsonBody) and NAME_SLOT in body.layout)
 
 
 def _written_call(samples: Samples, arguments: Fields) -> str:
