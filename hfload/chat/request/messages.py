@@ -181,7 +181,7 @@ class _Reader:
         self.text_size += len(text)
         if self.text_size > MAX_TEXT_BYTES:
             raise too_many("bytes of text", MAX_TEXT_BYTES)
-        if is_history and not text.isascii():
+        if is_history and not text.isascii() and has_half_character(text):
             text = with_whole_characters(text)
         text = unshared(text)
         self.strings.append(text)
@@ -336,7 +336,7 @@ class _Reader:
         if arguments is None:
             del strings[first:]
             arguments = self._read_broken_arguments(written, where)
-        if self.is_body and not all(map(str.isascii, strings[first:])):
+        if self.is_body and any(map(has_half_character, strings[first:])):
             del strings[first:]
             arguments = checked_data(with_whole_characters(arguments), strings, where)
 

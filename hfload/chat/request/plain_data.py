@@ -154,7 +154,7 @@ def has_half_character(text: str) -> bool:
     if text.isascii():
         return False
     try:
-        text.encode()
+        text.encode("utf-32")  # the quickest codec that refuses one
     except UnicodeEncodeError:
         return True
     return False

@@ -27,7 +27,7 @@ _KNOWN_KEYS = {
 _SDK_KEYS = ("annotations", "parsed", "provider_specific_fields", "extra_content", "cache_control", "status", "index")
 _KEYS_THAT_HFLOAD_READS = frozenset({*USUAL_KEYS, *REASONING_FIELDS, *MEDIA_KEYS, "prefix", "partial", "is_error"})
 _UNNAMED = "unknown"  # the name of a call that a model wrote without one
-_CALL_KEYS = frozenset({"id", "type", "function"})
+_CALL_KEYS = frozenset({"id", "type", "function", "index"})  # a client that gathers a stream keeps the index
 _FUNCTION_KEYS = frozenset({"name", "arguments"})
 _NEAR_MISS = 0.8  # how alike a key must be to "tool_calls" or "content" to count as a misspelling of it
 _LONGEST_MISSPELLING = 20
@@ -128,9 +128,11 @@ def _is_empty(value: Any) -> bool:
 
 def is_usual_call(call: Any) -> bool:
     """Whether it is {"id": "1", "type": "function", "function": {"name": "f", "arguments": ...}}."""
-    if type(call) is not dict or call.keys() != _CALL_KEYS or call["type"] != "function" or call["id"] is None:
+    if type(call) is not dict or not _CALL_KEYS.issuperset(call) or call.get("type") != "function":
         return False
-    function = call["function"]
+    if call.get("id", "") is None or call.get("index", 0) is None:
+        return False
+    function = call.get("function")
     if type(function) is not dict or function.keys() != _FUNCTION_KEYS:
         return False
     return type(function["name"]) is str and function["name"] != "" and function["arguments"] is not None
