@@ -29,6 +29,7 @@ class MockHub(ThreadingHTTPServer):
         self.fail_once = {}  # a request's number, from 1, to its status, or to "reset" or "cut"
         self.delay = 0
         self.has_api = True
+        self.renamed = {}  # a repository's old id to its new one
         self.lists_siblings = True
         self.takes_ranges = True
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -69,6 +70,9 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(hub.delay)
         if failure := hub.fail_once.pop(len(hub.requests), None):
             return self.fail(failure)
+        for old, new in hub.renamed.items():
+            if f"/{old}/" in path:
+                return self.reply(307, Location=path.replace(old, new))
         if is_api and not hub.has_api:
             return self.reply(404, b"<html>Not found</html>")
         if status := hub.status or (not is_api and hub.download_status):

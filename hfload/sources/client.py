@@ -28,6 +28,7 @@ _LIKELIEST = 3  # a repository that cannot be listed must have one of this many 
 _LONGEST_TIMEOUT = 24 * 60 * 60  # people write a huge number for "never", which a socket may not take
 _PARALLEL_DOWNLOADS = 4
 _CHUNK_BYTES = 64 << 10
+_COMMIT_HEADER = "X-Repo-Commit"
 _CONTENT_RANGE = re.compile(r"bytes (?P<first>\d+)-\d+/")
 
 T = TypeVar("T")
@@ -97,15 +98,24 @@ class HubClient:
         return Listing(commit, list(compress(paths, found)), is_whole=False)
 
     def _commit_with(self, revision: str, path: str, timeout: int) -> str | None:
-        """The commit that `revision` names, if it has this file."""
+        """The commit that `revision` names, if it has this file.
+
+        Some versions of huggingface_hub's own function for this go on retrying for half a minute.
+        """
         url = huggingface_hub.hf_hub_url(self.repo, path, revision=revision)
+        head = partial(_head, url, build_hf_headers(token=self.token), timeout)
+        response = head(follow=False)
+        if response.is_redirect and _COMMIT_HEADER not in response.headers:  # the repository was renamed
+            response = head(follow=True)
         try:
-            metadata = huggingface_hub.get_hf_file_metadata(url, token=self.token, timeout=timeout)
+            if response.status_code >= HTTPStatus.BAD_REQUEST:
+                hf_raise_for_status(response)
         except errors.HfHubHTTPError as error:
             if _status(error) != HTTPStatus.NOT_FOUND or isinstance(error, _NO_SUCH_REVISION):
                 raise
             return None
-        return self._checked(metadata.commit_hash, revision)
+        commits = [each.headers.get(_COMMIT_HEADER) for each in (*response.history, response)]
+        return self._checked(next(filter(None, commits), None), revision)
 
     def _checked(self, commit: str | None, revision: str) -> str:
         if not commit or not commit.isalnum():
@@ -168,6 +178,13 @@ def _timeout(variable: str) -> int:
     value = os.environ.get(variable, "")
     seconds = int(value) if value.isdecimal() else 0
     return min(seconds or int(getattr(constants, variable)), _LONGEST_TIMEOUT)
+
+
+def _head(url: str, headers: dict[str, str], timeout: int, *, follow: bool) -> Any:
+    """The response to a HEAD request, on either kind of session."""
+    session: Any = get_session()
+    redirects = {"follow_redirects" if callable(session.stream) else "allow_redirects": follow}
+    return session.head(url, headers=headers, timeout=timeout, **redirects)
 
 
 @contextmanager

@@ -129,6 +129,14 @@ def test_a_branch_that_moved_is_followed(hub, tmp_path, has_api, lost):
     assert hfload.load(REPO, local_files_only=True).render([U("Hi")]) == "new Hi"
 
 
+def test_a_renamed_repository_is_followed(hub, tmp_path):
+    hfload.load(REPO)
+    hub.publish("acme/renamed", FILES | {"chat_template.jinja": b"new {{ messages[0].content }}"})
+    hub.renamed = {REPO: "acme/renamed"}
+    wait(tmp_path, 6)
+    assert hfload.load(REPO).render([U("Hi")]) == "new Hi"
+
+
 def test_a_newer_commit_may_have_what_the_cached_one_lacks(hub, tmp_path):
     hfload.load(REPO)
     hub.publish(REPO, {f"sub/{name}": data for name, data in FILES.items()})
