@@ -25,6 +25,8 @@ class Environment:
     install_first: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     newest_python: bool = False
+    floors_of: tuple[str, ...] | None = None
+    """Install the oldest versions that pyproject.toml allows, of hfload's dependencies and of these extras."""
 
 
 ENVIRONMENTS = {
@@ -34,6 +36,7 @@ ENVIRONMENTS = {
     # With torch in place, trl and xgrammar cannot bring in a newer one, whose CUDA build takes several GB.
     "torch": Environment("torch or every_environment", install_first=("torch==2.13.0",)),
     "openvino": Environment("openvino or every_environment", variables={"OPENVINO_TELEMETRY_OPTOUT": "1"}),
+    "floors": Environment("floors and not corpus", floors_of=("fast", "parquet", "serve")),
     "newest": Environment("not corpus and not llama_server", newest_python=True),
 }
 
@@ -54,7 +57,7 @@ def environment(name, log=None):
     settings = ENVIRONMENTS[name]
     folder = ROOT / ".venv" / name
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    requirements = [*settings.install_first, *PYPROJECT["project"]["dependencies"], *dependency_group(name)]
+    requirements = [*settings.install_first, *dependencies(settings), *dependency_group(name)]
     stamp = folder / "requirements.txt"
     if python.exists() and stamp.exists() and stamp.read_text().splitlines() == requirements:
         return python
@@ -67,6 +70,17 @@ def environment(name, log=None):
     run(*install, *requirements, log=log)
     stamp.write_text("\n".join(requirements))
     return python
+
+
+def dependencies(settings):
+    """hfload's own requirements. At its floor, "jinja2>=3.1.6,<3.2" is "jinja2==3.1.6,<3.2"."""
+    project = PYPROJECT["project"]
+    requirements = list(project["dependencies"])
+    if settings.floors_of is None:
+        return requirements
+    for extra in settings.floors_of:
+        requirements += project["optional-dependencies"][extra]
+    return [each.replace(">=", "==") for each in requirements if not each.startswith("hfload[")]
 
 
 def dependency_group(name):

@@ -11,6 +11,19 @@ import hfload
 
 MARKING_FIXTURES = {"corpus", "llama_server", "transformers"}  # a test that uses one gets the marker of its name
 VOCABULARY_FOLDERS = {"attach", "base", "compat", "encoding", "families", "formats"}
+# The tests that lean most on each dependency, for the environment that has the oldest versions.
+FLOORS_PATHS = (
+    "base/test_engines.py",
+    "base/test_fastokens.py",
+    "base/test_tokenizer_json.py",
+    "compat/test_export.py",
+    "cli/test_cli.py",
+    "dataset/test_files.py",
+    "replies/test_parser.py",
+    "server/test_generation.py",
+    "sources/test_hub.py",
+    "test_schema.py",
+)
 
 settings.register_profile(
     "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -33,6 +46,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(name)
         if item.path.parent.name in VOCABULARY_FOLDERS:
             item.add_marker("vocabulary")
+        if item.path.as_posix().endswith(FLOORS_PATHS):
+            item.add_marker("floors")
 
 
 @pytest.fixture(scope="session")

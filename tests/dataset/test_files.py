@@ -73,7 +73,8 @@ def test_parquet_in_and_out(tmp_path):
     arrow = pytest.importorskip("pyarrow", reason="needs pyarrow, which this environment lacks")
     from pyarrow import parquet
 
-    parquet.write_table(arrow.Table.from_pylist(ROWS), tmp_path / "source")
+    rows = [row | {"tools": json.dumps(TOOLS)} for row in ROWS]  # older pyarrow would sort their keys
+    parquet.write_table(arrow.Table.from_pylist(rows), tmp_path / "source")
     assert convert(tmp_path, (tmp_path / "source").read_bytes(), output="out.parquet") == 0
     assert parquet.read_table(tmp_path / "out.parquet").to_pylist() == EXPECTED
 
