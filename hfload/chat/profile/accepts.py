@@ -285,6 +285,7 @@ class Accepts:
         nameless = self.message("tool", RESULT_TEXT, tool_call_id=ID)
         result = nameless | {"name": NAME}
         text = sampler.plain(*start, result)
+        without_name = sampler.plain(*start, nameless)
 
         other_result = self.message("tool", ANSWER, tool_call_id=samples.OTHER_ID, name=samples.OTHER_NAME)
         two_calls = self.calls.sample(*samples.TWO_CALLS["tool_calls"])
@@ -299,7 +300,8 @@ class Accepts:
         as_json = sampler.plain(*start, result | {"content": json.dumps(data)})
         is_string = self.content_form("tool") == "string"
         return ResultForm(
-            needs_name=RESULT_TEXT not in sampler.plain(*start, nameless),
+            needs_name=RESULT_TEXT not in without_name,
+            looks_up_name=without_name == text != sampler.plain(*start, result | {"name": samples.OTHER_NAME}),
             takes_several=all(word in several for word in (VALUE, samples.OTHER_VALUE, RESULT_TEXT, ANSWER)),
             needs_a_reply=ASK_AGAIN not in user_next and ASK_AGAIN in reply_next,
             linked_by_id=text.count(ID) > 1,

@@ -123,6 +123,7 @@ class ResultForm:
     """How it takes a tool's result."""
 
     needs_name: bool = False  # it fails on a result that does not name its tool
+    looks_up_name: bool = False  # for such a result it searches all the calls, which naming the tool spares it
     takes_several: bool = True  # the results of two calls in one message
     needs_a_reply: bool = False  # it fails if the user speaks next, unless a reply comes between
     linked_by_id: bool = False  # it prints the id beside both call and result, so their order does not matter

@@ -32,7 +32,7 @@ def link_calls(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -
     form = accepts.calls
     if not form.is_printed:
         return entries
-    minds_each_call = form.minds_ids or accepts.results.needs_name
+    minds_each_call = form.minds_ids or accepts.results.needs_name or accepts.results.looks_up_name
     entries = _join_unanswered_replies(entries, adaptation)
     linked: list[Entry] = []
     calls_so_far = 0
@@ -118,8 +118,8 @@ def _linked(round: _Round, calls_so_far: int, is_last: bool, accepts: Accepts, a
         round = _mended(round, adaptation)
     if form.minds_ids and not (is_open and _may_go_without_ids(round, form)):
         round = _with_fitting_ids(round, calls_so_far, form, adaptation)
-    if accepts.results.needs_name:
-        round = _with_named_results(round)
+    if accepts.results.needs_name or accepts.results.looks_up_name:
+        round = _with_named_results(round, only_by_id=not accepts.results.needs_name)
     ids_are_numbered = form.prints_id_for_name and round.calls != given_calls
     return _arranged(round, accepts, adaptation, ids_are_numbered)
 
@@ -202,13 +202,18 @@ def _with_fitting_ids(round: _Round, calls_so_far: int, form: CallForm, adaptati
     return _Round(reply, calls, following, round.answered)
 
 
-def _with_named_results(round: _Round) -> _Round:
+def _with_named_results(round: _Round, only_by_id: bool) -> _Round:
+    """With `only_by_id`, just the results whose names the template would find itself."""
     following = []
     for entry, place in zip(round.following, round.answered, strict=True):
-        if place is not None:
+        if place is not None and (not only_by_id or _has_id_of(round.calls[place], entry.message)):
             entry = Entry(entry.number, {"name": round.calls[place]["function"]["name"], **entry.message})
         following.append(entry)
     return round._replace(following=following)
+
+
+def _has_id_of(call: Fields, result: AnyMessage) -> bool:
+    return bool(call.get("id")) and call["id"] == result.get("tool_call_id")
 
 
 def _arranged(round: _Round, accepts: Accepts, adaptation: Adaptation, ids_are_numbered: bool) -> list[Entry]:

@@ -163,3 +163,22 @@ def test_an_untidy_round_stays_for_a_template_that_takes_it():
     chat = _chatml(_any_arguments()).tokenize_messages([U("q"), ONE_CALL, U("stop")])
     assert f"{ONE}<|end|>\n<|turn|>user\nstop" in chat.text
     assert chat.notes == ()
+
+
+def test_a_result_is_given_the_name_that_the_template_would_search_for():
+    """The search takes time by the square of the calls, and finds a later call where a client reuses an id."""
+    search = (
+        "{% set found = namespace(name=m.name) %}{% if m.role == 'tool' and not m.name %}{% for other in messages %}"
+        "{% for c in other.tool_calls if c.id == m.tool_call_id %}{% set found.name = c.function.name %}{% endfor %}"
+        "{% endfor %}{% endif %}{{ found.name }}: {{ m.content }}"
+        "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}"
+    )
+    tok = with_template(CHATML.replace("{{ m.content }}", search))
+    messages = [U("q")]
+    for name in ("first", "second"):
+        messages += [
+            A("", tool_calls=[call({}, "same", name)]),
+            {"role": "tool", "content": "ok", "tool_call_id": "same"},
+        ]
+    text = tok.render(messages)
+    assert (text.count("first: ok"), text.count("second: ok")) == (1, 1)
