@@ -169,7 +169,8 @@ def _logged(error: Exception) -> ApiError:
     elif shown.status >= HTTPStatus.INTERNAL_SERVER_ERROR:
         log.warning("%d: %s", shown.status, str(shown).partition(":")[0])
     else:
-        log.info("%d: %s", shown.status, shown.code or shown.status.phrase)
+        kind = shown.status.phrase if shown is error else type(error).__name__
+        log.info("%d: %s", shown.status, shown.code or kind)
     return shown
 
 
