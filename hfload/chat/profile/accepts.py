@@ -144,6 +144,16 @@ class Accepts:
         is_named = "developer" in program.literal_text and "developer" in program.roles
         return is_named and self.content_form("developer") is not None
 
+    @lazy
+    def keeps_developer(self) -> bool:
+        """Whether it knows that role wherever it stands. Gemma 4 does only at the start, and later prints the word."""
+        if not self.knows_developer:
+            return False
+        sampler = self.sampler()
+        developer = self.message("developer", RULES)
+        later = sampler.plain(self.message("system", ANSWER), developer, self.question)
+        return "developer" not in later or "developer" in sampler.plain(developer, self.question)
+
     def keeps(self, roles: tuple[str, ...], *, in_place: bool = False) -> bool:
         """Whether it prints every message of a chat with these roles. With `in_place`, they must be in order too."""
         return self._kept_orders.get((roles, in_place), lambda: self._learn_keeps(roles, in_place))

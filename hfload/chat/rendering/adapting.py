@@ -49,7 +49,7 @@ def adapt_messages(
     has_parts = list in map(type, map(_CONTENT, messages))
     has_loops = "tool" in roles or "tool_calls" in keys
 
-    if "developer" in roles and not accepts.knows_developer:
+    if "developer" in roles and not accepts.keeps_developer:
         entries = [_as_system(entry) for entry in entries]
     if "name" in keys:
         entries = _with_speakers_named(entries, accepts)

@@ -26,6 +26,11 @@ CALLS = "{% for c in m.tool_calls %}"
         ("{{ m.role }}:{{ m.content }} ", [{"role": "developer", "content": "s"}, U("a")], "system:s user:a "),
         ("{{ 'D' if m.role == 'developer' }}{{ m.content }}", [{"role": "developer", "content": "s"}, U("a")], "Dsa"),
         (
+            "{{ 'system' if loop.first and m.role == 'developer' else m.role }}:{{ m.content }} ",
+            [S("s"), {"role": "developer", "content": "t"}, U("a")],
+            "system:s system:t user:a ",
+        ),
+        (
             "{{ m.content }}" + CALLS + "{{ '' + c.function.arguments }}{% endfor %}",
             [U("a"), calling({"é": 1})],
             'a{"é": 1}',
