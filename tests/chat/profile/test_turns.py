@@ -80,7 +80,9 @@ def test_a_token_between_two_calls_is_a_stop_only_before_a_new_header(between, i
     assert (tok.token_to_id("<|pad|>") in tok.stop_ids) == is_stop
 
 
-@pytest.mark.parametrize(("between", "expected"), [(" (ok)", "b (ok)<|end|>"), (" and so on" * 10, "b")])
+@pytest.mark.parametrize(
+    ("between", "expected"), [(" (quite finished now)", "b (quite finished now)<|end|>"), (" and so on" * 10, "b")]
+)
 def test_a_stop_token_is_the_replys_only_if_it_is_near(between, expected):
     """No sample shows the text before the token. Far enough on, the token closes something other than the reply."""
     tok = with_turn(HEADER + "{{ m.content }}{{ " + repr(between) + " if m.content == 'b' }}<|end|>\n")
