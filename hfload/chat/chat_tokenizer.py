@@ -13,7 +13,6 @@ from hfload.chat.profile.samples import REPLY, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, TemplateSet, adapt, check, render, run
 from hfload.chat.request import Request, require_options
 from hfload.chat.served import with_last_reasoning
-from hfload.chat.turn_samples import read_for_training, tokenize_turns
 from hfload.config import Config
 from hfload.conventions import MEANT_AS_TOKEN, PLAIN_ROLE_MARKERS
 from hfload.errors import TemplateError, TokenError
@@ -55,6 +54,8 @@ class ChatTokenizer:
 
     def tokenize_turns(self, messages: Iterable[Any], given: Mapping[str, Any]) -> list[TokenizedChat]:
         """As few samples as train every reply once. `given` are `TokenizeOptions`."""
+        from hfload.chat.turn_samples import read_for_training, tokenize_turns  # a server starts without it
+
         given = reusable({"add_eos": True, **given})
         options = self.read_options(given)
         [request] = read_for_training(self.templates, [self.templates.read(messages, given)], given)

@@ -21,7 +21,6 @@ from hfload.chat.profile.matching import offset_after_visible, starts_visibly
 from hfload.chat.profile.samples import CALL, REPLY, RESULT, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, Retrace, last_reasoning_dropped, lost_reasoning, render
 from hfload.chat.request import Fields, Request, alias_reasoning
-from hfload.chat.request.dataset_tags import with_reasoning_read
 from hfload.chat.tracing import Edit, Origin, join, plain, spliced, traced_whole, without_whitespace
 from hfload.chat.turns import Regions, find_regions
 from hfload.conventions import TAG
@@ -57,6 +56,8 @@ def with_last_reasoning(rendering: Rendering, profile_for: Callable[[Request], P
     may_be_lost = reply.get("reasoning_content") or rendering.text_was_altered
     if not may_be_lost or last not in reasoning_left_out(rendering):
         return rendering
+    from hfload.chat.request.dataset_tags import with_reasoning_read  # a server starts without it
+
     with suppress(MaskError, MessageError):  # then there is no telling where it goes, and a note says that it is lost
         block = rendering.profile.reasoning_block
         read = alias_reasoning(with_reasoning_read(dict(reply), (block.opener, block.closer), f"message {last}"))

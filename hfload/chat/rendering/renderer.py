@@ -8,12 +8,12 @@ from functools import partial
 from typing import NamedTuple
 
 from hfload.chat.profile import Profile, Sampler
+from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import ANSWER_VARIABLE, in_slot, schema_text
 from hfload.chat.rendering import prefill
 from hfload.chat.rendering.adaptation import WHOLE_CHAT, Adaptation, Window
 from hfload.chat.rendering.adapting import adapt_messages
 from hfload.chat.rendering.omissions import StrayMarkers, find_omissions, shows_everything, stray_markers
-from hfload.chat.rendering.tool_adapting import AdaptedTools, adapt_tools
 from hfload.chat.rendering.variables import VariableCheck
 from hfload.chat.request import AnyMessage, Conversation, Fields, Request, function_of
 from hfload.chat.sandbox.objects import Clock
@@ -26,6 +26,13 @@ Retrace = Callable[[Request, Profile], str]  # gives a request's text with a spa
 
 _PROMPT_THE_TOOLS = "it has no format for tools, so load with prompted_tools=True (--prompted-tools) to give it one"
 _ANSWER_INSTRUCTION = "Answer with JSON alone, which fits this JSON Schema:\n{schema}"
+
+
+class AdaptedTools(NamedTuple):
+    tools: list[Fields]
+    notes: list[Note]
+
+
 _NO_TOOLS = AdaptedTools([], [])
 
 
@@ -120,7 +127,7 @@ def adapt(request: Request, profile: Profile, *, traced: bool = False) -> Inputs
     adapt_messages(request.messages, request.conversation.result_data, instruction, profile.accepts, adaptation)
     if adaptation.splices:  # they find their places by spans
         return _adapt_traced(request, profile, all_inputs=False, notes=notes)
-    tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
+    tools = _adapt_tools(request.tools, profile.accepts)
     context = context_of(request, profile, adaptation.messages, tools.tools) | slot
     return Inputs(request, profile, context, adaptation, tools, notes)
 
@@ -155,7 +162,7 @@ def _adapt_traced(
             messages = prefill.with_mark(messages, field)
             finish = partial(prefill.cut_at_mark, profile=profile)
 
-    tools = adapt_tools(request.tools, profile.accepts) if request.tools else _NO_TOOLS
+    tools = _adapt_tools(request.tools, profile.accepts)
     instruction, slot = _answer_format(request, profile)
     if request.reply.response_format:
         instruction = tracer.data(instruction, NOBODY, "schema")
@@ -167,6 +174,18 @@ def _adapt_traced(
     return Inputs(
         request, profile, context, adaptation, tools, notes, tracer, all_traced, finish, window, bool(markers)
     )
+
+
+def _adapt_tools(tools: list[Fields] | None, accepts: Accepts) -> AdaptedTools:
+    if not tools:
+        return _NO_TOOLS
+    form = accepts.tools
+    notes: dict[str, Note] = {}
+    if not form.prints_whole and accepts.takes_tools:
+        from hfload.chat.rendering.tool_adapting import adapt_tool  # most templates do without it, and start sooner
+
+        tools = [adapt_tool(tool, accepts, notes) for tool in tools]
+    return AdaptedTools([form.shaped(tool) for tool in tools], list(notes.values()))
 
 
 def _answer_format(request: Request, profile: Profile) -> tuple[str, Fields]:

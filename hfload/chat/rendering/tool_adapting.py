@@ -28,11 +28,6 @@ _NO_TRAITS = ("type", "description", "title", "enum", "const", "required")  # th
 _STEPS = {"items": "[]", "prefixItems": "[]", "additionalProperties": ".*", "patternProperties": ".*"}  # in a path
 
 
-class AdaptedTools(NamedTuple):
-    tools: list[Fields]
-    notes: list[Note]
-
-
 class _Part(NamedTuple):
     """A tool, or a schema at any depth in its parameters. A list of parts has each after the one that holds it."""
 
@@ -54,15 +49,7 @@ class _Shown(NamedTuple):
 _NOTHING_SHOWN = _Shown(key=False, description=False, choices=False)
 
 
-def adapt_tools(tools: list[Fields], accepts: Accepts) -> AdaptedTools:
-    form = accepts.tools
-    notes: dict[str, Note] = {}
-    if not form.prints_whole and accepts.takes_tools:
-        tools = [_adapt_tool(tool, accepts, notes) for tool in tools]
-    return AdaptedTools([form.shaped(tool) for tool in tools], list(notes.values()))
-
-
-def _adapt_tool(tool: Fields, accepts: Accepts, notes: dict[str, Note]) -> Fields:
+def adapt_tool(tool: Fields, accepts: Accepts, notes: dict[str, Note]) -> Fields:
     """`notes` keeps the first for each reason."""
     given = function_of(tool)
     if "name" not in given:  # a built-in tool
