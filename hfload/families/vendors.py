@@ -25,8 +25,8 @@ class VendorFormat:
     # Where the vendor's code only works out a variable for the model's own template: that variable, which the first
     # of `files` sets. Such a template stays, and takes the place of the other files.
     supplies: str | None = None
-    # A token by which a template is known to be of another format, though it prints a plain question alike.
-    foreign_token: str | None = None
+    # A text by which a template is known to be of another format, though it prints a plain question alike.
+    foreign_text: str | None = None
 
 
 _DEEPSEEK_V32 = VendorFormat(
@@ -35,7 +35,7 @@ _DEEPSEEK_V32 = VendorFormat(
     files=("content", "deepseek/dsml", "deepseek/v3.2"),
     part_separator="\n\n",
     thinking_defaults=(False, True),
-    foreign_token="<｜tool▁calls▁begin｜>",  # V3.2-Exp has this model type, and V3.1's format
+    foreign_text="<｜tool▁calls▁begin｜>",  # V3.2-Exp has this model type, and V3.1's format
 )
 _DEEPSEEK_V4 = VendorFormat(
     name="deepseek-v4",
@@ -43,10 +43,11 @@ _DEEPSEEK_V4 = VendorFormat(
     files=("content", "deepseek/dsml", "deepseek/v4", "deepseek/v4-turns"),
     part_separator="\n\n",
     thinking_defaults=(True, False),
+    foreign_text=" calls>",  # a GGUF of V4.1 may have this architecture
 )
 _DEEPSEEK_V41 = VendorFormat(
     name="deepseek-v4.1",
-    model_types=("deepseek_v41", "deepseek41"),
+    model_types=("deepseek_v41", "deepseek41", "deepseek4"),
     files=("content", "deferred", "deepseek/dsml", "deepseek/v4.1", "deepseek/v4-turns"),
     part_separator="\n\n",
     thinking_defaults=(True, False),
@@ -81,30 +82,32 @@ def vendor_format(config: Config, family: str | Family | None, plain_prompt: Pla
     It is used where the caller names the family. It is also used where the model's type names it, unless the model
     has a template that someone has changed, which is one that prints a plain question otherwise.
     """
-    row = _named_format(family) if family else _format_of_the_type(config)
-    if row is None or config.origin("chat_template") == CALLER:
+    if config.origin("chat_template") == CALLER:
         return None
     own = config.chat_template
-    thinks: bool | None = row.thinking_defaults[0]
-    if own is not None and not family:
-        has_another_format = "tool_use" in config.templates or (row.foreign_token and row.foreign_token in own)
-        thinks = None if has_another_format else _default_that_agrees(row, plain_prompt(own), plain_prompt)
-    if thinks is None:
-        return None
+    if family:
+        named = VENDOR_FORMATS.get(family) if isinstance(family, str) else None
+        return _as_a_file(named, own, named.thinking_defaults[0]) if named else None
 
+    for row in VENDOR_FORMATS.values():
+        if _type_of(config) not in row.model_types:
+            continue
+        if own is None:
+            return _as_a_file(row, own, row.thinking_defaults[0])
+        if "tool_use" in config.templates or (row.foreign_text and row.foreign_text in own):
+            continue
+        thinks = _default_that_agrees(row, plain_prompt(own), plain_prompt)
+        if thinks is not None:
+            return _as_a_file(row, own, thinks)
+    return None
+
+
+def _as_a_file(row: VendorFormat, own: str | None, thinks: bool) -> PartialConfig:
     if own is not None and row.supplies and row.supplies in own:
         text = f"{_template(row, row.files[:1], thinks)}\n{own}"
     else:
         text = _template(row, row.files, thinks)
     return PartialConfig(file=family_origin(row.name), rank_as=VENDOR_FORMAT, templates={"default": text})
-
-
-def _named_format(family: str | Family) -> VendorFormat | None:
-    return VENDOR_FORMATS.get(family) if isinstance(family, str) else None
-
-
-def _format_of_the_type(config: Config) -> VendorFormat | None:
-    return next((row for row in VENDOR_FORMATS.values() if _type_of(config) in row.model_types), None)
 
 
 def _type_of(config: Config) -> str | None:

@@ -108,6 +108,12 @@ def test_a_gguf_goes_by_its_architecture(tmp_path):
     assert hfload.AutoTokenizer.from_pretrained(path).chat_template == PORT
 
 
+def test_a_gguf_of_deepseek_v41_with_v4s_architecture_goes_by_its_calls(tmp_path):
+    template = PORT + "{{ '<｜DSML｜ calls>' if tools }}"
+    values = small_model() | {"general.architecture": "deepseek4", "tokenizer.chat_template": template}
+    assert hfload.read_config(write_gguf(tmp_path / "model.gguf", values)).origin("chat_template").endswith("v4.1")
+
+
 def test_auto_tokenizer_renders_and_saves_the_folders_template(vendor_folder):
     folder = vendor_folder("deepseek_v4", PORT)
     tokenizer = hfload.AutoTokenizer.from_pretrained(folder)
