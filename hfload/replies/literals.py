@@ -136,10 +136,11 @@ class Literals:
             quote = yield from self._cursor.next_visible()
             is_unescaped = self._rules.unescaped and closer == ")"
             written = yield from self._argument(is_unescaped=is_unescaped)
-            # With an odd quote inside, it may have ended too late, ('x, zip='y'), or too early, ('f('x', n=2)').
-            may_be_in_value = is_unescaped and quote in _QUOTED_ARGUMENT_ENDS and written.count(quote) % 2 == 1
-            if may_be_in_value:
-                yield from map(KeyInValue, re.findall(rf"[,(]{SPACE}({_KEYWORD})={quote}", written))
+            if is_unescaped and quote in _QUOTED_ARGUMENT_ENDS:
+                yield from _keys_in(written, quote)
+                may_be_in_value = written.count(quote) % 2 == 1  # it may have ended too early: ('f('x', n=2)')
+            else:
+                may_be_in_value = False
             yield Value(written)
         return keys
 
@@ -347,6 +348,18 @@ class Literals:
     def _not_json(self) -> Reading[None]:
         if self._rules.is_json:
             yield reports.LOOSE_JSON
+
+
+def _keys_in(string: str, quote: str) -> list[KeyInValue]:
+    """The keys that a string with nothing escaped has swallowed, if a comma or a quote was left out after it.
+
+    >>> _keys_in("Oslo' zip='1", "'"), _keys_in("Oslo, zip='1", "'"), _keys_in("f(zip='1')", "'")
+    ([KeyInValue(text='zip')], [KeyInValue(text='zip')], [])
+    """
+    keys = re.findall(f"(?<![=(]){quote}{SPACE}({_KEYWORD})=", string)
+    if string.count(quote) % 2 == 1:
+        keys += re.findall(f"[,(]{SPACE}({_KEYWORD})={quote}", string)
+    return list(map(KeyInValue, keys))
 
 
 def _piece_inside_quotes(text: str) -> JsonPiece:

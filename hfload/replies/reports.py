@@ -33,7 +33,7 @@ class Key(NamedTuple):
 
 
 class KeyInValue(NamedTuple):
-    """The value holds what would begin an argument with this key, had a quote not been left out before it."""
+    """The value holds what would begin an argument with this key, were a quote or a comma not left out."""
 
     text: str
 

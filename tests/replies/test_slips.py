@@ -116,6 +116,7 @@ ARGUMENT = "<c>\n<fn=weather>\n<arg=city>\nx\n"
         ("function", f"{ARGUMENT}</arg>\n</fn>\n</c>\n<arg=days>\n3\n</arg>", "stray_marker"),
         ("function", f"<calls>\n{FUNCTION}\n</c>", "stray_marker"),
         ("unescaped", "<c>[weather(city='Oslo, zip='1')]</c>", "malformed_call"),
+        ("unescaped", "<c>[weather(city='Oslo' zip='1')]</c>", "malformed_call"),
         ("unescaped", "<c>[weather(city='f('a', n='b')')]</c>", "malformed_call"),
         ("unescaped", "<c>[weather(city='L\\'Aquila')]</c>", "ambiguous_escape"),
         ("object", '<c>{"name": "weather", "arguments": {"city": "Oslo"}, "days": 3}</c>', "malformed_call"),
