@@ -297,6 +297,8 @@ def _logprob_entry(spelling: bytes, logprob: float) -> Fields:
 
 def _paired(ids: Any, logprobs: Any) -> Iterable[tuple[int, Logprobs]]:
     """Each id with its logprobs. An array or a tensor may be one id or several."""
+    if type(ids) is list and type(logprobs) is list and len(ids) == len(logprobs):  # a server's, once for each token
+        return zip(require_ids(ids), logprobs, strict=True)
     if hasattr(ids, "tolist"):
         ids = ids.tolist()
     if not isinstance(ids, Iterable):

@@ -24,6 +24,7 @@ _SECONDS_TO_CONNECT = 10
 _SECONDS_FOR_HEALTH = 5
 _LONGEST_ERROR = 10_000  # bytes that are read of an engine's error
 _BROKE_OFF = "the engine stopped in the middle of its reply"
+_JSON = json.JSONDecoder()
 _TOO_LONG = ("context size", "context length", "model length")  # in llama.cpp's error, and in vLLM's two
 _NO_SUCH_PATH = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)  # a gateway may pass on only some paths
 _FAULTS_OF_THE_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -166,8 +167,7 @@ class EngineClient(ABC):
         output = EngineOutput()
         async with self._exchange(self.completion_path, request) as response:
             async for chunks in _chunks_of(response):
-                for data in chunks:
-                    chunk = json.loads(data.decode(errors="replace"))
+                for chunk in chunks:
                     if "error" in chunk:
                         raise ApiError(HTTPStatus.BAD_GATEWAY, f"the engine failed: {_message_in(chunk)}")
                     read_chunk(chunk, output)
@@ -223,15 +223,21 @@ class EngineClient(ABC):
         return _Refusal(status, text)
 
 
-async def _chunks_of(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
-    """The JSON of a stream's events, as many as have arrived at a time. An answer that is not streamed is one."""
+async def _chunks_of(response: aiohttp.ClientResponse) -> AsyncIterator[list[Fields]]:
+    """A stream's events, as many as have arrived at a time. An answer that is not streamed is one."""
     if response.content_type == "application/json":
-        yield [await response.read()]
+        yield [json.loads((await response.read()).decode(errors="replace"))]
         return
     unfinished = b""
-    async for received in response.content.iter_any():
+    while received := await response.content.readany():
         *lines, unfinished = (unfinished + received).split(b"\n")
-        yield [line[len(b"data:") :] for line in lines if line.startswith(b"data:") and b"{" in line]
+        chunks = []
+        for line in lines:
+            if line.startswith((b"data: {", b"data:{")):
+                text = line.decode(errors="replace")
+                chunk, _end = _JSON.raw_decode(text, text.index("{"))  # for so little, `loads` takes twice as long
+                chunks.append(chunk)
+        yield chunks
 
 
 def _message_in(body: Fields) -> str:

@@ -31,7 +31,7 @@ BODIES = {
 }
 REPLY_TOKENS = 300
 SECONDS_PER_TOKEN = 0.025
-CPU_STREAMS = 100
+CPU_STREAMS = 50  # few enough that the server keeps up; one that lags sends several tokens at a time, for less
 MEMORY_STREAMS = 200
 MEMORY_ROUNDS = 5
 STALL_STREAMS = 20
@@ -91,6 +91,7 @@ def megabytes(process):
 
 async def cpu(session, server):
     print(f"CPU for a streamed token, requests included: {CPU_STREAMS} streams of {REPLY_TOKENS} tokens")
+    await streams(session, CPU_STREAMS)  # starts the server's threads
     for path in BODIES:
         before = cpu_seconds(server)
         answers = await streams(session, CPU_STREAMS, path)
