@@ -198,6 +198,15 @@ def test_extend_gives_what_the_template_does(tok):
     assert tok.extend(prompt, ids, [result]).ids == whole.ids
 
 
+def test_extend_closes_a_reply_that_is_cut_off_within_the_end_of_its_reasoning(vendor_folder):
+    """In Kimi K3, <|close|> also begins the end of a text."""
+    tok = hfload.load(vendor_folder("kimi_k3"))
+    sampled = [*tok.encode("Hm"), tok.token_to_id("<|close|>")]
+    chat = tok.extend(tok.tokenize_messages([U("Hi")]), sampled, [U("Go on")])
+    assert chat.text == tok.render([U("Hi"), A("", reasoning_content="Hm"), U("Go on")])
+    assert trained(tok, chat) == ["Hm<|close|>"]
+
+
 @pytest.mark.torch
 @pytest.mark.parametrize("reply", REPLIES.values(), ids=REPLIES)
 def test_the_grammar_takes_a_reply(tok, reply):
