@@ -109,10 +109,12 @@ def _is_meant_as_literal(value: Any, text: str, schema: Schema) -> bool:
 
 
 def _typed_elements(elements: Elements, schema: Schema) -> Any:
-    """Elements as a list or a dict. MiniMax M3 writes ["c"] and {"item": "c"} alike, and "", [] and {} too."""
+    """Elements as a list or a dict. MiniMax M3 writes ["c"] and {"item": "c"} alike, and "", [], {} and null too."""
     types = schema.types
+    if not elements and "null" in types and not (fits("", schema) or fits([], schema) or fits({}, schema)):
+        return None
     if not elements and types.isdisjoint(_CONTAINERS.values()):
-        return None if "null" in types and "string" not in types else ""
+        return ""
     may_be_list = "array" in types or "object" not in types
     if may_be_list and all(key == conventions.LIST_ITEM_ELEMENT for key, _ in elements):
         return [typed(item, schema.items(index)) for index, (_, item) in enumerate(elements)]
