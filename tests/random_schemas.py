@@ -4,6 +4,7 @@ Only jsonschema says which values do fit.
 """
 
 import random
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import jsonschema
@@ -48,7 +49,7 @@ def is_valid(value, schema):
 
 
 def is_meant(value, schema):
-    """Whether it is valid, and has no key that its object does not describe and no string unlike its format."""
+    """Whether it is valid, with no key that is not described, no string unlike its format and no 5.0 for 5."""
     return is_valid(value, schema) and _StrictValidator(schema).is_valid(value)
 
 
@@ -71,8 +72,20 @@ def _format(validator, name, instance, schema):
         yield jsonschema.ValidationError(name)
 
 
-_Validator = jsonschema.validators.extend(jsonschema.Draft202012Validator, {"pattern": _pattern})
-_StrictValidator = jsonschema.validators.extend(_Validator, {"properties": _described_properties, "format": _format})
+def _multiple_of(validator, step, instance, schema):
+    """By the number as it is written: 1e50 is a multiple of 5, though the nearest float is none."""
+    if validator.is_type(instance, "number") and Fraction(repr(instance)) % step:
+        yield jsonschema.ValidationError(str(step))
+
+
+_Validator = jsonschema.validators.extend(
+    jsonschema.Draft202012Validator, {"pattern": _pattern, "multipleOf": _multiple_of}
+)
+_StrictValidator = jsonschema.validators.extend(
+    _Validator,
+    {"properties": _described_properties, "format": _format},
+    type_checker=_Validator.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int),
+)
 
 
 class _Maker:

@@ -8,6 +8,7 @@ learned format that reads replies, and no engine is imported. From the whole to 
     values.py       one value of a JSON schema: lists, and objects with their keys in any order
     scalars.py      strings within a pattern or a length, and numbers within bounds
     markers.py      a template's markers as tokens, and text that must not run past them
+    excluding.py    text that lacks certain things, in plain rules
     tree.py         the nodes that all those build
     printers.py     the tree as GBNF for llama.cpp, and as EBNF for xgrammar
 """

@@ -26,10 +26,11 @@ from hfload.chat.profile.reply_format import (
 )
 from hfload.chat.tracing import without_whitespace
 from hfload.errors import ArgumentError, ReplyFormatError, show
+from hfload.grammar.excluding import Step, steps_of, text_without
 from hfload.grammar.markers import POSITION, Markers, first_tag
 from hfload.grammar.scalars import RawStrings
 from hfload.grammar.tree import IMPOSSIBLE, NOTHING, Node, choice, literal, one_of, optional, repeat, separated, series
-from hfload.grammar.values import FREE_KEY, PYTHON_QUOTE, Draft, Values, schema_of_constant
+from hfload.grammar.values import PYTHON_QUOTE, Draft, Values, schema_of_constant
 from hfload.schema import Alternative, Schema
 
 _SLOT = re.compile(f"({NAME_SLOT}|{ID_SLOT}|{ARGUMENTS_SLOT})")
@@ -200,9 +201,17 @@ class CallGrammar:
 
 # --- One call's arguments, for each kind of body ---
 
-_TAGGED_KEY = re.compile(r"(?!\s)[^<>\n\0]+(?<!\s)")
-_ELEMENT_KEY = re.compile(r"[^<>/\s\0]+")
-_CALL_ENDS = (")]", ") ]", ")<", ")`")  # in Python's notation: the list's end, a tag or a code fence follows the call
+_AFTER_A_CLOSER = ("\n", "<", "\t", "\r", "  ", " \n", " <", " \t", " \r")
+_SPACES = Step(" \t\r\n", is_repeated=True)
+_WORD_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_COMMA_AND_WORD = (Step(","), _SPACES, Step(_WORD_CHARACTERS), Step(_WORD_CHARACTERS, is_repeated=True))
+_CALL_END = (Step(" \t\r\n,", is_repeated=True), Step(")"), _SPACES)
+# In Python's notation: the next argument; the next call; the list's end, a tag or a code fence.
+_ARGUMENT_ENDS = [
+    (_SPACES, *_COMMA_AND_WORD, _SPACES, Step("=")),
+    (*_CALL_END, *_COMMA_AND_WORD, Step("(")),
+    (*_CALL_END, Step("]<`")),
+]
 
 
 def _arguments(draft: Draft, format: CallFormat, name: str, parameters: Any) -> Node:
@@ -245,11 +254,11 @@ class _BodyWriter(ABC):
         """A marker that every tool repeats."""
         return self.rules.named("marker", self.markers.numbered(text))
 
-    def key(self, key: str | None, readable: re.Pattern[str]) -> Node:
-        """A key between tags, or any if it is None."""
+    def key(self, key: str | None, ends: str) -> Node:
+        """A key between tags, or any if it is None. Any of these characters would end it."""
         if key is None:
-            return self.rules.named("key", FREE_KEY)
-        if not readable.fullmatch(key):
+            return self.values.draft.free_key(ends)
+        if not key or key != key.strip() or not key.isprintable() or set(key) & set(ends):
             return self.values.cannot_write(
                 f"the key {show(key)} cannot be written inside this template's tags; rename it"
             )
@@ -276,7 +285,9 @@ class _LiteralWriter(_BodyWriter):
 
     def arguments(self, alternative: Alternative) -> Node:
         marker = self.markers.marker
-        separator = marker(self._body.separator or ", ")  # a template for Gemma 3 forgets its commas: days=3units=
+        separator = marker(self._body.separator)
+        if separator == NOTHING:  # a template for Gemma 3 forgets its commas, and the model does not
+            separator = optional(literal(", "))
         some, may_be_empty = self.values.members(alternative, self._member, separator)
         brackets = self._body.brackets
         return series(marker(brackets.opener), optional(some) if may_be_empty else some, marker(brackets.closer))
@@ -286,30 +297,35 @@ class _LiteralWriter(_BodyWriter):
         return series(self.values.bare_key(key), self.markers.marker(self._body.assignment), value)
 
     def _value(self, alternative: Alternative) -> Node:
-        if alternative.type != "string":
-            return self.data(alternative)
         quote = self._body.quote
+        if alternative.type != "string":
+            data = self.data(alternative)
+            return choice([data, series(quote, data, quote) if self._body.quotes_every_value else IMPOSSIBLE])
         if quote not in ("", PYTHON_QUOTE, JSON.quote):
             return self.values.string(alternative, quote)
         escaping_quotes = [PYTHON_QUOTE, JSON.quote]
         if quote and self._body.escapes_strings:
             return choice(self.values.string(alternative, own) for own in escaping_quotes)
         escaped = [self.values.string(alternative, own) for own in escaping_quotes if own != quote]
-        return choice([self._unescaped(alternative) if quote else self._unquoted(alternative), *escaped])
+        return choice([self._unescaped(alternative), *escaped])
 
     def _unescaped(self, alternative: Alternative) -> Node:
-        """LFM2.5 only puts quotes around a string, so it ends at a quote before the next argument or the call's end."""
-        quote = self._body.quote
-        ends = [quote + end for end in (",", " ,", "),", *_CALL_ENDS)] if quote == PYTHON_QUOTE else [quote]
-        strings = RawStrings(self.rules, self.markers, (*ends, "\\" + quote))
-        return series(quote, self.values.text(alternative, strings), quote)
+        """LFM2.5 only puts quotes around a string, and a template for Llama 3.2 not even those.
 
-    def _unquoted(self, alternative: Alternative) -> Node:
-        """A template for Llama 3.2 has no quotes, so a string ends where the next argument or the call's end shows."""
-        strings = RawStrings(self.rules, self.markers, ("=", "),", *_CALL_ENDS))
+        So a string ends where the next argument, the next call or the end of the calls shows.
+        """
+        quote = self._body.quote
+        forbidden = [(*steps_of(quote), *end) for end in _ARGUMENT_ENDS]
+        if quote:
+            forbidden.append(steps_of("\\" + quote))  # it has two readings
+        any_text = text_without(self.rules, forbidden)
         if "enum" in alternative.keywords:
-            return choice(strings.known(text) for text in alternative.keywords["enum"] if re.match(r"\w.*\S$", text))
-        return series(one_of("'\"[{()=, \t\r\n").others(), strings.fitting({}))
+            strings = RawStrings(self.rules, self.markers, (f"{quote})]",))
+        elif quote:
+            strings = RawStrings(self.rules, self.markers, (quote, "\\"), any_text=any_text)
+        else:
+            return optional(series(one_of("'\"[{(), \t\r\n").others(), any_text))
+        return series(quote, self.values.text(alternative, strings), quote)
 
 
 class _TaggedWriter(_BodyWriter):
@@ -318,21 +334,35 @@ class _TaggedWriter(_BodyWriter):
     def __init__(self, draft: Draft, format: CallFormat, where: str, body: TaggedBody) -> None:
         markers = draft.markers
         ends = _value_ends(body, markers)
+        closer = _value_closer(body)
+        own_element = IMPOSSIBLE
+        # As the reader has it, a value may hold a whole <parameter> element, and speak of </parameter> within a line.
+        if closer in ends and closer.startswith("</") and not markers.is_token(closer):
+            if "\n" in body.before_next_key:
+                at_either_end = [f"\n{closer}", *(closer + after for after in _AFTER_A_CLOSER)]
+                ends = (*(end for end in ends if end != closer), *at_either_end)
+            if (start_tag := closer.replace("/", "")) not in body.before_string:
+                own_element = series(start_tag, markers.value_text((*ends, closer)), closer)
         super().__init__(draft, format, where, ends)
         self._body = body
         closers = [body.before_next_key, body.after_last_value]
         is_between_tokens = markers.ends_with_token(body.before_string) and all(map(markers.starts_with_token, closers))
-        self._strings = RawStrings(draft.rules, markers, ends, is_between_tokens)
+        self._strings = RawStrings(draft.rules, markers, ends, is_between_tokens, own_element)
 
     def arguments(self, alternative: Alternative) -> Node:
         body = self._body
         marker = self.shared_marker
-        some, may_be_empty = self.values.members(alternative, self._member, marker(body.before_next_key))
-        whole = series(marker(body.before_first_key), some, marker(body.after_last_value))
+        some, may_be_empty = self.values.members(alternative, self._member, self._after_value(body.before_next_key))
+        whole = series(marker(body.before_first_key), some, self._after_value(body.after_last_value))
         return choice([whole, marker(body.without_arguments) if may_be_empty else IMPOSSIBLE])
 
+    def _after_value(self, text: str) -> Node:
+        """A model that leaves out the line break before </parameter> must not be held inside the value."""
+        spellings = [text, text.lstrip() or text]
+        return self.rules.named("marker", choice(map(self.markers.numbered, spellings)))
+
     def _member(self, key: str | None, schema: Schema) -> Node:
-        return series(self.key(key, _TAGGED_KEY), self.values.shared("argument", schema, self._marked_value))
+        return series(self.key(key, "<>"), self.values.shared("argument", schema, self._marked_value))
 
     def _marked_value(self, alternative: Alternative) -> Node:
         if alternative.type == "string":
@@ -354,12 +384,18 @@ class _TaggedWriter(_BodyWriter):
         return choice(options)
 
 
+def _value_closer(body: TaggedBody) -> str:
+    """The tag after a value. DeepSeek V4.1's has a space: </｜DSML｜ parameter>."""
+    end_tag = re.match(r"\s*(</[^<>]+>)", body.before_next_key)
+    return end_tag[1] if end_tag else first_tag(body.before_next_key) or body.before_next_key
+
+
 def _value_ends(body: TaggedBody, markers: Markers) -> tuple[str, ...]:
     """What the reader takes for the end of a value, or for a sign that its end was left out.
 
     For Qwen3-Coder these are </parameter>, <parameter= and the token </tool_call>.
     """
-    closer = first_tag(body.before_next_key) or body.before_next_key
+    closer = _value_closer(body)
     key_opener = body.before_next_key.replace(closer, "", 1).strip()
     body_closer = body.after_last_value.replace(closer, "", 1).strip()
     value_opener = body.before_string.strip() if TAG.search(body.before_string) else ""
@@ -387,7 +423,7 @@ class _ElementWriter(_BodyWriter):
         marker = self.markers.marker
         strings = RawStrings(self.rules, self.markers, self._text_ends(key))
         content = self.values.shared("content", schema, lambda found: self._content(found, strings), strings.ends)
-        key_and_end = series(self.key(key, _ELEMENT_KEY), marker(body.after_key))
+        key_and_end = series(self.key(key, "<>/ "), marker(body.after_key))
         return series(marker(body.before_key), key_and_end, content, marker(body.before_closing_key), key_and_end)
 
     def _text_ends(self, key: str | None) -> tuple[str, ...]:

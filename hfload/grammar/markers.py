@@ -72,13 +72,12 @@ class Markers:
         return FreeText(_shortest([*tokens, *plain]), excluded_ids=ids)
 
     def value_text(self, ends: Sequence[str], most: int | None = None, *, is_between_tokens: bool = False) -> Node:
-        """Text in a value, which any of `ends` would cut short. It may spell those that are tokens."""
+        """Text in a value, which any of `ends` would cut short."""
         tokens = list(filter(self.is_token, ends))
         ids = None
         if is_between_tokens and len(tokens) == len(ends):
             ids = tuple(sorted(self._ids[token] for token in tokens))
-        text = FreeText(_shortest(ends), most, ids)
-        return series(text, repeat(series(choice(map(self._spelled, tokens)), text)))
+        return FreeText(_shortest(ends), most, ids)
 
     def known_text(self, text: str, ends: Sequence[str]) -> Node:
         """This very text in a value, such as one of an enum.
@@ -92,14 +91,21 @@ class Markers:
             return literal(text)
         return series(text.removesuffix(ending), *map(Token, self._ordinary_ids(ending)))
 
-    def _spelled(self, token: str) -> Node:
-        """A token's text with one piece of it as an ordinary token, which the token itself cannot pass for."""
+    def spelled(self, ends: Sequence[str]) -> Node:
+        """The text of any of these that is a token, with one piece as an ordinary token, so that none passes for it."""
+        tokens = list(filter(self.is_token, ends))
+        # MiniMax's token ]~!b[ could end in the first character of [e~[ as that is spelled.
+        endings = tuple(token[at:] for token in tokens for at in range(1, len(token)))
+        return choice(self._spelled(token, endings) for token in tokens)
+
+    def _spelled(self, token: str, endings: tuple[str, ...]) -> Node:
         options = []
         for id in dict.fromkeys(self._ordinary_ids(token) + self._ordinary_ids(f" {token}")[1:]):
             piece = self._engine.decode([id], include_special=True)
             if piece and piece in token:
                 before, _, after = token.partition(piece)
-                options.append(series(before, Token(id), after))
+                if not before.startswith(endings):
+                    options.append(series(before, Token(id), after))
         return choice(options)
 
     def _ordinary_ids(self, text: str) -> list[int]:

@@ -6,8 +6,8 @@ The two notations are nearly one. They differ in tokens, in free text, and in wh
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
+from hfload.grammar.excluding import steps_of, text_without
 from hfload.grammar.tree import (
-    ANY_CHARACTER,
     NOTHING,
     Characters,
     Choice,
@@ -110,37 +110,7 @@ class GbnfPrinter(Printer):
         return self._rules.named("string", series(repeat(character, node.least, node.most), node.quote))
 
     def _free_text(self, node: FreeText) -> Node:
-        """Its length is counted up to the first character that may begin an excluded text."""
-        if node.most is None:
-            return self._text_after("", node.excludes)
-        harmless = ANY_CHARACTER.without(text[0] for text in node.excludes)
-        options = [repeat(harmless, 0, node.most)]
-        if node.most:
-            options.append(series(repeat(harmless, 0, node.most - 1), self._risky_steps("", node.excludes)[1]))
-        return self._rules.named("text", choice(options))
-
-    def _text_after(self, begun: str, excludes: tuple[str, ...]) -> Node:
-        """A rule for the rest of a text that so far ends in `begun`, the start of an excluded one."""
-
-        def make() -> Node:
-            risky, steps = self._risky_steps(begun, excludes)
-            return choice([series(ANY_CHARACTER.without(risky), self._text_after("", excludes)), steps, NOTHING])
-
-        return self._rules.recursive("text", (begun, excludes), make)
-
-    def _risky_steps(self, begun: str, excludes: tuple[str, ...]) -> tuple[list[str], Node]:
-        """The characters that begin or continue an excluded text, and the ways on through those that end none."""
-        endings = [begun[start:] for start in range(len(begun) + 1)]  # the longest first
-        following: dict[str, str] = {}
-        for ending in endings:
-            for text in excludes:
-                if text.startswith(ending):
-                    following.setdefault(text[len(ending)], text[: len(ending) + 1])
-        steps = []
-        for character, longer in following.items():
-            if not (begun + character).endswith(excludes):
-                steps.append(series(character, self._text_after(longer, excludes)))
-        return list(following), choice(steps)
+        return text_without(self._rules, map(steps_of, node.excludes), node.most)
 
 
 class XgrammarPrinter(Printer):
@@ -154,16 +124,18 @@ class XgrammarPrinter(Printer):
         return f"Token({id})"
 
     def _free_text(self, node: FreeText) -> Node:
-        return self._rules.named("text", node)
+        return self._rules.named("text", replace(node, most=None))
 
     def _definition(self, name: str, body: Node) -> str:
-        if not isinstance(body, FreeText):
-            return super()._definition(name, body)
-        if body.most is None and body.excluded_ids:
+        """Free text is not counted: with `max_chars`, each length would take a second to compile."""
+        if isinstance(body, FreeText) and body.excluded_ids:
             return f"{name} ::= ExcludeToken({', '.join(map(str, body.excluded_ids))})*"
-        budget = "" if body.most is None else f"[max_chars={body.most}]"
-        excludes = ", ".join(map(_in_quotes, body.excludes))
-        return f"{name}{budget} ::= TagDispatch(loop_after_dispatch=false, excludes=({excludes}))"
+        if isinstance(body, FreeText):
+            excludes = ", ".join(map(_in_quotes, body.excludes))
+            return f"{name} ::= TagDispatch(loop_after_dispatch=false, excludes=({excludes}))"
+        if name.startswith("marker-"):  # a rule that names no other is copied to each use, and compiled there anew
+            body = series(body, self._rules.new("nothing", NOTHING))
+        return super()._definition(name, body)
 
     def _quoted(self, node: Quoted) -> Node:
         if (node.least if node.most is None else node.most) <= _MAX_STEPWISE:

@@ -13,7 +13,7 @@ from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.profile import Profile
 from hfload.chat.profile.alphabet import TAG
-from hfload.chat.profile.reply_format import ReplyFormat
+from hfload.chat.profile.reply_format import NAME_SLOT, ReplyFormat
 from hfload.chat.request import Fields, ReplySettings, Request, read_tool_choice, tool_name
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.calls import CallGrammar
@@ -27,7 +27,7 @@ from hfload.replies.start import ReplyStart, Stage, start_of
 from hfload.schema import Schema
 
 _MAX_GRAMMARS = 128  # that one tokenizer keeps
-_USUAL_PADDING = (" ", "\n\n")  # may stand around any marker
+_USUAL_PADDING = (" ", "\n\n\n")  # may stand around any marker
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,8 @@ class ReplyGrammar:
         if demand.stage not in (Stage.TEXT_OPENED, Stage.IN_TEXT):
             written = self.format.without_reasoning(self.format.opening)
             opener = self.markers.marker(written)
-            if not TAG.search(written):  # Hunyuan's template puts a word before an answer, and the model need not
+            # Hunyuan's template puts a mere word before an answer. An engine may start the grammar inside a channel.
+            if not TAG.search(written) or (demand.after_reasoning and self.format.channel):
                 opener = optional(opener)
         if demand.json_schema is None:
             return series(opener, self._text(demand))
@@ -275,37 +276,49 @@ class ReplyGrammar:
         tags = [start for start in map(first_tag, self._calls.openers) if re.match(r"\W+\w", start)]
         if calls.stated_opener:
             tags.append(first_tag(calls.stated_opener))
-        if calls.last_tag and not self.markers.holds_stop(calls.last_tag):
+        if calls.last_tag and NAME_SLOT not in calls.last_tag and not self.markers.holds_stop(calls.last_tag):
             tags.append(calls.last_tag)
         return tags
 
     def _calls_follow_text(self) -> bool:
         grammar = self._call_grammar()
+        if self._text_closer():
+            return True
         is_tagged = all(TAG.match(opener) for opener in grammar.openers)
         return self.format.channel is None and (is_tagged or grammar.format.text_opening is not None)
 
+    def _text_closer(self) -> str:
+        """What must end text that calls follow, such as gpt-oss's <|end|><|start|>assistant."""
+        closer = self._call_grammar().format.text_closing.strip()
+        is_reasoning = closer == self.format.own_reasoning_closer  # Command R7B's template makes that of such text
+        return "" if is_reasoning or self.markers.holds_stop(closer) else closer
+
     def _before_calls(self, demand: Demand) -> Node:
         """What stands between the reasoning and the calls' opener."""
+        format = self.format
         calls = self._call_grammar().format
         marker = self.markers.marker
-        may_talk = demand.may_write_text and self._calls_follow_text()
-        text = self._text(demand) if may_talk else self._padding
-        closing = NOTHING
-        if not self.markers.holds_stop(self.format.closing):
-            closing = optional(marker(self.format.closing.strip()))
         if demand.stage is Stage.IN_TEXT and not self._calls_follow_text():
             return IMPOSSIBLE
+        may_talk = demand.may_write_text and self._calls_follow_text()
+        text = self._text(demand) if may_talk else self._padding
+        closer = NOTHING
+        if self._text_closer():
+            closer = series(marker(self._text_closer()), self._padding)
+        elif not self.markers.holds_stop(format.closing):
+            closer = optional(marker(format.closing.strip()))
         if demand.stage in (Stage.IN_TEXT, Stage.TEXT_OPENED):
-            return series(text, closing)
+            return series(text, closer)
 
-        # Llama 4's template opens even a lone call with <|python_start|>, which opens text that calls follow.
-        opening = self.format.opening if calls.text_opening is None else calls.text_opening
-        text_opener = self.format.without_reasoning(opening)
+        opener = format.without_reasoning(format.opening if calls.text_opening is None else calls.text_opening)
+        if format.channel and format.reasoning and not opener:  # gpt-oss's own template makes such text reasoning
+            opener = format.reasoning.opener
+        whole = series(marker(opener), text, closer)
         if may_talk:
-            return optional(series(marker(text_opener), text, closing))
-        if text_opener and text_opener in calls.opening:
-            return series(marker(text_opener), self._padding)
-        return NOTHING
+            return optional(whole)
+        # Llama 4 and Kimi K3 put an empty text before a lone call.
+        has_empty_text = any(part and part in calls.opening for part in (opener, self._text_closer()))
+        return whole if has_empty_text else NOTHING
 
 
 def _padding_of(format: ReplyFormat) -> Node:

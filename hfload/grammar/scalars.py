@@ -45,7 +45,7 @@ DIGIT = one_of(string.digits)
 
 _HEX = one_of(string.hexdigits)
 _ESCAPE_OF = {"\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\\": "\\", "/": "/", '"': '"'}
-_CONTROL_CHARACTERS = "".join(map(chr, range(ord(" "))))
+CONTROL_CHARACTERS = "".join(map(chr, range(ord(" "))))
 _FIRST_BEYOND_ASCII = 0x80
 _BEYOND_ASCII = choice(  # after \u. Half of a surrogate pair is no character, so it never stands alone.
     [
@@ -80,6 +80,8 @@ class RawStrings:
     markers: Markers
     ends: tuple[str, ...]
     is_between_tokens: bool = False
+    exception: Node = IMPOSSIBLE  # may stand in the text, although it holds an end
+    any_text: Node | None = None  # if an end is no mere text, but depends on what follows it
 
     def known(self, text: str) -> Node:
         """Impossible if it holds an end that cannot be spelled apart from the marker."""
@@ -104,9 +106,10 @@ class RawStrings:
 
     def _text(self, most: int | None, is_between_tokens: bool) -> Node:
         def make() -> Node:
-            return self.markers.value_text(self.ends, most, is_between_tokens=is_between_tokens)
+            text = self.markers.value_text(self.ends, most, is_between_tokens=is_between_tokens)
+            return series(text, repeat(series(choice([self.exception, self.markers.spelled(self.ends)]), text)))
 
-        return self.rules.recursive("raw", (self.ends, most, is_between_tokens), make)
+        return self.any_text or self.rules.recursive("raw", (self.ends, self.exception, most, is_between_tokens), make)
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ class QuotedStrings:
             return choice(map(self._matching, ways))
         if least or most is not None or not self.ends:
             return series(self.quote, self._rest(least, most))
-        ends = (*self.ends, self.quote, "\\", *_CONTROL_CHARACTERS[1:])  # engines cut a text at NUL
+        ends = (*self.ends, self.quote, "\\", *CONTROL_CHARACTERS[1:])  # engines cut a text at NUL
         text = RawStrings(self.rules, self.markers, ends).fitting({})
         return series(self.quote, text, repeat(series("\\", self._escape(ANY_CHARACTER), text)), self.quote)
 
@@ -165,7 +168,7 @@ class QuotedStrings:
         return node
 
     def _plain(self, characters: Characters) -> Characters:
-        return characters.without(f"{_CONTROL_CHARACTERS}{self.quote}\\")
+        return characters.without(f"{CONTROL_CHARACTERS}{self.quote}\\")
 
     def _escape(self, characters: Characters) -> Node:
         """What follows a backslash, for those of the characters that must be escaped or that some templates escape."""

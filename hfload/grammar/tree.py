@@ -121,7 +121,7 @@ class Rules:
             return body
         rule = self._by_body.get(body)
         if rule is None:
-            rule = self._by_body[body] = self._new(kind, body)
+            rule = self._by_body[body] = self.new(kind, body)
         return rule
 
     def recursive(self, kind: str, key: Hashable, make: Callable[[], Node]) -> Node:
@@ -129,7 +129,7 @@ class Rules:
         if key in self._by_key:
             return self._by_key[key]
         if key in self._under_way:
-            rule = self._under_way[key] = self._under_way[key] or self._new(kind, NOTHING)
+            rule = self._under_way[key] = self._under_way[key] or self.new(kind, NOTHING)
             return rule
         self._under_way[key] = None
         body = make()
@@ -140,7 +140,8 @@ class Rules:
         self._by_key[key] = self.named(kind, body)
         return self._by_key[key]
 
-    def _new(self, kind: str, body: Node) -> Rule:
+    def new(self, kind: str, body: Node) -> Rule:
+        """A rule for this body, whatever others there are."""
         rule = Rule(f"{kind}-{len(self.bodies)}")
         self.bodies[rule] = body
         return rule

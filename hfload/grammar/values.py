@@ -5,7 +5,6 @@ forbid valid values; and they know only JSON.
 """
 
 import json
-import string
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -14,14 +13,13 @@ from typing import Any, NamedTuple
 from hfload.chat.profile.reply_format import JSON, Notation
 from hfload.errors import ArgumentError, HfloadError, ReplyFormatError, show
 from hfload.grammar.markers import Markers
-from hfload.grammar.scalars import QuotedStrings, RawStrings, number
+from hfload.grammar.scalars import CONTROL_CHARACTERS, QuotedStrings, RawStrings, number
 from hfload.grammar.tree import (
     IMPOSSIBLE,
     NOTHING,
     Node,
     Rules,
     choice,
-    in_ranges,
     literal,
     one_of,
     optional,
@@ -33,14 +31,13 @@ from hfload.schema import TYPES, Alternative, Schema, type_of
 
 PYTHON_QUOTE = "'"
 _ANYTHING = Schema(True)
-LETTER = in_ranges([*one_of(string.ascii_letters + "_").ranges, (0xC0, 0x1FFF), (0x3040, 0xD7FF)])
-FREE_KEY = series(LETTER, repeat(in_ranges([*LETTER.ranges, *one_of(string.digits + "-.").ranges])))
+_AFTER_BARE_KEY = "=:,(){}[]\"'"
 
 _MAX_DEPTH = 24  # of the objects and lists that are followed; deeper ones may hold anything
 _MAX_PARTS = 5000  # of one schema, whose references and combinators may multiply them
 _MAX_INDENT = 32  # characters. A model that may not write what it wants tends to write whitespace without end.
-_MAX_ORDER_STEPS = 2400  # in one grammar; n keys in any order, and none twice, take n * 2 ** (n - 1)
-_FEWEST_TRACKED = 4  # keys of an object, however many objects there are
+_MAX_ORDER_STEPS = 2000  # in one grammar; n keys in any order, and none twice, take n * 2 ** (n - 1)
+_TRACKED = range(4, 9)  # keys of each object
 _MAY_DESCRIBE_FURTHER_KEYS = frozenset(
     {"additionalProperties", "patternProperties", "propertyNames", "then", "else", "dependentSchemas"}
 )
@@ -63,12 +60,25 @@ class Draft:
 
     @classmethod
     def for_schemas(cls, markers: Markers, schemas: list[Any]) -> "Draft":
-        """The more objects the schemas have, the fewer keys of each are tracked."""
-        objects = max(json.dumps(schemas).count('"properties"'), 1)
-        tracked = _FEWEST_TRACKED
-        while objects * (tracked + 1) * 2**tracked <= _MAX_ORDER_STEPS:
-            tracked += 1
-        return cls(markers, tracked)
+        """The larger the schemas' objects are, and the more, the fewer keys of each are tracked."""
+        sizes = []
+
+        def note_size(part: dict[str, Any]) -> dict[str, Any]:
+            if isinstance(part.get("properties"), dict):
+                sizes.append(len(part["properties"]))
+            return part
+
+        def steps(tracked: int) -> int:
+            return sum(min(size, tracked) << min(size, tracked) for size in sizes) // 2
+
+        json.loads(json.dumps(schemas), object_hook=note_size)
+        affordable = [tracked for tracked in _TRACKED if steps(tracked) <= _MAX_ORDER_STEPS]
+        return cls(markers, max(affordable, default=_TRACKED[0]))
+
+    def free_key(self, ends: str) -> Node:
+        """A key that no schema names, without quotes. It holds none of these characters, and no tag."""
+        character = one_of(f"{CONTROL_CHARACTERS}<>{ends}").others()
+        return self.rules.named("key", series(character.without(" "), repeat(character)))
 
     def in_any_order(self, members: list[Member], further: Node, separator: Node) -> Node:
         """At least one member and all that are required, with the separator between each two.
@@ -227,8 +237,8 @@ class Values:
     def bare_key(self, key: str | None) -> Node:
         """A key with no quotes, unless it holds a sign that would end it."""
         if key is None:
-            return choice([self.draft.rules.named("key", FREE_KEY), self._in_quotes(None, JSON.quote)])
-        if key and key == key.strip() and key.isprintable() and not set(key) & set("=:,(){}[]\"'"):
+            return choice([self.draft.free_key(_AFTER_BARE_KEY), self._in_quotes(None, JSON.quote)])
+        if key and key == key.strip() and key.isprintable() and not set(key) & set(_AFTER_BARE_KEY):
             return literal(key)
         return self._in_quotes(key, JSON.quote)
 

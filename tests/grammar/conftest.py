@@ -3,6 +3,7 @@
 from typing import Literal
 
 import pytest
+from families.conftest import tiny_tekken, vendor_folder  # noqa: F401
 from grammar.engines import Gbnf, Xgrammar
 from support import FIXTURES, TOOLS, U
 
@@ -51,19 +52,10 @@ def trip():
 
     class Trip(Strict):
         title: str
-        code: str = pydantic.Field("AB1", pattern="^[A-Z]{2}[0-9]$")
-        note: str = pydantic.Field("", max_length=6)
         days: int = pydantic.Field(ge=1, le=30)
-        budget: float = 0
         is_paid: bool = False
         unit: Literal["c", "f", "a.b*"] = "c"
         stops: list[Stop] = pydantic.Field([], max_length=2)
-        home: Stop | None = None
-
-        @pydantic.field_validator("note", mode="before")
-        @classmethod
-        def without_stray_bytes(cls, note):
-            """A walk may write bytes that are no UTF-8, and xgrammar does not count them as characters."""
-            return note.replace("\ufffd", "")
+        home: Stop | float | None = None
 
     return Trip

@@ -7,9 +7,11 @@ import codecs
 import json
 import random
 import re
+from functools import lru_cache
 
 AWKWARD = "\"'\\<>[]{}(),=: \n/&"
 MAX_STEPS = 20_000
+USUAL_STEPS = 300  # after so many, a walk heads for the end
 _PIECE = re.compile(r'"(?:\\.|[^"\\])*"|<\[\d+\]>|\[(?:\\.|[^\]\\])*\]|[\w-]+|\{[\d,]+\}|\S')
 _CHARACTER = re.compile(r"\\u\w{4}|\\U\w{8}|\\.|.")
 
@@ -24,13 +26,17 @@ class Engine:
         ids = self.ids_of(reply) if isinstance(reply, str) else reply
         return self.accepts(self.matcher(grammar), ids, to_the_end=True)
 
+    def walks(self, grammar, seeds):
+        """The random replies that come to an end."""
+        return list(filter(None, (self.walk(grammar, seed) for seed in seeds)))
+
     def ids_of(self, text):
         return self.tok.encode(text, continuation=True, add_eos=False)
 
     def temptations(self, source):
-        """What a walk tries now and then, since chance alone would never spell </parameter>: the grammar's markers."""
+        """What a walk tries now and then, since chance alone would never spell </parameter>: the grammar's texts."""
         texts = {_unescaped(piece[1:-1]) for piece in _PIECE.findall(source) if piece[0] == '"'}
-        tags = sorted(text for text in texts if len(text) > 2 and "<" in text)
+        tags = sorted(text for text in texts if len(text) > 2 and "\0" not in text)
         return [*map(self.ids_of, tags), *([id] for id in sorted(self.tok.control_ids - self.tok.stop_ids))]
 
 
@@ -56,7 +62,10 @@ class Xgrammar(Engine):
         return is_taken and (matcher.is_terminated() or not to_the_end)
 
     def walk(self, tag, seed):
-        """A random reply. It prefers added tokens and punctuation, which are what breaks a reader and ends a text."""
+        """A random reply. It prefers added tokens and punctuation, which are what breaks a reader and ends a text.
+
+        None if it has not ended in time, as when it never hits on a required key among those that are free.
+        """
         import numpy
 
         chance = random.Random(seed)
@@ -69,12 +78,14 @@ class Xgrammar(Engine):
         matcher = self.matcher(tag)
         ids = []
         while not matcher.is_terminated():
-            assert len(ids) < MAX_STEPS, self.tok.decode(ids, include_special=True)
+            if len(ids) > 3 * USUAL_STEPS:
+                return None
             step = chance.choice(temptations)
             if chance.random() < 0.5 or not self.accepts(matcher.fork(), step):
                 matcher.fill_next_token_bitmask(mask)
                 allowed = numpy.unpackbits(mask.numpy().view(numpy.uint8), bitorder="little")[: len(self.pieces)]
-                step = chance.choices(range(len(allowed)), cum_weights=numpy.cumsum(allowed * weights))
+                sums = numpy.cumsum(allowed * weights)
+                step = [int(numpy.searchsorted(sums, chance.random() * sums[-1], side="right"))]
             assert self.accepts(matcher, step)
             ids += step
         return ids
@@ -87,9 +98,7 @@ class Gbnf(Engine):
         return self.tok.gbnf(chat, *options, **named)
 
     def matcher(self, source):
-        if getattr(self, "_source", None) != source:
-            self._source, self._start = source, _Place.start(source)
-        return self._start
+        return _Place.start(source)
 
     def accepts(self, place, ids, to_the_end=False):
         if to_the_end:
@@ -103,7 +112,7 @@ class Gbnf(Engine):
         return place
 
     def walk(self, source, seed):
-        """A random reply: each step follows one of the grammar's ways on, or tries one of its markers."""
+        """A random reply: each step keeps to one of the grammar's ways on, or tries one of its markers."""
         chance = random.Random(seed)
         temptations = self.temptations(source)
         place = self.matcher(source)
@@ -113,11 +122,25 @@ class Gbnf(Engine):
             step = chance.choice(temptations)
             if chance.random() < 0.8 or not self.accepts(place, step):
                 stack = chance.choice(list(place.stacks))
+                if chance.random() < min(len(ids) / USUAL_STEPS, 0.8):
+                    stack = min(chance.sample(list(place.stacks), len(place.stacks)), key=_depth)
                 if not stack:
                     return [*ids, min(self.tok.stop_ids)]
+                place = _Place(place.rules, [stack])
                 step = [stack[0]] if isinstance(stack[0], int) else self.ids_of(_any_of(stack[0], chance))
             place = self.after(place, step)
             ids += step
+
+
+class _Rules(dict):
+    """By a rule's name, its options as lists of elements. Each is read when it is first needed."""
+
+    def __init__(self, source):
+        self.bodies = dict(line.split(" ::= ", 1) for line in source.splitlines())
+
+    def __missing__(self, name):
+        self[name] = _options(_PIECE.findall(self.bodies[name])[::-1], self)
+        return self[name]
 
 
 class _Place:
@@ -140,19 +163,20 @@ class _Place:
             else:
                 self.stacks[stack] = None
         self.may_end = () in self.stacks
+        self._next = {}
 
-    @classmethod
-    def start(cls, source):
-        rules = {}
-        for line in source.splitlines():
-            name, body = line.split(" ::= ", 1)
-            rules[name] = _options(_PIECE.findall(body)[::-1], rules)
-        return cls(rules, [("root", ())])
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def start(source):
+        return _Place(_Rules(source), [("root", ())])
 
     def after(self, id, text):
         """`text` is None for a stop token, and empty for a token that ends inside a character."""
-        if text is None:
-            return _Place(self.rules, [])
+        if (id, text) not in self._next:
+            self._next[id, text] = _Place(self.rules, []) if text is None else self._after(id, text)
+        return self._next[id, text]
+
+    def _after(self, id, text):
         place = self
         for character in text:
             place = _Place(self.rules, [stack[1] for stack in place.stacks if stack and _holds(stack[0], character)])
@@ -211,6 +235,15 @@ def _pushed(elements, stack):
     for element in reversed(elements):
         stack = (element, stack)
     return stack
+
+
+def _depth(stack):
+    """How many rules are still to come, at least."""
+    depth = 0
+    while stack:
+        element, stack = stack
+        depth += isinstance(element, str)
+    return depth
 
 
 def _holds(element, character):

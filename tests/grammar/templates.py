@@ -1,5 +1,7 @@
 """A small template for each kind of call, and what they write."""
 
+import re
+
 from support import A, U
 
 PAIRS = "{% for k, v in f.arguments.items() %}"
@@ -13,8 +15,8 @@ QUOTED_MACRO = (
 )
 ELEMENT_MACRO = (
     "{% macro show(v) %}{% if v is string %}{{ v }}{% elif v is mapping %}"
-    "{% for k, x in v.items() %}<{{ k }}>{{ show(x) }}</{{ k }}>{% endfor %}"
-    "{% elif v is sequence %}{% for x in v %}<item>{{ show(x) }}</item>{% endfor %}"
+    "{% for k, x in v.items() %}<|q|><{{ k }}>{{ show(x) }}<|q|></{{ k }}>{% endfor %}"
+    "{% elif v is sequence %}{% for x in v %}<|q|><item>{{ show(x) }}<|q|></item>{% endfor %}"
     "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
 )
 TYPE_NAME = "{{ 'text' if v is string else 'map' if v is mapping else 'list' if v is sequence else 'atom' }}"
@@ -57,7 +59,7 @@ TEMPLATES = {
     "quoted by a token": template("<|a|>call:{{ f.name }}{{ show(f.arguments) }}<|b|>", macro=QUOTED_MACRO),
     "tagged": template("<c><fn={{ f.name }}>" + PAIRS + "<p={{ k }}>\n" + RAW + "\n</p>{% endfor %}</fn></c>"),
     "tagged with types": template(
-        '<|a|>{{ f.name }}<|q|>' + PAIRS + '<p key="{{ k }}" type="' + TYPE_NAME + '">' + RAW + "</p>{% endfor %}<|b|>"
+        '<|a|>{{ f.name }}<|q|>' + PAIRS + '<v key="{{ k }}" type="' + TYPE_NAME + '">' + RAW + "</v>{% endfor %}<|b|>"
     ),
     "elements": template("<|a|>{{ f.name }}:{{ show(f.arguments) }}<|b|>", macro=ELEMENT_MACRO),
 }  # fmt: skip
@@ -81,6 +83,14 @@ def written(tok, tools, *calls, **fields):
     """The reply that the template itself writes."""
     prompt = tok.render([U("q")], tools=tools)
     return tok.render([U("q"), A(fields.pop("content", ""), tool_calls=calls, **fields)], tools=tools)[len(prompt) :]
+
+
+def has_two_readings(tok, response):
+    """Whether a call's tag stands as plain text in a value or an answer: a grammar allows it, the reader reports it."""
+    if re.search(r"<(p|v|param|[\w:]*parameter)>|</(p|param|[\w:]*parameter)> ?[^\s<]", response.text):
+        return True
+    tokens = [repr(tok.id_to_token(id)) for id in tok.control_ids]
+    return all(problem.kind == "stray_marker" and not any(map(problem.count, tokens)) for problem in response.problems)
 
 
 def functions(response):

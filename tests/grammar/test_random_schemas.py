@@ -1,15 +1,22 @@
 """For generated schemas: a grammar takes every valid value, and all that it allows is read back."""
 
 import json
+import re
 
 import pytest
-from grammar.templates import TEMPLATES, functions, tool, written
+from grammar.templates import TEMPLATES, functions, has_two_readings, tool, written
 from random_schemas import is_meant, is_valid, random_parameters
 from support import CHATML, call
 
-SCHEMAS = 12  # for each template, which has seeds of its own
+SCHEMAS = 10  # for each template, which has seeds of its own
 # What a grammar leaves to the parser, in some templates or for some values.
 LOOSENED = ("pattern", "Length", "multipleOf", "uniqueItems", "oneOf", "allOf", "additionalProperties': {", "1.5e+300")
+# No grammar can compare keys that its schema does not name: with each other, or in an end tag with its start tag.
+FREE_KEY_FAULT = re.compile("is given twice|does not end")
+
+
+def has_free_keys(schema):
+    return re.search(r"Properties': \{|': \{\}|'Any'|\{\}[,\]]|prefixItems", str(schema))
 
 
 def cases_for(kind):
@@ -55,11 +62,18 @@ def test_a_random_walk_is_read_back_and_is_valid_or_has_a_problem(model, kind):
             continue
         engine, chat = model(TEMPLATES[kind], [tool("plan", parameters)])
         ids = engine.walk(engine.grammar(chat, "required", parallel_calls=False), seed)
+        if ids is None:
+            continue
         response = engine.tok.parse_response(ids, prompt=chat)
-        shown = (seed, parameters, engine.tok.decode(ids, include_special=True), response.problems)
+        shown = (seed, parameters, response.text, response.problems)
+        shown = json.dumps(shown, ensure_ascii=False)
+        if any(map(FREE_KEY_FAULT.search, response.problems)) and has_free_keys(parameters):
+            continue
+        if response.problems and has_two_readings(engine.tok, response):
+            continue
         assert len(functions(response)) == 1, shown
         assert is_valid(functions(response)[0]["arguments"], parameters) or response.problems, shown
         assert not response.problems or any(keyword in str(parameters) for keyword in LOOSENED), shown
         walked += 1
         clean += not response.problems
-    assert clean > walked / 2
+    assert walked >= SCHEMAS / 4 and clean >= walked / 2

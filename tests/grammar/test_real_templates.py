@@ -1,107 +1,221 @@
-"""Structural tags for every real template whose calls can be read."""
+"""Grammars for every real way to write a reply: the corpus's templates, the vendors' formats and prompted tools."""
 
 import gzip
 import json
+import re
+from contextlib import suppress
+from itertools import zip_longest
 
 import pytest
-from support import A, U, call
+from families.conftest import VENDOR_TOKENS
+from grammar.templates import functions, has_two_readings, having, tool
+from support import CHATML, FIXTURES, A, U, call
 
 import hfload
 
-pytestmark = pytest.mark.torch
-
-LEAST_TEMPLATES = 95  # so that refusing them all does not pass
-LEAST_REPLIES = 300
-# The first prints no commas between arguments, and the second prints every value as a string.
-MALFORMED = {"vllm-tool-gemma3_pythonic", "vllm-tool-llama4_pythonic"}
-SEEDS = range(3)
+LEAST_FORMATS = 50  # so that refusing them all does not pass
+TRIP = {"title": "A <b> é", "days": 3, "is_paid": True, "stops": [{"place": "Oslo", "nights": None}]}
+ONE = [call(TRIP, name="plan")]
+REPLIES = [
+    A("Hi"),
+    A("Hi [you] {there} <b>, f <| x.\n- 1", reasoning_content="Is a < b?\nHm"),
+    A("", tool_calls=ONE),
+    A("", tool_calls=[*ONE, call({}, "abcdefghj", "ping")]),
+    A("Hi", tool_calls=ONE),
+    A("", tool_calls=ONE, reasoning_content="Hm"),
+    A("Hi", tool_calls=ONE, reasoning_content="Hm"),
+]
+REASONED = [reply for reply in REPLIES if "reasoning_content" in reply]
+CLOSED = re.compile(r"Hm\s*(<\|close\|>think<\|sep\|>|(?!<\|close)<[^<>]+>|\[/\w+\])")
+TEXT = {"type": "string"}
+TEXTS = [
+    *(
+        "a",
+        "b",
+        "c",
+        "d",
+        "",
+        " a ",
+        "one\ntwo",
+        "\tx\n",
+        "<p>x</p>",
+        "f <| x",
+        "</think>",
+        "<tool_call>",
+        "a<",
+        "C:\\new\\",
+        "東🙂",
+    ),
+    *(
+        "print('a', b)",
+        'say "hi", x=1',
+        "f(x)]",
+        "[1]",
+        "it\\'s",
+        "a &amp; b",
+        "<parameter=a>",
+        "\x1b[0m",
+        "see </parameter> there",
+        "<a>\n  <parameter>\n  1\n  </parameter>\n</a>",
+        "g('a'), 'b', c",
+    ),
+]
+VALUES = {
+    "text": (TEXT, TEXTS),
+    "short": (TEXT | {"minLength": 1, "maxLength": 200}, ["one\ntwo", "<p>x</p>", "x"]),
+    "address": (TEXT | {"pattern": "^https?://"}, ["https://a.example/?q=1&r=<2>"]),
+    "word": (TEXT | {"pattern": r"^(?!-)\p{L}+$"}, ["Tromsø"]),
+    "unit": ({"enum": ["c", "a < b", 'it\'s "so"', 1]}, ["c", "a < b", 'it\'s "so"', 1]),
+    "size": ({"type": "integer", "minimum": 0, "maximum": 2**64 - 1}, [2**64 - 1]),
+    "degrees": ({"type": "number", "minimum": -90, "maximum": 90}, [59.9138688, -1e-07]),
+    "names": (
+        {"type": "array", "items": TEXT},
+        [[], ["a"], ["b", "c"], [text for text in TEXTS if "parameter=" not in text]],
+    ),
+    "free": ({}, [None, False, {"a b": [1.5, {}], "2": "x"}]),
+}
 
 
 @pytest.fixture(scope="module")
-def templates(corpus, tmp_path_factory):
-    """By name, each template that takes tools, on a vocabulary of bytes and its control tokens."""
+def tools(trip):
+    return [tool("plan", trip.model_json_schema()), tool("ping", having())]
+
+
+@pytest.fixture(scope="module")
+def formats(corpus, tools, tmp_path_factory, vendor_folder, tiny_tekken):
+    """By name, one tokenizer for each way in which the replies are written, if its calls can be read."""
     from cases import write_stand_in
 
     folder = tmp_path_factory.mktemp("templates")
-    tokenizers = {}
-    for name, expected in json.loads(gzip.decompress((corpus / "expected/templates.json.gz").read_bytes())).items():
-        if "ARGCITY" in (expected["texts"]["call"] or ""):
-            source = (corpus / f"templates/{name}.jinja").read_text(encoding="utf-8")
-            write_stand_in(folder / name, source, expected["control_tokens"])
-            tokenizers[name] = hfload.load(folder / name)
-    return tokenizers
+    models = {name: vendor_folder(name) for name in VENDOR_TOKENS}
+    models |= {f"mistral {version}": tiny_tekken(version) for version in ("v3", "v7", "v11", "v13", "v15")}
+    for place in (corpus, corpus / "newest"):
+        for name, expected in json.loads(gzip.decompress((place / "expected/templates.json.gz").read_bytes())).items():
+            if "ARGCITY" in (expected["texts"]["call"] or ""):
+                source = (place / f"templates/{name}.jinja").read_text(encoding="utf-8")
+                models[name] = folder / place.name / name
+                write_stand_in(models[name], source, expected["control_tokens"])
+    tokenizers = {name: hfload.load(model) for name, model in models.items()}
+    tokenizers["prompted"] = hfload.load(FIXTURES / "tokenizer-json", chat_template=CHATML, prompted_tools=True)
+
+    distinct = {}
+    for name, tok in tokenizers.items():
+        with suppress(hfload.HfloadError):  # it cannot offer these tools, or its calls cannot be read
+            tok.response_parser(prompt=prompt(tok, tools))
+            spellings = [tuple(map(tok.id_to_token, ids)) for _, _, ids in read_back(tok, tools, REPLIES[3:7:3])]
+            distinct.setdefault(tuple(spellings), (name, tok))
+    assert len(distinct) >= LEAST_FORMATS
+    return dict(distinct.values())
+
+
+def prompt(tok, tools, **options):
+    return tok.tokenize_messages([U("q")], tools=tools, on_loss="ignore", **options)
+
+
+def read_back(tok, tools, replies, **options):
+    """Each reply that the template prints after its prompt and that is read as it was given: with both, its ids."""
+    chat = prompt(tok, tools, **options)
+    for reply in replies:
+        with suppress(hfload.HfloadError):
+            whole = tok.tokenize_messages([U("q"), reply], tools=tools, on_loss="ignore", add_eos=True, **options)
+            ids = whole.ids[len(chat.ids) :]
+            ids = ids[: min((at for at, id in enumerate(ids) if id in tok.stop_ids), default=-1) + 1]
+            response = tok.parse_response(ids, prompt=chat)
+            is_equal = functions(response) == [made["function"] for made in reply.get("tool_calls", [])]
+            is_equal &= response.message.get("reasoning_content") == reply.get("reasoning_content")
+            # Where a template has no place for reasoning, that is put in the text, and no grammar asks for it.
+            is_equal &= tok.capabilities.reasoning or not response.text.startswith("<think>")
+            if whole.ids[: len(chat.ids)] == chat.ids and response.complete and is_equal and not response.problems:
+                yield chat, reply, ids
+
+
+def report(failures):
+    return "\n".join(map(repr, failures))
+
+
+def test_the_templates_own_replies_are_taken(formats, tools, engine_for):
+    refused = []
+    taken = 0
+    for name, tok in formats.items():
+        engine = engine_for(tok)
+        for thinking in (True, False):
+            replies = REPLIES if thinking else REPLIES[:3:2]
+            for chat, reply, ids in read_back(tok, tools, replies, thinking=thinking):
+                for tool_choice in ("auto", "required") if not reply["content"] else ("auto",):
+                    if engine.takes(engine.grammar(chat, tool_choice), ids):
+                        taken += 1
+                    else:
+                        refused.append((name, thinking, tool_choice, tok.decode(ids, include_special=True)))
+    assert not refused, report(refused)
+    assert taken > 6 * len(formats)
+
+
+def test_a_grammar_after_the_reasoning_takes_the_rest_of_the_reply(formats, tools, engine_for):
+    refused = []
+    taken = 0
+    for name, tok in formats.items():
+        engine = engine_for(tok)
+        for chat, reply, ids in read_back(tok, tools, REASONED, thinking=True):
+            end = next(at for at in range(len(ids)) if CLOSED.search(tok.decode(ids[:at], include_special=True)))
+            grammar = engine.grammar(chat, "auto" if reply["content"] else "required", after_reasoning=True)
+            if engine.takes(grammar, ids[end:]) and (reply["content"] or not engine.takes(grammar, ids)):
+                taken += 1
+            else:
+                refused.append((name, tok.decode(ids[end:], include_special=True)))
+    assert not refused, report(refused)
+    assert taken > len(formats)
+
+
+def test_every_value_that_is_read_back_is_taken(formats, engine_for):
+    properties = {key: schema | {"description": "It"} for key, (schema, _) in VALUES.items()}
+    tools = [tool("note", having(**properties) | {"required": []})]
+    # Several to a call, to be quick, and in another order than the schema's.
+    rows = zip_longest(*([(key, value) for value in values] for key, (_, values) in reversed(VALUES.items())))
+    arguments = [dict(filter(None, row)) for row in rows]
+    refused = []
+    taken = 0
+    for name, tok in formats.items():
+        engine = engine_for(tok)
+        replies = [A("", tool_calls=[call(each, name="note")]) for each in arguments]
+        if not any(read_back(tok, tools, replies[:1])):  # its prompt opens the reasoning
+            replies = [reply | {"reasoning_content": "Hm"} for reply in replies]
+        for chat, _, ids in read_back(tok, tools, replies):
+            if engine.takes(engine.grammar(chat), ids):
+                taken += 1
+            else:
+                refused.append((name, tok.decode(ids, include_special=True)))
+    assert not refused, report(refused)
+    assert taken > 0.8 * len(arguments) * len(formats)
 
 
 @pytest.mark.parametrize("asked", ["required", "auto", "json"])
-def test_random_walks_are_read_back(templates, engine_for, trip, asked):
-    schema = trip.model_json_schema()
-    tools = [{"type": "function", "function": {"name": "plan", "description": "Plans", "parameters": schema}}]
-    options = {"tool_choice": "none", "json_schema": schema} if asked == "json" else {"tool_choice": asked}
-    failures = {}
+def test_random_walks_are_read_back(formats, tools, engine_for, trip, asked):
+    options = {"tool_choice": asked}
+    if asked == "json":
+        options = {"tool_choice": "none", "json_schema": trip.model_json_schema()}
+    failures = []
     walked = 0
-    for name, tok in templates.items():
-        try:
-            chat = tok.tokenize_messages([U("q")], tools=tools, on_loss="ignore")
-            tok.response_parser(prompt=chat)
-        except hfload.HfloadError:
-            continue  # it cannot offer this tool, or its calls cannot be read
+    for name, tok in formats.items():
         engine = engine_for(tok)
-        tag = tok.structural_tag(chat, **options)
+        chat = prompt(tok, tools)
+        ids = engine.walk(engine.grammar(chat, **options), name)
+        response = ids and tok.parse_response(ids, prompt=chat)
+        if ids is None or (response.problems and has_two_readings(tok, response)):
+            continue
         walked += 1
-        for seed in SEEDS:
-            ids = engine.walk(tag, f"{name} {seed}")
-            if fault := fault_in(tok.parse_response(ids, prompt=chat), asked, trip):
-                failures[name] = (fault, tok.decode(ids, include_special=True))
-    assert not failures, "\n".join(f"{name}: {failure!r}" for name, failure in failures.items())
-    assert walked >= LEAST_TEMPLATES
-
-
-def test_the_templates_own_replies_are_taken(templates, engine_for, trip):
-    """Every reply that a template prints after its prompt, and that is read back as it was given."""
-    tools = [
-        {
-            "type": "function",
-            "function": {"name": "plan", "description": "Plans", "parameters": trip.model_json_schema()},
-        }
-    ]
-    arguments = {"title": "A <b> é", "days": 3, "is_paid": True, "stops": [{"place": "Oslo", "nights": None}]}
-    one = [call(arguments, name="plan")]
-    two = [*one, call(arguments, "abcdefghj", "plan")]
-    replies = [A("Hi"), A("Hi", reasoning_content="Hm"), A("", tool_calls=one), A("", tool_calls=two)]
-    replies += [A("Hi", tool_calls=one), A("", tool_calls=one, reasoning_content="Hm")]
-    refused = {}
-    taken = 0
-    for name, tok in templates.items():
-        engine = engine_for(tok)
-        for reply in replies:
-            try:
-                chat = tok.tokenize_messages([U("q")], tools=tools, on_loss="ignore")
-                whole = tok.tokenize_messages([U("q"), reply], tools=tools, on_loss="ignore")
-                ids = whole.ids[len(chat.ids) :]
-                stops = [at for at, id in enumerate(ids) if id in tok.stop_ids]
-                ids = ids[: min(stops, default=-1) + 1]
-                response = tok.parse_response(ids, prompt=chat)
-            except hfload.HfloadError:
-                continue
-            read = [made["function"] for made in response.message.get("tool_calls", [])]
-            given = [made["function"] for made in reply.get("tool_calls", [])]
-            if not whole.text.startswith(chat.text) or response.problems or read != given or not response.complete:
-                continue
-            if engine.takes(tok.structural_tag(chat), ids):
-                taken += 1
-            else:
-                refused[name] = whole.text[len(chat.text) :]
-    assert refused.keys() == MALFORMED, "\n".join(f"{name}: {text!r}" for name, text in refused.items())
-    assert taken >= LEAST_REPLIES
+        if fault := fault_in(response, asked, trip):
+            failures.append((name, fault[0], response.text))
+    assert not failures, report(failures)
+    assert walked > 0.7 * len(formats)
 
 
 def fault_in(response, asked, trip):
-    values = [call["function"]["arguments"] for call in response.message.get("tool_calls", [])]
-    if response.problems or (asked == "required" and not values):
-        return response.problems or "no call"
+    if response.problems or (asked == "required" and not functions(response)):
+        return response.problems or ["no call"]
+    values = [function["arguments"] for function in functions(response) if function["name"] == "plan"]
     try:
         for value in [json.loads(response.message["content"])] if asked == "json" else values:
             trip.model_validate(value)
     except ValueError as error:
-        return str(error)
+        return [str(error)]
     return None

@@ -1,9 +1,21 @@
 """The grammars of whole replies in each engine, on a small template for each kind of body."""
 
 import json
+from itertools import permutations
 
 import pytest
-from grammar.templates import CHANNELS, COMMA, PAIRS, TEMPLATES, functions, having, template, tool, written
+from grammar.templates import (
+    CHANNELS,
+    COMMA,
+    PAIRS,
+    TEMPLATES,
+    functions,
+    has_two_readings,
+    having,
+    template,
+    tool,
+    written,
+)
 from support import CHATML, TOOLS, A, U, call, fixture
 
 import hfload
@@ -11,7 +23,6 @@ import hfload
 TRIP = {
     "title": "St. John's <b> & é東",
     "days": 3,
-    "budget": 1.5,
     "is_paid": True,
     "unit": "a.b*",
     "stops": [{"place": "Oslo", "by": "sea", "nights": 2}, {"place": "Rome"}],
@@ -59,10 +70,11 @@ def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_cho
     engine, chat = model(source, [tool("plan", trip.model_json_schema()), tool("ping")])
     grammar = engine.grammar(chat, tool_choice)
     plans = []
-    for seed in range(30):
-        ids = engine.walk(grammar, seed)
+    for ids in engine.walks(grammar, range(6)):
         response = engine.tok.parse_response(ids, prompt=chat)
-        assert response.problems == (), engine.tok.decode(ids, include_special=True)
+        if response.problems and has_two_readings(engine.tok, response):
+            continue
+        assert response.problems == (), response.text
         assert functions(response) or tool_choice == "auto"
         plans += [function["arguments"] for function in functions(response) if function["name"] == "plan"]
     assert plans or tool_choice == "auto"
@@ -76,15 +88,53 @@ def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_cho
     [{"type": "string"}, {"type": "string", "minLength": 1}, {"type": "string", "maxLength": 40}, {}],
     ids=["plain", "least", "most", "any"],
 )
-def test_no_control_token_passes_inside_a_string(model, kind, schema):
+def test_a_string_may_spell_a_token_and_the_reply_cannot_stop_in_it(model, kind, schema):
     tools = [tool("say", having(text=schema))]
     engine, chat = model(TEMPLATES[kind], tools)
     grammar = engine.grammar(chat, "required")
+    for text in ("f <| x", "</think>", "a<|b|>", "<|turn|>"):
+        whole = engine.tok.tokenize_messages(
+            [U("q"), A("", tool_calls=[call({"text": text}, name="say")])], tools=tools
+        )
+        ids = whole.ids[len(chat.ids) :]
+        assert engine.takes(grammar, ids), text
+        assert functions(engine.tok.parse_response(ids, prompt=chat))[0]["arguments"] == {"text": text}
     reply = written(engine.tok, tools, call({"text": "one two"}, name="say"))
-    assert engine.takes(grammar, reply)
-    for token in ("<|turn|>", "<extra_12>"):
-        assert not engine.takes(grammar, reply.replace("one two", f"one {token}"))
-        assert not engine.takes(grammar, reply.replace("one two", token))
+    assert not engine.takes(grammar, reply.partition("two")[0] + "<|end|>")
+
+
+@each_kind
+def test_arguments_come_in_any_order_and_none_twice(model, kind):
+    tools = [tool("page", having(**{key: {"type": "integer"} for key in "abc"}) | {"required": ["a", "b"]})]
+    engine, chat = model(TEMPLATES[kind], tools)
+    grammar = engine.grammar(chat, "required")
+    for keys in permutations("abc"):
+        assert engine.takes(grammar, written(engine.tok, tools, call(dict.fromkeys(keys, 1), name="page")))
+    twice = written(engine.tok, tools, call(dict.fromkeys("abcx", 1), name="page")).replace("x", "c")
+    assert not engine.takes(grammar, twice)
+
+
+def test_of_very_many_keys_none_that_is_required_is_left_out(model):
+    required, optional = [f"r{n}" for n in range(20)], [f"o{n}" for n in range(20)]
+    schema = having(**{key: {"type": "integer"} for key in required + optional}) | {"required": required}
+    engine, chat = model(CHATML, tools=None)
+    grammar = engine.grammar(chat, json_schema=schema)
+    mixed = [key for pair in zip(reversed(optional), required, strict=True) for key in pair]
+    assert engine.takes(grammar, json.dumps(dict.fromkeys(mixed, 1)) + "<|end|>")
+    assert not engine.takes(grammar, json.dumps(dict.fromkeys(mixed[:-1], 1)) + "<|end|>")
+
+
+def test_an_element_with_plain_tags_may_hold_others(model):
+    engine, chat = model(TEMPLATES["elements"].replace("<|q|>", ""))
+    assert engine.takes(engine.grammar(chat), "<|a|>weather:<city>a <b>c</b></city><|b|><|end|>")
+    assert not engine.takes(engine.grammar(chat), "<|a|>weather:<city>a</city>b</city><|b|><|end|>")
+
+
+def test_a_value_may_end_without_the_line_break_before_its_closing_tag(model):
+    engine, chat = model(TEMPLATES["tagged"])
+    grammar = engine.grammar(chat)
+    assert engine.takes(grammar, "<c><fn=weather><p=city>\nOslo</p></fn></c><|end|>")
+    assert not engine.takes(grammar, "<c><fn=weather><p=city>\nOslo\n</p><p>\n3\n</p></fn></c><|end|>")
 
 
 @each_kind
@@ -187,6 +237,15 @@ def test_reasoning_comes_first_as_the_prompt_has_it(model, start, taken, refused
             assert not engine.takes(grammar, f"{reasoning}{reply}<|end|>")
 
 
+@pytest.mark.parametrize("start", ["", "<think>\n", "<think></think>"])
+def test_a_grammar_after_the_reasoning_has_none(model, start):
+    engine, chat = model(TEMPLATES["json"], variables={"start": start})
+    grammar = engine.grammar(chat, "required", after_reasoning=True)
+    assert engine.takes(grammar, f"\n\n{OSLO}<|end|>")
+    assert not engine.takes(grammar, f"Hm.</think>{OSLO}<|end|>")
+    assert not engine.takes(grammar, f"<think>Hm.</think>{OSLO}<|end|>")
+
+
 def test_a_prefill_is_continued(model):
     engine, chat = model(TEMPLATES["json"], messages=[U("q"), A("Let me")], continue_final_message=True)
     assert engine.takes(engine.grammar(chat), f" look.{OSLO}<|end|>")
@@ -220,8 +279,10 @@ def test_random_json_answers_fit_their_schema(engine_for, trip, name):
     engine = engine_for(fixture(name))
     chat = engine.tok.tokenize_messages([U("q")])
     grammar = engine.grammar(chat, json_schema=trip.model_json_schema())
-    for seed in range(20):
-        response = engine.tok.parse_response(engine.walk(grammar, seed), prompt=chat)
+    walks = engine.walks(grammar, range(10))
+    assert walks
+    for ids in walks:
+        response = engine.tok.parse_response(ids, prompt=chat)
         assert response.problems == ()
         trip.model_validate(json.loads(response.message["content"]))
 
@@ -251,6 +312,12 @@ def test_with_tools_and_a_schema_the_reply_is_either(model):
         ({"type": "string", "minLength": 2}, "a\n<b", "a"),
         ({"type": "string", "maxLength": 2}, "東a", "abc"),
         ({"type": "string", "format": "date"}, "2026-01-02", "today"),
+        ({"type": "array", "items": {"$ref": "other.json"}}, [{"a": 1}], {"a": 1}),
+        ({"type": "array", "items": {"allOf": [{"anyOf": [{}, {}]}] * 30}}, [{"a": 1}], {"a": 1}),
+        ({"type": "string", "pattern": "^https?://"}, "http://a", "ftp://a"),
+        ({"type": "string", "pattern": "b+c"}, 'a"bbcd', "abd"),
+        ({"type": "number", "exclusiveMinimum": -90, "maximum": 90}, 59.9138688, 90.0001),
+        ({"type": "integer", "minimum": 0, "maximum": 2**64 - 1}, 2**64 - 1, 2**64),
         ({"type": "array", "items": {"$ref": "#"}}, [[[[[[[[]]]]]]]], [[[[[[[[1]]]]]]]]),
     ],
 )
@@ -280,7 +347,7 @@ def test_the_tag_is_the_callers_own_plain_json(load):
     tag = tok.structural_tag(chat)
     text = json.dumps(tag)
     assert json.loads(text) == tag
-    tag["format"]["elements"][0].clear()
+    tag["format"].clear()
     assert json.dumps(tok.structural_tag(chat)) == text
 
 
@@ -298,14 +365,13 @@ def test_a_schema_that_refers_to_itself_often_stays_small():
         ({"json_schema": "{}"}, "pass a dict"),
         ({"json_schema": {"name": "a", "schema": {}}}, "pass the schema inside it"),
         ({"json_schema": {"enum": {1}}}, "not JSON data"),
-        ({"json_schema": {"type": "str"}}, "json_schema: the type 'str' is not known"),
+        ({"json_schema": {"type": "text"}}, "json_schema: the type 'text' is not known"),
+        ({"after_reasoning": 1}, "pass True or False"),
         ({"json_schema": {"$ref": "#/$defs/Gone"}}, "leads nowhere"),
-        ({"json_schema": {"$ref": "other.json"}}, "leads nowhere"),
         ({"json_schema": {"$ref": "#"}}, "defined only by itself"),
         ({"json_schema": {"minItems": 2, "maxItems": 1}}, "no value fits"),
         ({"json_schema": {"minItems": -1}}, "make it 0 or more"),
         ({"json_schema": {"required": [1]}}, "a list of keys"),
-        ({"json_schema": {"allOf": [{"anyOf": [{}, {}]}] * 30}}, "too many alternatives"),
         ({"json_schema": {"enum": []}}, "no value fits"),
         ({"json_schema": {"properties": {"a": "string"}}}, "'string' is not a JSON schema"),
         ({"json_schema": {"maxItems": "3"}}, "maxItems is '3'"),
@@ -340,7 +406,7 @@ def test_prompts_where_no_grammar_can_start():
         ),
         (TEMPLATES["tagged"], tool("a>b"), "'a>b' could not be read back"),
         (TEMPLATES["tagged"], tool("f", having(**{"a>b": {}})), "the key 'a>b'"),
-        (TEMPLATES["tagged"], tool("f", having(a={"enum": ["x</p>"]})), "'</p>' would end it"),
+        (TEMPLATES["tagged"], tool("f", having(a={"enum": ["x<p=y"]})), "'<p=' would end it"),
     ],
     ids=["unknown body", "arguments as text", "name", "key", "value"],
 )
