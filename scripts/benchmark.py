@@ -25,6 +25,8 @@ WORKERS = Path(__file__).with_name("benchmarks")
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 COMPARED = ("start", "chats", "agent", "turn", "dataset")  # timed beside transformers
 REPORTED = ("scaling", "escape", "variable", "extend", "stream")  # hfload's own ratios, each measured in one process
+IN_XGRAMMAR = ("grammar", "regrammar")  # reported in the same way, in the one environment that has it
+ALL = COMPARED + REPORTED + IN_XGRAMMAR
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ def measure(contender, workload, model, folder):
     variables |= {"TRANSFORMERS_VERBOSITY": "error", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     worker = WORKERS / ("cliffs.py" if workload in REPORTED else "compared.py")
+    if workload in IN_XGRAMMAR:
+        worker = WORKERS / "grammars.py"
     command = [environment(contender.environment), worker, contender.library, workload, model, folder]
     began = time.perf_counter()
     done = subprocess.run(command, env=variables, capture_output=True, text=True, stdin=subprocess.DEVNULL)
@@ -114,7 +118,7 @@ def report(contenders, workload, model, folder):
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(COMPARED + REPORTED)}")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(ALL)}")
     add("--model", default=SMOLLM2, help="with a chat template; `stream` needs one that writes calls as Qwen2.5 does")
     add("--start-model", nargs="+", default=[SMOLLM2], help="hub ids, folders or GGUF files")
     add(
@@ -158,7 +162,10 @@ def main():
             writer = [environment("alone"), WORKERS / "write_gguf.py"]
             subprocess.run([*writer, options.model, options.gguf, folder / "model.gguf"], check=True)
             options.start_model.append(str(folder / "model.gguf"))
-        for workload in options.workloads or COMPARED + REPORTED:
+        for workload in options.workloads or ALL:
+            if workload in IN_XGRAMMAR:
+                report([Contender("hfload", "torch", "hfload")], workload, options.model, folder)
+                continue
             if workload in REPORTED:
                 report(contenders, workload, options.model, folder)
                 continue
