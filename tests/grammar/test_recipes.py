@@ -1,4 +1,4 @@
-"""The recipes in docs/forcing.md, on each engine."""
+"""The recipes in docs/structured-output.md, on each engine."""
 
 import re
 
@@ -19,7 +19,9 @@ def page():
     for library in ("xgrammar", "llguidance"):
         pytest.importorskip(library, reason="tests a recipe for a library that this environment lacks")
     names = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/forcing.md").read_text(encoding="utf-8"), re.DOTALL):
+    for code in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/structured-output.md").read_text(encoding="utf-8"), re.DOTALL
+    ):
         exec(code, names)
     return names
 
