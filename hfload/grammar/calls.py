@@ -27,7 +27,7 @@ from hfload.chat.profile.reply_format import (
 from hfload.chat.tracing import without_whitespace
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.excluding import Step, steps_of, text_without
-from hfload.grammar.markers import POSITION, Markers, first_tag
+from hfload.grammar.markers import Markers, first_tag
 from hfload.grammar.scalars import RawStrings
 from hfload.grammar.tree import IMPOSSIBLE, NOTHING, Node, choice, literal, one_of, optional, repeat, separated, series
 from hfload.grammar.values import PYTHON_QUOTE, Draft, Values, schema_of_constant
@@ -131,8 +131,7 @@ class CallGrammar:
 
     def _any_call(self, draft: Draft, pattern: str, arguments: Mapping[str, Node]) -> Node:
         """The pattern, filled in for any one tool. What all tools share at its start is written once."""
-        own_slot = NAME_SLOT if NAME_SLOT in pattern else ID_SLOT
-        start = pattern[: min(pattern.find(own_slot), pattern.find(ARGUMENTS_SLOT))]
+        start = pattern[: min(pattern.find(NAME_SLOT), pattern.find(ARGUMENTS_SLOT))]
         calls = []
         for name, written in arguments.items():
             slots = {
@@ -140,9 +139,6 @@ class CallGrammar:
                 ID_SLOT: draft.rules.named("id", _ID),
                 ARGUMENTS_SLOT: written,
             }
-            if own_slot == ID_SLOT:  # Kimi K2 has the name only inside the id
-                prefix, separator = conventions.NAMED_CALL_ID_PREFIX, conventions.NAMED_CALL_ID_SEPARATOR
-                slots[ID_SLOT] = series(prefix, slots[NAME_SLOT], separator, POSITION)
             calls.append(self._filled(pattern.removeprefix(start), slots))
         return draft.rules.named("call", series(self._filled(start, {}), choice(calls)))
 
@@ -203,7 +199,7 @@ class CallGrammar:
 
 _AFTER_A_CLOSER = ("\n", "<", "\t", "\r", "  ", " \n", " <", " \t", " \r")
 _SPACES = Step(" \t\r\n", is_repeated=True)
-_WORD_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_WORD_CHARACTERS = string.ascii_letters + string.digits + "_.$@-"
 _COMMA_AND_WORD = (Step(","), _SPACES, Step(_WORD_CHARACTERS), Step(_WORD_CHARACTERS, is_repeated=True))
 _CALL_END = (Step(" \t\r\n,", is_repeated=True), Step(")"), _SPACES)
 # In Python's notation: the next argument; the next call; the list's end, a tag or a code fence.

@@ -12,8 +12,8 @@ from hfload.base.engine import Engine
 from hfload.chat.profile.alphabet import TAG
 from hfload.grammar.tree import FreeText, Node, Token, choice, literal, one_of, repeat, series
 
-_POSITION = re.compile(rf"{TAG.pattern}|\b(?P<digits>\d+)\b")
-POSITION = repeat(one_of("0123456789"), 1, 4)
+_TAG_OR_NUMBER = re.compile(rf"{TAG.pattern}|\b(?P<digits>\d+)\b")
+_POSITION = repeat(one_of("0123456789"), 1, 4)
 
 
 class Markers:
@@ -37,9 +37,9 @@ class Markers:
         nodes: list[Node] = []
         for part in self._parts(text):
             position = 0
-            for found in () if part in self._ids else _POSITION.finditer(part):
+            for found in () if part in self._ids else _TAG_OR_NUMBER.finditer(part):
                 if found["digits"]:
-                    nodes += [literal(part[position : found.start()]), POSITION]
+                    nodes += [literal(part[position : found.start()]), _POSITION]
                     position = found.end()
             nodes.append(self.marker(part[position:]))
         return series(*nodes)
