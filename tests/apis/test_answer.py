@@ -155,9 +155,7 @@ def runnable(api, events):
 def test_no_client_can_run_a_broken_call(api, broken):
     answer, events = answered(api, OSLO + broken)
     assert runnable(api, events) == [{"city": "Oslo"}]
-    parts = dict(seen(api, answer.body).parts)
-    assert parts.pop("text").endswith(broken.removesuffix("<|end|>"))
-    assert parts == {"weather": {"city": "Oslo"}}
+    assert dict(seen(api, answer.body).parts) == {"weather": {"city": "Oslo"}, "text": broken.removesuffix("<|end|>")}
     assert answer.body["problems"]
     accumulated(api, events)
 
