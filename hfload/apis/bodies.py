@@ -13,7 +13,16 @@ from hfload.apis.wire_format import BodySetting, WireFormat
 from hfload.chat.rendering import TemplateSet
 from hfload.chat.request import AnswerSettings, Api, Envelope, Fields, ReplySettings, Request, Thinking
 from hfload.chat.request.dialects import has_blocks
-from hfload.chat.request.plain_data import MAX_MESSAGES, MAX_TOOLS, as_list, fields_of, present_fields
+from hfload.chat.request.plain_data import (
+    MAX_KEYS,
+    MAX_MESSAGES,
+    MAX_PARTS,
+    MAX_TOOLS,
+    as_list,
+    fields_of,
+    present_fields,
+    too_many,
+)
 from hfload.chat.request.request import read_thinking, thinking_for_budget
 from hfload.errors import ArgumentError, MessageError, nearest, require_choice, show
 from hfload.notes import Note
@@ -36,7 +45,7 @@ _HARMLESS = (FIELDS_READ | PASSED_OVER) - {"modalities", "truncation", "text"}
 _WORTH_A_GUESS = ("instructions", "system", "tools", "documents", "response_format", "chat_template_kwargs")
 _NEAR_MISS = 0.88
 _LONGEST_MISSPELLING = 30
-_MAX_FIELDS = 1000
+_MAX_STOPS = 1000
 _SYSTEM_FIELDS = ("system", "instructions")
 _ANTHROPIC_FIELDS = ("system", "stop_sequences", "output_config", "anthropic_version")
 _LOGPROBS = "message.output_text.logprobs"  # how Responses asks for them
@@ -99,10 +108,13 @@ def _guess_api(body: Fields, field: str, messages: list[Any], tools: list[Any]) 
     for tool in tools[:MAX_TOOLS]:
         if "input_schema" in (tool if type(tool) is dict else fields_of(tool)):
             return "anthropic"
+    part_count = 0
     for message in messages[:MAX_MESSAGES]:
         fields = message if type(message) is dict else fields_of(message)
-        if type(fields.get("content")) is list and has_blocks(fields):
-            return "anthropic"
+        if type(fields.get("content")) is list:
+            part_count += len(fields["content"])
+            if part_count <= MAX_PARTS and has_blocks(fields):  # past any of these limits, reading refuses the body
+                return "anthropic"
     return "chat"
 
 
@@ -113,8 +125,6 @@ def _check_fields(body: Fields) -> list[Note]:
     """Refuse what cannot be honoured, and note what is not followed. An empty value asks for nothing."""
     if _HARMLESS.issuperset(body):
         return []
-    if len(body) > _MAX_FIELDS:
-        raise MessageError(f"the body has more than {_MAX_FIELDS:,} fields, which is the limit; send fewer")
     notes = []
     for field in sorted(body.keys() - _HARMLESS):
         value = body[field]
@@ -138,7 +148,7 @@ def _check_fields(body: Fields) -> list[Note]:
     return notes
 
 
-@lru_cache(maxsize=_MAX_FIELDS)
+@lru_cache(maxsize=MAX_KEYS)
 def _misspelled(field: str) -> str | None:
     return nearest(field, _WORTH_A_GUESS, _NEAR_MISS)
 
@@ -273,4 +283,6 @@ def _stops(given: Any, path: str) -> tuple[str, ...]:
     stops = (given,) if isinstance(given, str) else given
     if not isinstance(stops, list | tuple) or not all(isinstance(text, str) for text in stops):
         raise ArgumentError(f"the body's {path!r} is {show(given)}; pass a string or a list of strings")
+    if len(stops) > _MAX_STOPS:
+        raise too_many("stop strings", _MAX_STOPS)
     return tuple(filter(None, stops))

@@ -60,6 +60,14 @@ class Gathered:
     # The last change of each that the history makes, as given, and its place.
     effort: tuple[Any, str] | None = None
     answer_format: tuple[Any, str] | None = None
+    block_count: int = 0
+
+    def count_blocks(self, blocks: Any) -> None:
+        """Hold the lists that a dialect goes through to the limit on parts, before it does."""
+        if isinstance(blocks, list | tuple):
+            self.block_count += len(blocks)
+            if self.block_count > MAX_PARTS:
+                raise too_many("parts", MAX_PARTS)
 
 
 def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
@@ -68,6 +76,7 @@ def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
     user, reasoning, assistant, function_call, function_call_output  ->  user, assistant, +assistant, +assistant, tool
     """
     for name, content in gathered.system:
+        gathered.count_blocks(content)
         yield from _system_pieces({"role": "system", "content": content}, name, gathered)
     before, after = (f"{gathered.list_name}[", "]") if gathered.api else ("message ", "")
     joins_repeats = gathered.api == "anthropic"  # which takes messages of one role in a row as one turn
@@ -84,6 +93,8 @@ def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
         if is_plain and not reply_goes_on and not joins_repeats:
             yield where, item, False
             continue
+        if role != "tool":  # a result's list may be data
+            gathered.count_blocks(content)
         if (role is None and (kind is not None or fields.keys() == {"id"})) or kind == "additional_tools":
             for message in _from_item(fields_of(fields), where, gathered):
                 is_call = "tool_calls" in message
@@ -127,7 +138,7 @@ def _system_pieces(fields: Fields, where: str, gathered: Gathered) -> list[Piece
     given = content = fields.get("content")
     if isinstance(given, str):
         content = _without_billing_header(given)
-    elif isinstance(given, list | tuple) and len(given) <= MAX_PARTS:
+    elif isinstance(given, list | tuple):
         content = []
         for number, part in enumerate(given):
             place = f"{where}: part {number}"
@@ -168,6 +179,7 @@ def _as_result_parts(value: Any, where: str, gathered: Gathered) -> Any:
     """The content for a built-in tool's result, which is text, or one or more objects of that tool's own."""
     if value is None or isinstance(value, str):
         return value
+    gathered.count_blocks(value)
     parts = []
     for item in value if isinstance(value, list | tuple) else [value]:
         fields = text_part(item) if isinstance(item, str) else fields_of(item) or {"value": item}
@@ -248,6 +260,7 @@ def _from_agent_message(item: Fields, where: str, gathered: Gathered) -> Fields:
 
 
 def _from_reasoning(item: Fields, where: str, gathered: Gathered) -> list[Fields]:
+    gathered.count_blocks(item.get("summary"))
     if texts := _texts_in(item.get("content") or item.get("summary") or [], where):
         return [{"role": "assistant", "reasoning_content": PARAGRAPH.join(texts), **flags_in(item)}]
     if item.get("encrypted_content"):
@@ -336,8 +349,6 @@ def has_blocks(fields: Fields) -> bool:
     content = fields.get("content")
     if not isinstance(content, list | tuple) or fields.get("role") not in ("user", "assistant"):
         return False
-    if len(content) > MAX_PARTS:
-        raise too_many("parts", MAX_PARTS)
     return any(not isinstance(block, str) and kind_of(block) in _BLOCK_KINDS for block in content)
 
 
@@ -409,7 +420,7 @@ def _from_result_block(block: Fields, where: str, gathered: Gathered) -> Fields:
     content = block.get("output", block.get("content"))
     if block["type"] not in ("tool_result", "mcp_tool_result"):
         return _result(call_id, _as_result_parts(content, where, gathered), block)
-    if isinstance(content, list | tuple) and content and all("type" in fields_of(part) for part in content):
+    if isinstance(content, list | tuple) and content and all("type" in fields_of(part) for part in content[:MAX_PARTS]):
         content = _as_result_parts(content, where, gathered)  # they are blocks, even if none is of a known type
     elif content is None or content == []:
         content = checked_data(block.get("structuredContent", block.get("structured_content")), [], where)

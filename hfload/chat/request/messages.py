@@ -252,6 +252,7 @@ class _Reader:
             if is_trained is False:
                 untrained.update(range(len(parts), len(parts) + len(read)))
             parts += read
+        self.part_count += len(parts) - len(given)  # a document holds parts of its own
         if is_result and self.gathered.text_only:
             parts = [self._without_media(part, where) for part in parts]
         if any(part["type"] == "tool_reference" for part in parts):

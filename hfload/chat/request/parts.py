@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from hfload.chat.request.plain_data import MAX_PARTS, Fields, checked_data, fields_of, present_fields
+from hfload.chat.request.plain_data import MAX_PARTS, Fields, checked_data, fields_of, parsed_json, present_fields
 from hfload.errors import MessageError, show
 from hfload.notes import Note
 
@@ -229,7 +229,7 @@ def parts_in_json(result: str) -> Any:
     if not may_hold_media or not any(key in result for key in _MEDIA_TYPE_KEYS):
         return None
     try:
-        parsed = checked_data(json.loads(result), [], "a result")
+        parsed = checked_data(parsed_json(result), [], "a result")
     except (ValueError, RecursionError):
         return None
     for part in map(fields_of, parts_of_result(parsed, is_body=False) or ()):
@@ -260,7 +260,7 @@ def as_json(result: str) -> str:
     if not result:
         return result
     try:
-        text = json.dumps(json.loads(result), ensure_ascii=False)
+        text = json.dumps(parsed_json(result), ensure_ascii=False)
         text.encode()  # fails if an escape stood for half a character
     except (ValueError, RecursionError):
         return json.dumps(result, ensure_ascii=False)

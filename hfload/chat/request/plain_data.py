@@ -2,6 +2,8 @@
 
 import dataclasses
 import enum
+import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Any
@@ -18,8 +20,10 @@ MAX_CALLS = 20_000
 MAX_TOOLS = 5_000
 MAX_PARTS = 50_000
 MAX_VALUES = 500_000
+MAX_KEYS = 1_000  # of the body, or of one message, part, call or tool
 MAX_NESTING = 64
 _MOST_BYTES_IN_A_CHARACTER = 4
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 
 # How to get the built-in value out of a subclass, whatever the subclass overrides.
 _TO_EXACT_TYPE: dict[type, Callable[[Any], Any]] = {
@@ -135,6 +139,13 @@ def require_size(strings: list[str], media_size: int = 0) -> None:
         raise too_many("bytes of text", MAX_TEXT_BYTES)
 
 
+def parsed_json(text: str) -> Any:
+    """The data in a JSON text. Raises `TooLongError` before it builds too many values, or else as `json.loads` does."""
+    if len(text) > MAX_VALUES and text.count(",") > MAX_VALUES and _JSON_STRING.sub("", text).count(",") > MAX_VALUES:
+        raise too_many("keys and values", MAX_VALUES)
+    return json.loads(text)
+
+
 def with_whole_characters(value: Any) -> Any:
     """Plain data with U+FFFD for each lone surrogate, as a client leaves one that cuts a text by UTF-16 units.
 
@@ -210,6 +221,8 @@ def present_fields(value: Any, where: str, expected: str) -> Fields:
         fields = vars(value)
     if fields is None:
         raise MessageError(f"{where} is {show(value)}; pass {expected}")
+    if len(fields) > MAX_KEYS:
+        raise too_many(f"keys in {where}", MAX_KEYS)
     present = {}
     for key, item in fields.items():
         if not isinstance(key, str):

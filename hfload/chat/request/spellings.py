@@ -1,6 +1,5 @@
 """The other names and shapes under which a message's role, keys and calls come, and their usual ones."""
 
-import json
 from typing import Any
 
 from hfload.chat.request.dialects import ARGUMENT_KEYS
@@ -12,11 +11,12 @@ from hfload.chat.request.plain_data import (
     as_list,
     checked_data,
     fields_of,
+    parsed_json,
     present_fields,
 )
 from hfload.chat.request.tools import Toolbox
 from hfload.chat.request.training import take_flag
-from hfload.errors import MessageError, choices, nearest, show
+from hfload.errors import MessageError, TooLongError, choices, nearest, show
 
 _KNOWN_KEYS = {
     *USUAL_KEYS,
@@ -48,7 +48,7 @@ def read_role(fields: Fields, where: str, expected: Expected) -> str:
         return role
     if role == "function":  # OpenAI's name before tools
         return "tool"
-    hint = _ROLE_HINTS.get(str(role).lower(), role)
+    hint = _ROLE_HINTS.get(str(role).lower(), str(role)[:_LONGEST_MISSPELLING])
     raise MessageError(f"{where} has the unknown role {show(role)}; {choices(hint, known)}")
 
 
@@ -179,7 +179,9 @@ def parsed_arguments(given: Any, strings: list[str], where: str) -> Fields | Non
         fields = given if type(given) is dict else as_dict(given)
         return None if fields is None else checked_data(fields, strings, where)
     try:
-        parsed = json.loads(given)
+        parsed = parsed_json(given)
+    except TooLongError:
+        raise
     except (ValueError, RecursionError):
         return None if given.strip() else {}
     if type(parsed) is not dict:

@@ -13,6 +13,7 @@ from hfload.chat.request.plain_data import (
     as_list,
     checked_data,
     fields_of,
+    present_fields,
     too_many,
     unshared,
 )
@@ -238,13 +239,14 @@ class Toolbox:
         """A function with its keys under Chat Completions' names and in its order, and none that is null."""
         if tuple(given) == _FUNCTION_KEYS and given["description"] is not None and given["parameters"] is not None:
             return given
-        function = {key: given[key] for key in _FUNCTION_KEYS if given.get(key) is not None}
+        given = present_fields(given, where, "a tool whose keys are text")
+        function = {key: given[key] for key in _FUNCTION_KEYS if key in given}
         for key in _OTHER_NAMES_FOR_PARAMETERS:
-            if given.get(key) is not None:
+            if key in given:
                 function.setdefault("parameters", given[key])
-        for key in sorted(given, key=str):
+        for key in sorted(given):
             is_for_a_server = key in _NOT_FOR_THE_MODEL or (key == "strict" and self.is_body)
-            if given[key] is not None and not is_for_a_server and key not in _OTHER_NAMES_FOR_PARAMETERS:
+            if not is_for_a_server and key not in _OTHER_NAMES_FOR_PARAMETERS:
                 function[key] = given[key]
         if examples := function.pop(_EXAMPLES, None):  # no template has a place for them
             line = f"Example arguments: {json.dumps(checked_data(examples, [], where), ensure_ascii=False)}"
