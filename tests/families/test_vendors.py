@@ -246,6 +246,24 @@ def test_deepseek_takes_each_engines_name_for_its_switch(vendor_folder, switch):
     assert hfload.load(vendor_folder("deepseek_v4")).render(CHAT, variables=switch) == CHAT_IN_V4
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "properties": None},
+        {"type": "object", "properties": {"x": {"type": "string"}}, "required": True},
+        {"type": "array", "items": [{"type": "string"}]},
+        {"type": "string", "description": ["A list"], "enum": None},
+        {"type": None, "anyOf": None, "oneOf": None},
+        {"enum": ["x", 1], "$ref": None},
+        {"type": "object", "description": 3, "required": None, "$defs": None},
+    ],
+)
+def test_a_schema_that_breaks_the_rules_still_gives_a_prompt(tok, schema):
+    for parameters in ({"type": "object", "properties": {"odd": schema}}, schema):
+        tools = [{"type": "function", "function": {"name": "book", "description": "Seats", "parameters": parameters}}]
+        assert "Seats" in tok.render([U("Hi")], tools=tools)
+
+
 def test_a_result_that_answers_no_call_is_shown(tok):
     assert "sunny" in tok.render([U("Hi"), {"role": "tool", "tool_call_id": "gone", "content": "sunny"}])
 
