@@ -20,6 +20,7 @@ from hfload.chat.profile.samples import (
     REASONED,
     REPLY,
     RESULT,
+    SYSTEM,
     TWO_CALLS,
     USER,
     VALUE,
@@ -73,7 +74,7 @@ def learn_escapes(sampler: Sampler, accepts: Accepts, turns: TurnFormat) -> Esca
     replies = [REASONED, CALL, TWO_CALLS] if accepts.calls.is_printed else [REASONED]
     in_some_replies = set().union(*map(tokens_from_the_question_on, replies)) - in_any_reply
     # The source may hold tokens that no reply shows, such as the header of a role of its own.
-    in_source = tokens(setup.program.literal_text, turns.openings["system"]) - added.special.keys()
+    in_source = tokens(setup.program.literal_text, sampler.traced(SYSTEM, USER).text) - added.special.keys()
     only_mentioned = {token for token in in_source if not re.fullmatch(conventions.MEANT_AS_TOKEN, token)}
 
     markers = reasoning_tags | in_some_replies | ((only_mentioned | _usual_markers(setup)) - of_results)
