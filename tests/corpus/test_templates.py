@@ -2,10 +2,12 @@
 
 A check passes, fails, or does not apply, as when the template refuses tools. A tokenizer that refused everything would
 fail no check, so passed_checks.txt records which checks each template passes, and any change from it is a failure.
+profiles.jsonl records in the same way what is learned from each, so that a change to learning shows all that it does.
 """
 
 import gzip
 import json
+import zlib
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,9 +16,12 @@ import pytest
 from support import CORPUS, TOOLS, A, S, T, U, calling, trained
 
 import hfload
+from hfload.tokenizer import chats_of
 
 NAMES = sorted(path.stem for path in CORPUS.glob("templates/*.jinja")) or ["none"]
 RECORD = Path(__file__).with_name("passed_checks.txt")
+PROFILES = Path(__file__).with_name("profiles.jsonl")
+LONGEST_RECORDED_TEXT = 60
 REWRITE = "pytest tests/corpus/test_templates.py --rewrite-record"
 HEADING = f"# A template passes every check but those after its name. To rewrite this file:\n# {REWRITE}\n"
 
@@ -47,6 +52,36 @@ def record(request):
         RECORD.write_text(HEADING + "".join(rows), encoding="utf-8")
 
 
+@pytest.fixture(scope="module")
+def profiles(request):
+    """By template, the parts of its profile. A line of the file has one part, and all the templates that share it."""
+    profiles = {}
+    for line in PROFILES.read_text(encoding="utf-8").splitlines():
+        part, value, names = json.loads(line)
+        for name in names.split():
+            profiles.setdefault(name, {})[part] = value
+    yield profiles
+    if request.config.getoption("--rewrite-record"):
+        sharing = {}
+        for name in filter(profiles.__contains__, NAMES):
+            for part, value in profiles[name].items():
+                sharing.setdefault((part, json.dumps(value)), []).append(name)
+        rows = [[part, json.loads(value), " ".join(names)] for (part, value), names in sharing.items()]
+        lines = [json.dumps(row, ensure_ascii=False) + "\n" for row in sorted(rows, key=lambda row: (row[0], row[2]))]
+        PROFILES.write_text("".join(lines), encoding="utf-8")
+
+
+def abridged(value):
+    """Learned data without its empty fields, and with a checksum in place of a long text, such as instructions."""
+    if isinstance(value, dict):
+        return {key: abridged(item) for key, item in value.items() if item and (key != "kind" or "Body" in item)}
+    if isinstance(value, list):
+        return [abridged(item) for item in value]
+    if isinstance(value, str) and len(value) > LONGEST_RECORDED_TEXT:
+        return f"crc {zlib.crc32(value.encode()):x}"
+    return value
+
+
 @pytest.fixture(params=NAMES)
 def model(request, corpus, expected, tmp_path):
     from cases import write_stand_in
@@ -57,7 +92,7 @@ def model(request, corpus, expected, tmp_path):
     return SimpleNamespace(name=name, tok=hfload.load(tmp_path / "m"), controls=controls)
 
 
-def test_real_template(model, record, request):
+def test_real_template(model, record, profiles, request):
     """All checks are in one test, because loading takes most of the time."""
     not_passed = []
     reasons = []
@@ -67,9 +102,12 @@ def test_real_template(model, record, request):
         except DoesNotApply as reason:
             not_passed.append(name)
             reasons.append(f"{name}: {reason}")
+    profile = abridged(chats_of(model.tok).default_profile(has_tools=model.tok.capabilities.tools).as_json())
     if request.config.getoption("--rewrite-record"):
         record[model.name] = not_passed
+        profiles[model.name] = profile
     assert not_passed == record.get(model.name), "\n".join([*reasons, f"If the change is meant, run: {REWRITE}"])
+    assert profile == profiles.get(model.name), f"If the change is meant, run: {REWRITE}"
 
 
 def checks_for(model):
@@ -159,8 +197,8 @@ def check_reply_is_read_back(tok, reply):
 
     # Where a template writes a call's text in the place of its reasoning, the two cannot be told apart.
     text_as_reasoning = "Let me look." in text and "I need a tool." not in text and "reasoning_content" in message
-    if "I need a tool.\n\nLet me look." in text:  # gpt-oss takes only one of the two, so it was given them joined
-        assert message["reasoning_content"] == "I need a tool.\n\nLet me look.", text
+    if "I need a tool." in text and "Let me look." in message.get("reasoning_content", ""):  # it has no other place
+        assert message["reasoning_content"].replace("\n\n", "\n") == "I need a tool.\nLet me look.", text
         assert message["content"] == "", text
     elif not text_as_reasoning:
         reasoning = reply.get("reasoning_content")
