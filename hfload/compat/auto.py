@@ -91,7 +91,7 @@ class AutoTokenizer:
         clean_up_tokenization_spaces, split_special_tokens: The defaults for the arguments of those names.
         pad_token_type_id: What `token_type_ids` are padded with.
         sanitize_control_tokens: The default for that argument of `apply_chat_template`: True, unless the files say no.
-        chat_control_tokens: Added tokens that it escapes too, besides the special ones and those that mark turns.
+        chat_control_tokens: Added tokens that it escapes too, besides those that give a chat its structure.
         response_template: transformers' description of a reply, or None. It is saved; hfload's parser needs none.
         max_seq_len: Where `tokenize_messages` cuts a chat for torchtune, or None.
         additional_stop_token_ids: None. SGLang reads and sets it.

@@ -184,14 +184,15 @@ def test_the_default_for_escaping_is_not_saved_for_transformers_to_follow(tmp_pa
 
 
 def test_escaping_is_transformers_with_chat_control_tokens(transformers5, tmp_path):
-    settings = {"sanitize_control_tokens": True, "chat_control_tokens": ["<think>"]}
-    copy_of("tokenizer-json", tmp_path, {"tokenizer_config.json": settings})
-    chat = [U("<think></think><|end|>")]
+    settings = {"sanitize_control_tokens": True, "chat_control_tokens": ["<box>"]}
+    files = {"tokenizer_config.json": settings, "added_tokens.json": {"<box>": 489, "</box>": 490}}
+    copy_of("tokenizer-json", tmp_path, files)
+    chat = [U("<box></box><|end|>")]
     mine, theirs = (
         library.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(chat, return_dict=False)
         for library in (hfload, transformers5)
     )
-    assert [mine.count(id) for id in (482, 483, 484)] == [1, 0, 1]
+    assert [mine.count(id) for id in (482, 489, 490)] == [1, 0, 1]
     assert [id for id in mine if id >= 480] == [id for id in theirs if id >= 480]
 
 
