@@ -450,13 +450,14 @@ class Tokenizer:
         """As few chats as train every reply once, with its reasoning, right after the prompt that a server gives it.
 
         The whole chat is one sample, unless its history would then hold reasoning that the template drops. Reasoning,
-        calls and results that a dataset spells out in tags are written in the model's own format.
+        calls and results that a dataset spells out in tags are written in the model's own format. `add_eos` is on
+        by default, and so is thinking if there is reasoning to train.
 
             >>> question = {"role": "user", "content": "Hi"}
             >>> reply = {"role": "assistant", "content": "Hello", "reasoning_content": "Easy."}
             >>> samples = tok.tokenize_turns([question, reply, question, reply])
             >>> [tok.decode([label for label in chat.labels if label != -100]) for chat in samples]
-            ['<think>Easy.</think>Hello', '<think>Easy.</think>Hello']
+            ['Easy.</think>Hello', 'Easy.</think>Hello']
 
         Args:
             messages: As for `tokenize_messages`. Any after the last reply are left out, since they train nothing.

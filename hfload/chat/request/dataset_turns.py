@@ -206,7 +206,7 @@ def _as_calls(message: Fields, where: str) -> Fields:
         raise MessageError(f"{where} has train_detail, but the template writes calls anew; flag the whole message")
     if not message.get("content") and message.get("tool_calls"):
         return message
-    message = with_reasoning_read({"content": None} | message, USUAL_REASONING_TAGS, where)
+    message = with_reasoning_read(message | {"content": message.get("content")}, USUAL_REASONING_TAGS, where)
     return message | {"content": "", "tool_calls": _calls_in(message["content"], f"the function_call of {where}")}
 
 
