@@ -55,8 +55,6 @@ def positions_near(
     landmark_id = engine.added.ids[landmark]
     if engine.may_fold_into_special or engine.strips_first_space:  # its ids need not spell the text
         return None
-    if text.count(landmark) != ids.count(landmark_id):  # one was escaped
-        return None
     pieces = engine.pieces()
     boundaries = []
     place = 0  # just past the latest landmark
@@ -64,7 +62,10 @@ def positions_near(
     for offset in offsets:
         for _ in range(text.count(landmark, place, offset)):
             place = text.index(landmark, place) + len(landmark)
-            count = ids.index(landmark_id, count) + 1
+            try:
+                count = ids.index(landmark_id, count) + 1
+            except ValueError:  # one was escaped
+                return None
         if offset - place > _NEAR:
             return None
         wanted = text[place:offset].encode()
@@ -76,7 +77,8 @@ def positions_near(
         if not spelled.startswith(wanted):  # the engine added or swallowed a space
             return None
         boundaries.append(Boundary(begun if spelled == wanted else begun - 1, begun))
-    return boundaries
+    none_was_escaped = text.count(landmark, place) == ids[count:].count(landmark_id)
+    return boundaries if none_was_escaped else None
 
 
 def _boundaries(spelling: bytes, places: Iterable[int]) -> list[Boundary]:

@@ -131,10 +131,12 @@ def tokenize_draft(
 
 def trained_replies(request: Request, train_on: TrainOn = "assistant") -> list[int]:
     """The indices of the replies that are to be trained."""
-    roles = [message["role"] for message in request.messages]
+    replies = [index for index, message in enumerate(request.messages) if message["role"] == "assistant"]
     masked = request.conversation.masked
-    first = first_trained(roles, train_on)
-    return [index for index in range(first, len(roles)) if roles[index] == "assistant" and index not in masked]
+    if train_on == "assistant" and not masked:
+        return replies
+    first = first_trained([message["role"] for message in request.messages], train_on)
+    return [index for index in replies if index >= first and index not in masked]
 
 
 def _draft(request: Request, profile: Profile, replies: list[int]) -> Draft:

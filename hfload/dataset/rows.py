@@ -145,7 +145,8 @@ class RowReader:
         if name := columns.first("tools"):
             stored = columns.take(name)
             tools = read_tool_list(without_padding(stored) if is_padded else stored, name)
-            if shows_padding(tools, columns.values.get(columns.first("messages") or "")):
+            may_have_nulls = not isinstance(stored, str) or "null" in stored
+            if may_have_nulls and shows_padding(tools, columns.values.get(columns.first("messages") or "")):
                 tools = without_padding(tools)
                 is_padded = is_padded or not isinstance(stored, str)
             if tools:

@@ -188,6 +188,8 @@ def _places_of_stray_markers(origin: Origin, message: AnyMessage) -> list[tuple[
 
 def _missing_calls(request: Request, origins: list[Origin], printed: _Printed, window: Window) -> list[str]:
     """A call counts as printed if all its arguments are. One with none has only its name or its id to show."""
+    if "tool_calls" not in set().union(*request.messages):
+        return []
     given = set(origins)
     unprinted: dict[tuple[int, int], set[str]] = {}
     for origin in origins:

@@ -50,7 +50,7 @@ def may_have_tags(messages: Sequence[AnyMessage]) -> bool:
     before: AnyMessage = {"role": ""}
     for message in messages:
         content = message["content"]
-        if type(content) is str and ("</t" in content or (message["role"] == "assistant" and _opens_a_tag(content))):
+        if type(content) is str and ("<" in content or "[" in content) and _has_a_tag(content, message["role"]):
             return True
         if before["role"] == "assistant" and (message["role"] == "assistant" or len(before.get("tool_calls", ())) > 1):
             return True
@@ -58,8 +58,8 @@ def may_have_tags(messages: Sequence[AnyMessage]) -> bool:
     return False
 
 
-def _opens_a_tag(text: str) -> bool:
-    return text.lstrip().startswith(("<", "[")) or _CALL_OPENER in text
+def _has_a_tag(text: str, role: str) -> bool:
+    return "</t" in text or (role == "assistant" and (text.lstrip().startswith(("<", "[")) or _CALL_OPENER in text))
 
 
 # Reasoning
@@ -220,7 +220,7 @@ def _without_instructions(text: str, *, keeps_listing: bool) -> str:
     before, after = (_EXAMPLE_CALL.sub(_CALL_OPENER, part) for part in (text[: listing.start()], text[listing.end() :]))
     sentences = [*_AFTER_A_SENTENCE.split(before), listing[0], *_AFTER_A_SENTENCE.split(after)]
     kept: list[str] = []
-    for sentence in sentences:
+    for sentence in filter(None, sentences):
         if not _ABOUT_THE_TAGS.search(sentence) or (keeps_listing and sentence == listing[0]):
             kept.append(sentence)
         elif kept and kept[-1].rstrip().endswith(":"):  # it only led up to this one

@@ -95,7 +95,7 @@ class Request(NamedTuple):
 
     @property
     def has_reasoning(self) -> bool:
-        return any("reasoning_content" in message for message in self.messages)
+        return "reasoning_content" in set().union(*self.conversation.messages)
 
     @property
     def reply_index(self) -> int:
