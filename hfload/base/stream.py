@@ -27,7 +27,10 @@ class ByteDecoder:
         self.has_broken_character = False
 
     def push(self, id: int) -> str:
-        return self._decode(self._pieces[id])
+        piece = self._pieces[id]
+        if piece.isascii() and not (self._unfinished or self._strip_first or self._strip_last):
+            return piece.decode()
+        return self._decode(piece)
 
     def finish(self) -> str:
         return self._decode(b"", is_final=True)

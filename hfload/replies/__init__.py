@@ -1,14 +1,20 @@
 """Read what a model wrote into events, and into a message.
 
 Sampled ids or text come in, with the `ReplyFormat` that chat/profile/ has learned. No model has code of its own. One id
-goes this way, and what each step finds is yielded back up the same way:
+goes this way, which `EventParser.push` shows:
 
-    parser.py        the way in: decodes the id to marked text, and cuts that at a stop
-    reader.py        passes text on as reasoning or content, and obeys markers
-    calls.py         reads a row of calls, and judges and streams each
-    call_bodies.py   reads one call's name and arguments, with literals.py for values, and yields reports.py
-    arguments.py     types an argument by its schema, and writes it as JSON
-    events.py        what comes out, and the `Response` and `Delta` that are made of it
+    decode     parser.py        the id becomes *marked* text, in which a control token is one character (alphabet.py in
+                                chat/profile/), so that text which spells the token cannot pass for it
+    stop       parser.py        that text is cut at a stop token, or at a stop of the caller's
+    read       reader.py        passes text on as reasoning or content, and obeys markers. At a call's it goes down to
+               calls.py         which reads a row of calls, and for each goes down to
+               call_bodies.py   which reads the name and the arguments, with literals.py for values
+    events     reports.py       what those two find is yielded back up as reports
+               calls.py         judges the reports, and makes events of them; arguments.py types a value and writes JSON
+               reader.py        gives each event its position among the ids
+    API form   events.py        folds events into a `Response` or a `Delta`, as apis/answer.py does into an API's own
+
+The steps of reading are generators that wait where the text ends, so the next id goes on in the innermost of them.
 
 They stand on these:
 

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from typing import Any
 
 from hfload import conventions
+from hfload.lazy import lazy
 from hfload.replies.cursor import Malformed, Pipe
 from hfload.replies.literals import PYTHON, Literals, inside_json_string, quoted_key, read_literal, to_json
 from hfload.replies.reports import (
@@ -144,7 +145,10 @@ class ValueWriter:
         self._length = 0  # of the JSON so far
         self._raw = _RawText.UNDECIDED
         self._undecided = ""
-        self._container = Pipe(lambda cursor: Literals(cursor, PYTHON).value())
+
+    @lazy
+    def _container(self) -> Pipe:
+        return Pipe(lambda cursor: Literals(cursor, PYTHON).value())
 
     def add(self, piece: ValuePiece) -> str:
         """The JSON that this piece makes certain, which may be none."""

@@ -149,7 +149,7 @@ class JsonReader:
     def read(self, cursor: Cursor) -> Reading[object]:
         if not self._body.arguments_path:
             return _json_arguments(cursor)
-        return _JsonCall(self._body, self._call_end, cursor).read()
+        return _JsonCall(self._body, self._call_end, cursor).read_object()
 
 
 class _JsonCall:
@@ -163,12 +163,7 @@ class _JsonCall:
         self._name = ""
         self._argument_keys: set[str] | None = None  # once the arguments are read
 
-    def read(self) -> Reading[None]:
-        yield from self._object(())
-        if (self._body.name_is_key or self._body.name_path is not None) and not self._name:
-            raise NotACall("the call lacks a name")
-
-    def _object(self, path: KeyPath) -> Reading[None]:
+    def read_object(self, path: KeyPath = ()) -> Reading[None]:
         if (yield from self._cursor.next_visible()) != "{":
             raise NotACall("the call is not a JSON object")
         self._cursor.take(1)
@@ -179,7 +174,10 @@ class _JsonCall:
             yield from self._member((*path, key))
             if (yield from self._lacks_last_brace()):
                 yield reports.MISSING_CLOSER
-                return
+                break
+        must_have_name = self._body.name_is_key or self._body.name_path is not None
+        if must_have_name and not path and not self._name:
+            raise NotACall("the call lacks a name")
 
     def _lacks_last_brace(self) -> Reading[bool]:
         """Whether only the arguments are closed, as in {"name": "f", "arguments": {}</tool_call>.
@@ -206,7 +204,7 @@ class _JsonCall:
             self._argument_keys = yield from _json_arguments(self._cursor)
             return
         if _leads_to(path, body.arguments_path) or _leads_to(path, body.name_path):
-            yield from self._object(path)
+            yield from self.read_object(path)
             return
         key = path[-1]
         is_foreign = key not in body.layout_keys

@@ -55,6 +55,7 @@ class CallHistory:
 
     @property
     def arguments_needed(self) -> int:
+        """How many characters of a call's JSON its id waits for."""
         return _ARGUMENTS_IN_CALL_ID if self.prompt is None else 0
 
     def next_id(self, own_id: str | None, name: str, arguments_json: str) -> str:

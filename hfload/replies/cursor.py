@@ -67,6 +67,8 @@ class Cursor:
 
     Attributes:
         text: The end of the text, from `at` or before.
+        text_offset: How much precedes `text`. Text that is read without the cursor, while it has none unread, is only
+            added to this count. There is no going back past such text.
         is_final: No more text will come, so no step waits.
         was_stopped: The writer ended the text, and no limit on its length did.
     """
@@ -76,20 +78,18 @@ class Cursor:
         self.at = 0
         self.is_final = is_final
         self.was_stopped = False
+        self.text_offset = 0
         self._passed: list[str] = []  # what precedes `text`
-        self._passed_length = 0
 
     def append(self, text: str) -> None:
         """Add text at the end."""
-        if self.at:
-            self._passed.append(self.text[: self.at])
-            self._passed_length += self.at
-        self.text = self.text[self.at :] + text
+        if self.at < len(self.text):
+            text = self.text[self.at :] + text
+            self.text = self.text[: self.at]
+        self._passed.append(self.text)
+        self.text_offset += self.at
+        self.text = text
         self.at = 0
-
-    def pass_over(self, length: int) -> None:
-        """Count text that was read without the cursor, which has none unread. There is no going back past it."""
-        self._passed_length += length
 
     @property
     def unread(self) -> str:
@@ -98,16 +98,16 @@ class Cursor:
     @property
     def offset(self) -> int:
         """How many characters have been read."""
-        return self._passed_length + self.at
+        return self.text_offset + self.at
 
     def rewind(self, offset: int) -> None:
         """Go back to an earlier `offset`."""
         pieces = [self.text]
-        while self._passed_length > offset:
+        while self.text_offset > offset:
             pieces.append(self._passed.pop())
-            self._passed_length -= len(pieces[-1])
+            self.text_offset -= len(pieces[-1])
         self.text = "".join(reversed(pieces))
-        self.at = offset - self._passed_length
+        self.at = offset - self.text_offset
 
     def since(self, offset: int) -> str:
         """What has been read from an earlier `offset` on."""

@@ -160,7 +160,7 @@ def _whole_calls(events: Iterable[Event]) -> list[dict[str, Any]]:
     return [event.call for event in events if type(event) is Close and event.call]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class CallFragment:
     """A piece of a call that is still being written. A parser with `stream_arguments=True` gives them.
 
@@ -182,6 +182,13 @@ class CallFragment:
     arguments: str
     id: str | None = None
     name: str | None = None
+
+    def __init__(self, index: int, arguments: str, id: str | None = None, name: str | None = None) -> None:
+        fields = self.__dict__  # as in `Delta`
+        fields["index"] = index
+        fields["arguments"] = arguments
+        fields["id"] = id
+        fields["name"] = name
 
 
 @dataclass(frozen=True, init=False)

@@ -215,12 +215,13 @@ class Literals:
             return (yield from self._unescaped_argument(first))
         if first == "(":
             return (yield from self.value())
-        is_typed = not self._rules.quotes_every_value
-        string = yield from self.string(StringPiece if is_typed else UntypedPiece)
-        if string is not None:
-            return string if is_typed else Quoted(string)
-        _, written = yield from self._scalar()
-        return Unquoted(written)
+        quote = yield from self._opening_quote()
+        if quote is None:
+            _, written = yield from self._scalar()
+            return Unquoted(written)
+        if self._rules.quotes_every_value:
+            return Quoted((yield from self._rest_of_string(quote, UntypedPiece)))
+        return (yield from self._rest_of_string(quote, StringPiece))
 
     def _unescaped_argument(self, first: str) -> Reading[str]:
         """An argument that ends only where the next one, or the call's end, is seen.
@@ -298,8 +299,11 @@ class Literals:
         return cursor.take(1)
 
     def _rest_of_string(self, quote: str, as_piece: PieceMaker) -> Reading[str]:
-        if quote != self._rules.own_quote:
-            return (yield from self._escaped_text(_STRING_ENDS[quote], as_piece))
+        if quote == self._rules.own_quote:
+            return self._unescaped_text(quote, as_piece)
+        return self._escaped_text(_STRING_ENDS[quote], as_piece)
+
+    def _unescaped_text(self, quote: str, as_piece: PieceMaker) -> Reading[str]:
         text, has_end = yield from self._cursor.until_text(quote, as_piece)
         if not has_end:
             raise Malformed("a string does not end")

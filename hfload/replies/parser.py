@@ -103,42 +103,51 @@ class EventParser:
         strings = [stop for stop in stops if isinstance(stop, str)]
         self._callers_strings = {form: stop for stop in strings for form in (stop, self._alphabet.marked(stop))}
         self._callers_ids = frozenset(stop for stop in stops if isinstance(stop, int))
-        self._unusual_ids = self._alphabet.token_ids | self._callers_ids if stops else self._alphabet.token_ids
+        self._control_or_stop_ids = self._alphabet.token_ids | self._callers_ids if stops else self._alphabet.token_ids
         self._finder = StopFinder([*self._patterns.stops, *self._callers_strings])
-        self._may_not_stop = self._finder.first_characters.isdisjoint
+        self._begins_no_stop = self._finder.first_characters.isdisjoint
 
         self._held_text = ""  # the end of pushed text, which may be the start of a control token
         self._held_token = ""  # a control token that has ended the reply, unless more follows
-        self._is_flowing = False  # nothing is held anywhere, so plain text can pass straight through
+        self._holds_nothing = False  # the reply goes on, and the reader has been given all of it so far
         self._stop: Stop | None = None
         self._after_stop: list[str] = []
         self._finished = False
 
         self._hides_prefill = bool(start.prefill) and not include_prefill
         self._hidden_open: Open | None = None
-        self._events = reader.read(start.prefill)
-        self._events_given = 0
+        self._given: list[Event] = []
+        self._new = reader.read(start.prefill)  # the events that have not been given yet
 
     # --- What goes in ---
 
     def push(self, piece: int | Iterable[int] | str) -> list[Event]:
         """Read one more id, several ids or a piece of text. An id that is not in the vocabulary raises."""
-        if self._is_flowing and type(piece) is int and piece not in self._unusual_ids:
-            text = self._decoder.push(piece)
-            self._pieces.append(text)
-            # Most of a reply is text in which nothing can start, and this way an id takes under half of the time.
-            if self._may_not_stop(text) and (events := self._reader.read_plain(text)) is not None:
-                self._events += events
-                self._events_given += len(events)
-                return events
-            self._read(text)
-        elif self._finished:
+        if not (self._holds_nothing and type(piece) is int and piece not in self._control_or_stop_ids):
+            return self._push_any(piece)
+        # The whole way for an ordinary id: decode, stop, read, events.
+        text = self._decoder.push(piece)
+        self._pieces.append(text)
+        if not self._begins_no_stop(text):
+            self._read_to_stop(text)
+            return self._give_new()
+        events = self._reader.read_last_piece(text)
+        if self._reader.has_read_end_tag:
+            self._new += events
+            self._end(Stop("end", self._reader.position))
+            return self._give_new()
+        self._given += events
+        return self._without_prefill(events) if self._hides_prefill else events
+
+    def _push_any(self, piece: int | Iterable[int] | str) -> list[Event]:
+        self._holds_nothing = False  # even if an id raises
+        if self._finished:
             raise ArgumentError("this parser has finished; make a new one for each reply")
-        elif isinstance(piece, str):
+        if isinstance(piece, str):
             self._push_text(piece)
         else:
             self._push_ids([piece] if type(piece) is int else _as_ids(piece))
-        return self._new_events()
+        return self._give_new()
 
     def finish(self, reason: Literal["stop", "length"] | None = None) -> list[Event]:
         """End the reply, and read what was held back. `reason` is the engine's own for ending it."""
@@ -151,7 +160,7 @@ class EventParser:
         self._release_held()
         self._release_bytes()
         self._end_here("end" if reason == "stop" else "length")
-        return self._new_events()
+        return self._give_new()
 
     def read_all(self, reply: Iterable[int] | str) -> Response:
         """Read a whole reply at once. In text, whatever spells a control token counts as that token."""
@@ -174,7 +183,7 @@ class EventParser:
         end = self._alphabet.unfinished_token_start(text)
         self._held_text = text[end:]
         self._pieces.append(self._alphabet.marked(text[:end]))
-        self._read(self._pieces[-1])
+        self._read_to_stop(self._pieces[-1])
 
     def _push_ids(self, ids: list[int]) -> None:
         if ids and (self._held_text or self._held_token):
@@ -183,7 +192,7 @@ class EventParser:
         try:
             for id in ids:
                 if id in self._callers_ids:
-                    self._read("".join(unread))
+                    self._read_to_stop("".join(unread))
                     unread.clear()
                     self._release_bytes()
                     self._end_here("stop", id, ids_more=1)
@@ -193,7 +202,7 @@ class EventParser:
                 self._held_token = unread[-1][-1]
                 unread[-1] = unread[-1][:-1]
         finally:
-            self._read("".join(unread))
+            self._read_to_stop("".join(unread))
 
     def _may_be_callers_stop(self, piece: str) -> bool:
         return any(piece[-1] in string for string in self._callers_strings)
@@ -204,27 +213,27 @@ class EventParser:
         text += self._held_token
         self._held_text = ""
         self._held_token = ""
-        self._read(text)
+        self._read_to_stop(text)
 
     def _release_bytes(self) -> None:
         """Half a character that no id completes becomes U+FFFD."""
         if rest := self._decoder.finish():
             self._reader.positions.extend_last(rest)
-            self._read(rest)
+            self._read_to_stop(rest)
 
     # --- Stop, and read ---
 
-    def _read(self, text: str) -> None:
+    def _read_to_stop(self, text: str) -> None:
         finder = self._finder
         if self._stop:
             self._after_stop.append(text)
             return
-        self._events += self._reader.read(finder.cut(text))
+        self._new += self._reader.read(finder.cut(text))
         while finder.found in self._callers_strings and self._reader.passes_over(finder.found):
             rest = finder.release()
-            self._events += self._reader.read(rest[0] + finder.cut(rest[1:]))
+            self._new += self._reader.read(rest[0] + finder.cut(rest[1:]))
         if self._reader.has_read_end_tag:
-            self._end(Stop("end", 0))
+            self._end(Stop("end", self._reader.position))
         elif finder.found is not None:
             which = self._callers_strings.get(finder.found)
             position = self._reader.positions.at(self._reader.length + len(finder.found))
@@ -233,25 +242,26 @@ class EventParser:
     def _end_here(self, reason: StopReason, which: int | None = None, ids_more: int = 0) -> None:
         """End the reply after all text so far."""
         if not self._stop:
-            self._events += self._reader.read(self._finder.release())
+            self._new += self._reader.read(self._finder.release())
             self._end(Stop(reason, len(self._pieces) + ids_more, which))
 
     def _end(self, stop: Stop) -> None:
         reader = self._reader
-        self._events += reader.end(was_stopped=stop.reason != "length")
-        if reader.has_read_end_tag:
+        self._new += reader.end(was_stopped=stop.reason != "length")
+        if reader.has_read_end_tag:  # which may be in the text that it had held back
             stop = Stop("end", reader.position)
         self._stop = stop
-        self._events.append(stop)
+        self._new.append(stop)
         self._after_stop += [reader.unread, self._finder.release()]
         self.stopped = stop.reason != "length"
 
     # --- What comes out ---
 
-    def _new_events(self) -> list[Event]:
-        events = self._events[self._events_given :]
-        self._events_given = len(self._events)
-        self._is_flowing = not (self._stop or self._finder.rest or self._held_text or self._held_token)
+    def _give_new(self) -> list[Event]:
+        events = self._new
+        self._new = []
+        self._given += events
+        self._holds_nothing = not (self._stop or self._finder.rest or self._held_text or self._held_token)
         return self._without_prefill(events) if self._hides_prefill else events
 
     def _without_prefill(self, events: list[Event]) -> list[Event]:
@@ -277,13 +287,13 @@ class EventParser:
         """Whether more follows the model's own stop than padding, or what the template itself prints there."""
         if self._stop is None or self._stop.reason == "stop":
             return False
-        expected = without_whitespace(self._patterns.format.after_stop)
-        texts = re.split(TOKEN, "".join(self._after_stop))
-        return any(without_whitespace(text) not in expected for text in texts)
+        texts = filter(None, re.split(TOKEN, "".join(self._after_stop)))
+        expected = self._patterns.format.after_stop
+        return any(without_whitespace(text) not in without_whitespace(expected) for text in texts)
 
     def response(self) -> Response:
         """The reply so far, with its prefill."""
-        message = message_of(self._events)
+        message = message_of(self._given + self._new)
         problems = list(self._reader.problems)
         notes = list(self._reader.notes)
         if self._finished and self.overran:

@@ -79,8 +79,10 @@ class WholeReply:
         problems = [*self._problems_of_broken_calls(), *of_calls]
         if self.is_complete and self.ends_in_reasoning:
             problems.append(Problem("unclosed_reasoning", "the reply ended before its reasoning did"))
-        if not problems and (leftover := self._leftover()):
-            problems.append(leftover)
+        if not problems:
+            leftover = self._left_in_content() if self.content else self._left_in_reasoning()
+            if leftover:
+                problems.append(leftover)
         problems += self.offer.problems_of_choice(self.called)
         if self.is_complete and not self.called and not problems:
             problems += self.offer.problems_of_answer(self.patterns.alphabet.spelled(self.content))
@@ -105,7 +107,7 @@ class WholeReply:
             return True
         return not self.is_complete and not is_sound_json
 
-    def _leftover(self) -> Problem | None:
+    def _left_in_content(self) -> Problem | None:
         """What is left of a marker or a call in the text."""
         content = self._without_quoted_calls(self.content)
         if closer := self._closer_without_opener(content):
@@ -116,7 +118,10 @@ class WholeReply:
         if name := self._tool_called_in(content):
             reason = "tool_choice allows none" if self.offer.forbids_calls else "it is not written as calls are"
             return Problem("unread_call", f"the content holds what looks like a call of {show(name)}, but {reason}")
-        if self.is_complete and not (self.content or self.called) and (name := self._tool_called_in(self.reasoning)):
+        return None
+
+    def _left_in_reasoning(self) -> Problem | None:
+        if self.is_complete and not self.called and (name := self._tool_called_in(self.reasoning)):
             text = f"the reply is empty, and its reasoning holds what looks like a call of {show(name)}"
             return Problem("unread_call", text)
         return None

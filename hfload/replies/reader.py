@@ -17,7 +17,7 @@ from hfload.notes import Note
 from hfload.replies import reports
 from hfload.replies.calls import CallHistory, CallRun, Failure
 from hfload.replies.cursor import Cursor, Reading, RegexMatch, any_of, group, held_back
-from hfload.replies.events import Close, Event, Open, PartKind, Text
+from hfload.replies.events import Arguments, Close, Event, Open, PartKind, Text
 from hfload.replies.offer import Offer
 from hfload.replies.patterns import CALL_EFFECTS, UNANNOUNCED_CALLS, Effect, Marker, ReplyPatterns
 from hfload.replies.problems import BROKEN_CALL_START, BrokenCall, WholeReply
@@ -46,9 +46,10 @@ class Positions:
 
     def at(self, offset: int) -> int:
         starts = self._starts
-        while len(starts) < len(self.pieces):
+        count = len(self.pieces)
+        while len(starts) < count:
             starts.append(starts[-1] + len(self.pieces[len(starts) - 1]))
-        return bisect_left(starts, offset, hi=len(self.pieces))
+        return count if offset > starts[-1] else bisect_left(starts, offset)
 
     def extend_last(self, text: str) -> None:
         """Add to the last piece what was held back of it."""
@@ -71,7 +72,7 @@ class _Prose:
     def add(self, text: str) -> str:
         """What this makes certain, which is nothing or ends in a visible character."""
         new = text.rstrip()
-        trailing_space = text[len(new) :]
+        trailing_space = text.removeprefix(new)
         if new:
             if self._waiting_space:
                 new = "".join(self._waiting_space) + new
@@ -125,7 +126,7 @@ class _Place:
         self.failures = 0
         characters = "".join(marker.first_characters for marker in self.markers)
         self.marker_start = any_of(characters)
-        self.is_plain = frozenset(characters).isdisjoint
+        self.begins_no_marker = frozenset(characters).isdisjoint
 
 
 class Reader:
@@ -168,7 +169,7 @@ class Reader:
         self._is_in_announced_calls = False
         self._broken_calls: list[BrokenCall] = []
         self._is_idle = False  # all text so far is read, and is inside no marker or call
-        self._is_flowing = False  # and the model is in the middle of its own prose
+        self._is_mid_prose = False  # and the model is in the middle of its own prose
         self._reading = self._read()
 
     def _counts(self, marker: Marker) -> bool:
@@ -190,22 +191,25 @@ class Reader:
         for found in self._reading:
             if found is None:
                 break
-            if not isinstance(found, Note):
+            if type(found) is Arguments:
+                found.position = self._position_at(found.position)
+                events.append(found)
+            elif not isinstance(found, Note):
                 self._emit(found, events)
             elif isinstance(found, Problem):
                 self.problems.append(found)
             elif found not in self.notes:
                 self.notes.append(found)
         prose = self._place.prose
-        self._is_flowing = self._is_idle and not prose.is_fresh and self._open == prose.kind and self.position > 0
+        self._is_mid_prose = self._is_idle and not prose.is_fresh and self._open == prose.kind and self.position > 0
         return events
 
-    def read_plain(self, text: str) -> list[Event] | None:
-        """`read`, for the last id's text if nothing can start in it. None, with nothing read, for other text."""
+    def read_last_piece(self, text: str) -> list[Event]:
+        """`read`, for all of the last id's text. Most is prose in which no marker begins, and needs no cursor."""
         place = self._place
-        if not (self._is_flowing and place.is_plain(text)):
-            return None
-        self._cursor.pass_over(len(text))
+        if not (self._is_mid_prose and place.begins_no_marker(text)):
+            return self.read(text)
+        self._cursor.text_offset += len(text)
         if new := place.prose.add(text):
             self.position = len(self.positions.pieces)
             return [Text(place.prose.kind, new, self.position)]
@@ -223,7 +227,7 @@ class Reader:
             self._emit(Text("text", space, cursor.offset), events)
         if self._open:
             self._emit(Close(self._open, cursor.offset), events)
-        self.position = max(self.position, self.positions.at(cursor.offset))
+        self._position_at(cursor.offset)
         reply = WholeReply(
             self._patterns,
             self._offer,
@@ -288,9 +292,15 @@ class Reader:
         elif type(event) is Close:
             self._open = None
             self._part_start = offset
-        # A broken call is read again as text, and positions never go back.
-        event.position = self.position = max(self.position, self.positions.at(offset))
+        event.position = self._position_at(offset)
         events.append(event)
+
+    def _position_at(self, offset: int) -> int:
+        """Move `position` on. It never goes back, though a broken call is read again as text."""
+        position = self.positions.at(offset)
+        if position > self.position:
+            self.position = position
+        return self.position
 
     # --- The reading ---
 

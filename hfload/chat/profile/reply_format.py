@@ -15,6 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, TypeVar
 
+from hfload.lazy import lazy
+
 NAME_SLOT = "⟨name⟩"
 ID_SLOT = "⟨id⟩"
 ARGUMENTS_SLOT = "⟨arguments⟩"
@@ -46,7 +48,7 @@ class JsonBody:
         """Whether the arguments stand under the tool's name, as in Apertus's {"weather": {"city": "Oslo"}}."""
         return self.arguments_path == (NAME_SLOT,)
 
-    @property
+    @lazy
     def layout_keys(self) -> frozenset[str]:
         """All keys that the template prints around the arguments, such as Command A's "tool_call_id"."""
         return frozenset(re.findall(r'"([^"]+)"\s*:', self.layout))
@@ -126,7 +128,7 @@ class CallFormat:
     text_follows_calls: bool = False  # Gemma 4 prints a reply's text after its calls
     before_values: tuple[tuple[str, str], ...] = ()  # in a TaggedBody that names types: each JSON type, with its marker
 
-    @property
+    @lazy
     def marker_text(self) -> str:
         """All of its markers, in one text."""
         texts: list[str] = []
