@@ -49,6 +49,8 @@ _MAX_STOPS = 1000
 _SYSTEM_FIELDS = ("system", "instructions")
 _ANTHROPIC_FIELDS = ("system", "stop_sequences", "output_config", "anthropic_version")
 _LOGPROBS = "message.output_text.logprobs"  # how Responses asks for them
+_UNSET = (None, "", [], {})  # what clients send for a setting that their user left alone
+_OWN_EFFORT = ("default", "auto")  # gateways' words for leaving it to the model
 _COUNTS = ("max_tokens", "top_logprobs", "thinking_budget")
 _ANY_CALLS = ReplySettings()
 _ONE_CALL = ReplySettings(parallel_calls=False)
@@ -225,7 +227,7 @@ def _find_settings(body: Fields, format: WireFormat) -> tuple[_Values, _Paths]:
     paths: _Paths = {}
     for _, path, field, key, setting in sorted(candidates):
         value = fields_of(body[field]).get(key) if key else body[field]
-        if value is not None and setting not in values:
+        if value not in _UNSET and setting not in values:
             values[setting] = _count(value, path) if setting in _COUNTS else value
             paths[setting] = path
     return values, paths
@@ -248,7 +250,7 @@ def _thinking(values: _Values, paths: _Paths) -> Thinking | None:
         switch = fields.get("type") != "disabled" if fields else read_thinking(values["thinking"], paths["thinking"])
     if switch is False:
         return False
-    if "effort" in values:
+    if "effort" in values and values["effort"] not in _OWN_EFFORT:
         return read_thinking(values["effort"], paths["effort"])
     budget = values.get("thinking_budget")
     return switch if budget is None else thinking_for_budget(budget)

@@ -47,7 +47,7 @@ FORMAT = WireFormat(
         "chat_template": "a request cannot bring a template; load the tokenizer with chat_template=",
         "truncate_prompt_tokens": "pass max_length and truncation instead",
         **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar"), _GRAMMAR),
-        **dict.fromkeys(("structured_outputs", "grammar", "regex", "ebnf"), _GRAMMAR),
+        **dict.fromkeys(("structured_outputs", "json_schema", "grammar", "regex", "ebnf"), _GRAMMAR),
     },
     hosted=frozenset({"web_search_options"}),
 )

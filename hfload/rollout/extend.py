@@ -13,8 +13,7 @@ from hfload.base.offsets import token_positions
 from hfload.base.stream import Stream
 from hfload.chat.chat_tokenizer import ChatTokenizer
 from hfload.chat.encoding import ChatState, KnownMask, TokenizedChat, TokenRange, media, state_of
-from hfload.chat.profile import Profile
-from hfload.chat.request import Conversation, Fields, Request, ToolChoice, as_list, read_conversation
+from hfload.chat.request import Conversation, Fields, Request, ToolChoice, as_list, read_conversation, read_sequel
 from hfload.chat.tracing import NOBODY, without_whitespace
 from hfload.chat.turns import Stretch
 from hfload.errors import ArgumentError, MaskError, MessageError, ReplyFormatError, show
@@ -59,7 +58,7 @@ def extend(
     if not new_messages:
         request = state.request._replace(add_generation_prompt=False, continued_field=None)
         return finished(chats, episode, state._replace(request=request, given=_given_with(state, reply.message)))
-    new = _read_new_messages(chats.profile_for(state.request), new_messages, media_tokens)
+    new = _read_new_messages(chats, state.request, new_messages, media_tokens)
     calls = calls_for(reply.message, new)
     round = Round(_after_its_call(state.request) if calls else state.request, reply, new, allowed)
 
@@ -160,8 +159,10 @@ def _chat_of_ids(chats: ChatTokenizer, prompt: Iterable[int]) -> TokenizedChat:
     return TokenizedChat(ids, chats.engine.decode(ids, include_special=True), state)
 
 
-def _read_new_messages(profile: Profile, messages: list[Any], media_tokens: Iterable[int] | None) -> Conversation:
-    new = read_conversation(messages, profile.expected)
+def _read_new_messages(
+    chats: ChatTokenizer, prompt: Request, messages: list[Any], media_tokens: Iterable[int] | None
+) -> Conversation:
+    new = read_sequel(messages, chats.templates.expected(prompt.template), prompt.tools or ())
     if new.messages[0]["role"] == "assistant":
         raise MessageError("new_messages start with an assistant message, but sampled_ids are that reply; leave it out")
     return new if media_tokens is None else new.with_media_tokens(media_tokens)

@@ -6,6 +6,7 @@ import json
 import pytest
 from support import PARAMETERS, TOOLS, A, S, U, call, fixture, with_template
 
+import hfload
 from hfload.chat.encoding import state_of
 
 BASE64 = base64.b64encode(bytes(range(256))).decode()
@@ -143,6 +144,29 @@ def test_a_template_that_defers_tools_itself_keeps_its_prefix():
     assert second.text.startswith(first.text)
     assert second.text.endswith("<|turn|>tool\nc: About c\na: About a\n<|end|>")
 
+    body["messages"] += [A("Found"), U("z")]
+    cut = with_template(DEFERRING).tokenize_request(body, api="anthropic", max_length=30, truncation="turns")
+    assert cut.text == first.text.replace("q", "z")
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        result([{"type": "tool_reference", "tool_name": "later"}]),
+        {"type": "additional_tools", "tools": [{"type": "function", "name": "later"}]},
+    ],
+)
+def test_extending_a_prompt_cannot_bring_a_tool(message):
+    tok = fixture()
+    prompt = tok.tokenize_messages([U("q")], tools=[*TOOLS, {"name": "later", "defer_loading": True}])
+    with pytest.raises(hfload.MessageError, match="bring the tool 'later'"):
+        tok.extend(prompt, tok.encode("Hm"), [message, U("z")])
+
+
+def test_settings_that_a_client_left_empty():
+    empty = {"reasoning_effort": "default", "response_format": {}, "tool_choice": "", "stop": [], "thinking": {}}
+    assert chat_of({"messages": [U("q")], "tools": TOOLS, **empty}, "chat", [U("q")]).notes == ()
+
 
 @pytest.mark.parametrize(
     "reply",
@@ -160,6 +184,8 @@ def test_a_template_that_defers_tools_itself_keeps_its_prefix():
         {"role": "assistant", "tool_calls": [SENT_CALL], "reasoning_details": [text("Hm", "reasoning.text", index=0)]},
         # opencode and Vercel's AI SDK
         A("", reasoning_content="Hm", tool_calls=[SENT_CALL | {"extra_content": {"google": {}}}], cache_control={}),
+        # A gateway that encodes the arguments again
+        A(None, reasoning_content="Hm", tool_calls=[call(json.dumps('{"city":"Oslo"}'), "c1")]),
         # vLLM's own answer, sent back
         A(None, refusal=None, annotations=None, audio=None, tool_calls=[SENT_CALL], reasoning="Hm"),
         # LangChain's blocks, and its form of a call

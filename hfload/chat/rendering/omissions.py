@@ -232,6 +232,8 @@ def _keys_of_nulls(value: Any) -> Iterator[str]:
 def _missing_items(noun: str, items: list[Fields], printed: _Printed) -> list[str]:
     """The tools or documents of which nothing was printed."""
     missing = [number for number, item in enumerate(items) if item and not printed.has(NOBODY, noun, number)]
+    # A deferred tool is printed with the search that found it, so it goes when truncation takes that.
+    missing = [number for number in missing if function_of(items[number]).get("defer_loading") is not True]
     if missing and len(missing) == len(items):
         return [f"the {noun}s"]
     return [f"{noun} {number}" for number in missing]

@@ -20,7 +20,7 @@ from hfload.chat.request.form import (
     joined_contents,
     merge_replies,
 )
-from hfload.chat.request.messages import read_conversation
+from hfload.chat.request.messages import read_conversation, read_sequel
 from hfload.chat.request.parts import MEDIA_KINDS, kind_of, left_out_line
 from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of
 from hfload.chat.request.reply_settings import AnswerSettings, Api, ReplySettings, ToolChoice, read_tool_choice
@@ -84,6 +84,7 @@ __all__ = [
     "read_declared",
     "read_documents",
     "read_request",
+    "read_sequel",
     "read_thinking",
     "read_tool_choice",
     "read_tools",

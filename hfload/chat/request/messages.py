@@ -48,7 +48,7 @@ from hfload.chat.request.plain_data import (
     with_whole_characters,
 )
 from hfload.chat.request.spellings import as_usual_call, is_usual_call, parsed_arguments, read_role, settle_keys
-from hfload.chat.request.tools import Toolbox
+from hfload.chat.request.tools import Toolbox, tool_name
 from hfload.chat.request.training import Passage, take_flag, take_untrained_details
 from hfload.errors import MessageError, show
 from hfload.notes import Note
@@ -69,6 +69,18 @@ def read_conversation(
     conversation = _Reader(expected, gathered).read(as_pieces(items, gathered))
     if not conversation.messages:
         raise MessageError(f"{gathered.list_name} is empty; pass at least one message")
+    return conversation
+
+
+def read_sequel(given: Iterable[Any], expected: Expected, tools: Iterable[Fields]) -> Conversation:
+    """Messages that are to follow a prompt whose text stands, with these tools. They cannot bring another."""
+    gathered = Gathered(Toolbox())
+    conversation = read_conversation(given, expected, gathered)
+    if gathered.toolbox.brought and (unseen := set(gathered.toolbox.brought).difference(map(tool_name, tools))):
+        raise MessageError(
+            f"the new messages bring the tool {show(min(unseen))}, which the prompt does not show; "
+            "tokenize the whole request again"
+        )
     return conversation
 
 
@@ -279,6 +291,7 @@ class _Reader:
         names = [part["name"] for part in parts if part["type"] == "tool_reference" and "name" in part]
         has_only_known_tools = len(names) == len(parts) and all(map(toolbox.has, names))
         is_shown_here = is_result and has_only_known_tools and self.expected.defers_tools()
+        toolbox.brought += names
         for name in names:
             toolbox.load(name, is_shown_in_result=is_shown_here)
         if is_shown_here:

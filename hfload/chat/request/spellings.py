@@ -180,6 +180,8 @@ def parsed_arguments(given: Any, strings: list[str], where: str) -> Fields | Non
         return None if fields is None else checked_data(fields, strings, where)
     try:
         parsed = parsed_json(given)
+        if type(parsed) is str and parsed.lstrip().startswith("{"):  # a gateway encoded the text a second time
+            parsed = parsed_json(parsed)
     except TooLongError:
         raise
     except (ValueError, RecursionError):

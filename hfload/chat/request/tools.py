@@ -79,6 +79,7 @@ class Toolbox:
         self._tools: dict[str, _Tool] = {}
         self._names: dict[tuple[str | None, str], str] = {}  # by namespace and own name
         self._count = 0
+        self.brought: list[str] = []  # the names of the tools that the history adds, or that a search in it found
 
     @property
     def offers_any(self) -> bool:
@@ -104,6 +105,7 @@ class Toolbox:
         names = []
         for index, tool in enumerate(as_list(tools, f"{where}: tools", "a list of tools")):
             names += self._add(tool, f"{where}: tool {index}", replaces=True, deferred=deferred)
+        self.brought += names
         return names
 
     def load(self, name: str, *, is_shown_in_result: bool = False) -> None:
