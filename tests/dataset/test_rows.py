@@ -413,6 +413,7 @@ def test_one_row_is_not_taken_for_a_batch(row):
         ("a", {"images": ["1.jpg"]}, "[image]a"),
         ([{"type": "text", "text": "a"}, {"type": "image"}], {"images": ["1.jpg"]}, "a[image]"),
         ("<video><image>", {"videos": ["1.mp4"], "images": ["1.jpg"]}, "[video][image]"),
+        ([{"type": "audio_url", "audio_url": {"url": "1.wav"}}], {"audios": ["1.wav"]}, "[audio_url]"),
         ("a", {"images": []}, "a"),
         ("<image>", {}, "<image>"),
     ],

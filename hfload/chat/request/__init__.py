@@ -1,8 +1,17 @@
 """The caller's objects in, one checked and frozen `Request` out.
 
 Messages, tools and documents of every accepted shape are copied into one form, made of plain JSON data. Nothing here
-knows a template or a vocabulary, and nothing that the caller does afterwards can change the copy. Start at
-`request.read_request`.
+runs a template or knows a vocabulary, and nothing that the caller does afterwards can change the copy.
+
+    request.py         `read_request`, the way through all the rest; start here
+    tools.py           the tools, of every kind, as functions; with built_in_tools.py and functions.py
+    dialects.py        Responses' items and Anthropic's blocks, as messages
+    messages.py        the one reader of messages; with spellings.py, parts.py and training.py
+    form.py            what it gives: the one form, and a `Conversation`
+    reply_settings.py  what is asked of the reply
+    expected.py        the little that reading must know of the template
+    plain_data.py      copying, and the limits
+    dataset_*.py       what only datasets write, which is brought to the reader's shape first
 """
 
 from hfload.chat.request.expected import Declared, Expected, read_declared
