@@ -18,7 +18,7 @@ from hfload.cli.output import Output, with_flags
 from hfload.cli.view import show_samples
 from hfload.errors import ArgumentError, first_few
 from hfload.loading import fastest
-from hfload.tokenizer import Tokenizer
+from hfload.tokenizer import Tokenizer, chats_of
 
 if TYPE_CHECKING:
     from hfload.dataset.run import Paths, Report
@@ -79,8 +79,9 @@ def run(options: argparse.Namespace, output: Output) -> None:
     paths = _paths(options)
     has_summary = options.dry_run or paths.target is not None  # otherwise only the rows to show are read
     given = arguments.render_options(options) | arguments.tokenize_options(options)
-    given["now"] = given["now"] or datetime.now()  # one date for all rows, even past midnight
     tokenizer = arguments.load(options.model, options)
+    if given["now"] is None and chats_of(tokenizer).templates.reads_any(["strftime_now"]):
+        given["now"] = datetime.now()  # one date for all rows, even past midnight
     if options.backend is None and has_summary and is_large(paths.sources):
         tokenizer = fastest(tokenizer)
     output.notes(tokenizer.notes)

@@ -9,7 +9,7 @@ import sys
 import time
 
 import pytest
-from support import FIXTURES, TOOLS, A, S, T, U, calling, fixture
+from support import CHATML, FIXTURES, TOOLS, A, S, T, U, calling, fixture
 
 from hfload.cli import main
 from hfload.dataset import input_rows
@@ -241,3 +241,10 @@ def test_interrupted_run(tmp_path, stop):
     assert process.returncode == 130
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out.jsonl"]
     assert (tmp_path / "out.jsonl").read_text() == "earlier"
+
+
+def test_a_template_with_a_date_of_its_own_gets_no_note_on_a_clock(tmp_path, capsys):
+    (tmp_path / "dated.jinja").write_text("{{ date_string | default('1 May') }}" + CHATML)
+    row = json.dumps([U("a"), A("b")])
+    assert convert(tmp_path, row, "--json", "--chat-template", str(tmp_path / "dated.jinja")) == 0
+    assert json.loads(capsys.readouterr().out)["notes"] == {}
