@@ -111,9 +111,10 @@ def restored_reasoning(rendering: Rendering, lost: Collection[int]) -> set[int]:
     if not lost:
         return set()
     messages = rendering.request.messages
-    restored = {len(messages) - 1}
+    last = max(index for index, message in enumerate(messages) if message["role"] == "assistant")
+    restored = {last}
     if rendering.profile.reasoning_block.stays_in_a_loop:
-        for index in reversed(range(len(messages) - 1)):
+        for index in reversed(range(last)):
             if messages[index]["role"] == "user":
                 break
             if "tool_calls" in messages[index]:

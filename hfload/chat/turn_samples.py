@@ -142,8 +142,9 @@ def trained_replies(request: Request, train_on: TrainOn = "assistant") -> list[i
 def _draft(request: Request, profile: Profile, replies: list[int]) -> Draft:
     """The sample that ends with the last of these replies, and trains as many of them as it can."""
     conversation = request.conversation
-    if replies[-1] + 1 < len(conversation.messages):
-        conversation = conversation.select(range(replies[-1] + 1))
+    length = _length_through(request, profile, replies[-1])
+    if length < len(conversation.messages):
+        conversation = conversation.select(range(length))
     if conversation is not request.conversation or request.add_generation_prompt:
         request = request._replace(conversation=conversation, add_generation_prompt=False)
     rendering = render(request, profile, traced=True)
@@ -155,6 +156,16 @@ def _draft(request: Request, profile: Profile, replies: list[int]) -> Draft:
         masked = conversation._replace(masked=conversation.masked | others)
         rendering = rendering._replace(request=request._replace(conversation=masked))
     return Draft(as_served(rendering), trained, [index for index in replies if index in unfit])
+
+
+def _length_through(request: Request, profile: Profile, reply: int) -> int:
+    """How many messages a sample needs for this reply. Calls that must be made one by one need the results between."""
+    messages = request.messages
+    length = reply + 1
+    if len(messages[reply].get("tool_calls", ())) > 1 and not profile.accepts.calls.takes_parallel_calls:
+        while length < len(messages) and messages[length]["role"] == "tool":
+            length += 1
+    return length
 
 
 def _without_their_reasoning(rendering: Rendering) -> set[int]:

@@ -173,6 +173,7 @@ def test_a_long_chat_that_stays_one_sample_is_rendered_once(monkeypatch):
 # Calls and results in a dataset's tags
 
 CALLS = "{% for c in m.tool_calls %}<call>{{ c.function.name }}{{ c.function.arguments | tojson }}</call>{% endfor %}"
+ONE_CALL = "{{ raise_exception('one call') if m.tool_calls and m.tool_calls | length > 1 }}" + STRIPS + CALLS
 TAGGED = '<tool_call>\n{"name": "weather", "arguments": {"city": "x"}}\n</tool_call>'
 OWN = '<call>{"name": "weather", "arguments": {"city": "x"}}</call>'
 LISTING = (
@@ -212,13 +213,22 @@ def test_a_model_with_no_format_for_calls_learns_the_datasets():
 
 @pytest.mark.parametrize(("joint", "results"), [('["sun", "rain"]', ["sun", "rain"]), ("both fine", ["", "both fine"])])
 def test_parallel_calls_with_one_result_on_a_template_that_takes_one_call(joint, results):
-    one_call = "{{ raise_exception('one call') if m.tool_calls and m.tool_calls | length > 1 }}{{ m.content }}" + CALLS
     chat = [U("a"), calling({"n": 1}, {"n": 2}), {"role": "tool", "content": joint}, A("b")]
     rounds = [
         f'«<call>weather{{"n": {number}}}</call><|end|>»\n<|turn|>tool\n{result}<|end|>\n<|turn|>assistant\n'
         for number, result in enumerate(results, 1)
     ]
-    assert samples_of(template_with(one_call), chat) == [f"{ASKED}{''.join(rounds)}«b<|end|>»\n"]
+    assert samples_of(template_with(ONE_CALL), chat) == [f"{ASKED}{''.join(rounds)}«b<|end|>»\n"]
+
+
+def test_a_sample_that_ends_with_such_calls_keeps_their_results():
+    calls = calling({"n": 1}, {"n": 2}) | {"reasoning_content": "t"}
+    chat = [U("a"), calls, T("sun"), T("rain", "abcdefghj"), thought("b")]
+    tok = with_template(template_with(ONE_CALL))
+    assert [trained(tok, sample) for sample in tok.tokenize_turns(chat)] == [
+        ['<think>\nt\n</think>\n\n<call>weather{"n": 1}</call><|end|>', '<call>weather{"n": 2}</call><|end|>'],
+        ["<think>\nabout b\n</think>\n\nb<|end|>"],
+    ]
 
 
 def test_a_call_in_tags_gets_the_id_that_a_template_insists_on():
