@@ -264,6 +264,14 @@ def test_a_schema_that_breaks_the_rules_still_gives_a_prompt(tok, schema):
         assert "Seats" in tok.render([U("Hi")], tools=tools)
 
 
+def test_a_reminder_follows_a_result_whose_image_is_left_out_after_one_blank_line(vendor_folder):
+    result = T([{"type": "text", "text": "A map"}, {"type": "image_url", "image_url": {"url": "map.png"}}])
+    prompt = hfload.load(vendor_folder("deepseek_v32")).render([U("Hi"), calling({}), result, S("Hurry.")], tools=TOOLS)
+    first, left_out, last = prompt.rpartition("<result>")[2].partition("</result>")[0].split("\n\n")
+    assert (first, last) == ("A map", "Hurry.")
+    assert "left out" in left_out
+
+
 def test_a_result_that_answers_no_call_is_shown(tok):
     assert "sunny" in tok.render([U("Hi"), {"role": "tool", "tool_call_id": "gone", "content": "sunny"}])
 

@@ -6,12 +6,13 @@ unharmed, so every character of the prompt is still known by the caller's own me
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import CallForm, with_arguments
-from hfload.chat.rendering.adaptation import Adaptation, Entry, numbered, with_text_after, with_text_before
+from hfload.chat.rendering.adaptation import PARAGRAPH, Adaptation, Entry, numbered, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
 from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, left_out_line, merge_replies
@@ -182,8 +183,16 @@ def _adapt_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: 
         else:
             kept.append({**part, "type": known_type, known_type: part.get(given_type, part.get(known_type, ""))})
     if all(part["type"] == "text" for part in kept):
-        return join_with("\n", [part["text"] for part in kept])
+        return _as_one_text(
+            [part["text"] for part in kept], accepts.setup.expected.declared.text_part_separator or "\n"
+        )
     return kept
+
+
+def _as_one_text(texts: list[str], separator: str) -> str:
+    """A part that is the blank line between two joined contents needs no separator beside it."""
+    groups = groupby(texts, lambda text: text == PARAGRAPH)
+    return join_with(PARAGRAPH, [join_with(separator, group) for is_blank, group in groups if not is_blank])
 
 
 def _type_with_room(given_type: str, role: str, earlier: list[Fields], accepts: Accepts) -> str | None:
