@@ -266,7 +266,8 @@ def test_a_schema_that_breaks_the_rules_still_gives_a_prompt(tok, schema):
 
 def test_a_reminder_follows_a_result_whose_image_is_left_out_after_one_blank_line(vendor_folder):
     result = T([{"type": "text", "text": "A map"}, {"type": "image_url", "image_url": {"url": "map.png"}}])
-    prompt = hfload.load(vendor_folder("deepseek_v32")).render([U("Hi"), calling({}), result, S("Hurry.")], tools=TOOLS)
+    messages = [U("Hi"), calling({}), result, S("Hurry.")]
+    prompt = hfload.load(vendor_folder("deepseek_v32")).render(messages, tools=TOOLS, thinking=True)
     first, left_out, last = prompt.rpartition("<result>")[2].partition("</result>")[0].split("\n\n")
     assert (first, last) == ("A map", "Hurry.")
     assert "left out" in left_out

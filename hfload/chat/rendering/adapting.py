@@ -183,9 +183,8 @@ def _adapt_parts(message: AnyMessage, index: int, accepts: Accepts, adaptation: 
         else:
             kept.append({**part, "type": known_type, known_type: part.get(given_type, part.get(known_type, ""))})
     if all(part["type"] == "text" for part in kept):
-        return _as_one_text(
-            [part["text"] for part in kept], accepts.setup.expected.declared.text_part_separator or "\n"
-        )
+        separator = accepts.setup.expected.declared.text_part_separator or "\n"  # our own line must stand apart
+        return _as_one_text([part["text"] for part in kept], separator)
     return kept
 
 
