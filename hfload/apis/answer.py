@@ -60,7 +60,7 @@ class Answer:
         on_finish: Callable[["Answer"], object] | None = None,
     ) -> None:
         if not isinstance(chat, TokenizedChat) or not state_of(chat).request.is_prompt:
-            raise ArgumentError(f"chat is {show(chat)}, not a prompt; pass what tokenize_request returned")
+            raise ArgumentError(f"chat is {show(chat)}, not a prompt; tokenize a request that has a generation prompt")
         request = state_of(chat).request
         self.ids: list[int] = []
         self.inserted: list[TokenRange] = []
@@ -180,8 +180,9 @@ class Answer:
             return []
         if reason is not None:
             require_choice("reason", reason, tuple(_ENGINES_REASONS))
-        # Once stopped, the engine's reason may be about ids that were passed over.
-        for event in self._parser.finish(None if self.stopped else _ENGINES_REASONS.get(reason or "")):
+        if self.stopped:  # by the limit, unless the parser has ended. The engine's reason may be about later ids.
+            reason = "length"
+        for event in self._parser.finish(_ENGINES_REASONS.get(reason or "")):
             self._follow(event)
         parts = self._whole_parts()
         has_calls = any(part.kind == "call" for part in parts)

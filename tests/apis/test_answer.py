@@ -91,6 +91,8 @@ def test_the_token_limit_ends_the_reply(api):
     assert (whole.parts, whole.ending, whole.tokens[1]) == ([("text", tok.decode(ids[:2]))], ENDINGS["length"][api], 2)
     answer, _ = answered(api, "the red fox ran<|end|>", limit=len(ids))
     assert seen(api, answer.body).ending == ENDINGS["end"][api]
+    answer, _ = answered(api, "Hi<|turn|>", limit=2, reason="length")  # a control token, but no stop
+    assert seen(api, answer.body).ending == ENDINGS["length"][api]
 
 
 def test_the_stop_string_that_matched():
