@@ -27,6 +27,7 @@ _BROKE_OFF = "the engine stopped in the middle of its reply"
 _JSON = json.JSONDecoder()
 _TOO_LONG = ("context size", "context length", "model length")  # in llama.cpp's error, and in vLLM's two
 _NO_SUCH_PATH = (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED)  # a gateway may pass on only some paths
+_IS_AWAY = (HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.BAD_GATEWAY)  # as it says while loading, and as a proxy does
 _FAULTS_OF_THE_REQUEST = (HTTPStatus.BAD_REQUEST, HTTPStatus.UNPROCESSABLE_ENTITY)
 
 
@@ -220,6 +221,8 @@ class EngineClient(ABC):
         if status == HTTPStatus.BAD_REQUEST and any(words in text for words in _TOO_LONG):
             self._check = None  # it has been started again with a shorter context
             return too_long(text)
+        if status in _IS_AWAY:
+            self._check = None  # it may come back with another model
         return _Refusal(status, text)
 
 

@@ -234,6 +234,15 @@ def test_an_engine_with_another_vocabulary(serve, kind):
     assert "vocabulary is not the model's" in body["error"]["message"]
 
 
+def test_an_engine_that_has_loaded_another_model_since(serve, kind):
+    server = serve(kind)
+    assert server.send("/health")[0] == 200
+    server.engine.refusal = (503, "Loading model")
+    assert server.send("/health")[0] == 503
+    server.engine.refusal, server.engine.tok = None, fixture("sentencepiece")
+    assert server.send("/health")[0] == 502
+
+
 def test_an_id_that_the_vocabulary_lacks(serve):
     server = serve("vLLM")
     server.engine.will_write("Hi", [100_000], "<|end|>")
