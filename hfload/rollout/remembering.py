@@ -13,7 +13,7 @@ import pickle
 import threading
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Unpack
@@ -32,11 +32,12 @@ from hfload.chat.encoding import (
     state_of,
 )
 from hfload.chat.profile.samples import THOUGHT
-from hfload.chat.request import AnyMessage, Api, Conversation, Fields, Request
-from hfload.chat.request.form import REASONING_FIELDS, alias_reasoning
+from hfload.chat.request import AnyMessage, Api, Conversation, Fields, Request, function_of
+from hfload.chat.request.dataset_tags import with_reasoning_read, without_reasoning
+from hfload.chat.request.form import alias_reasoning
 from hfload.chat.tracing import without_whitespace
 from hfload.chat.turns import Stretch
-from hfload.errors import ArgumentError, HfloadError, MaskError, show
+from hfload.errors import ArgumentError, HfloadError, MaskError, MessageError, show
 from hfload.notes import Note
 from hfload.rollout.bridge import Round, SampledReply, find_bridge
 from hfload.rollout.extend import Episode, episode_of, finished, next_prompt, sampled_reply
@@ -44,6 +45,7 @@ from hfload.tokenizer import Tokenizer, chats_of, replies_of
 
 DEFAULT_MAX_BYTES = 256 << 20
 _BYTES_PER_ENTRY = 1200  # for its object, its digests and its places in two dicts
+_CLIENTS_REASONING_TAGS = ("<thinking>", "</thinking>")  # besides <think> and </think>
 
 
 class Rollouts:
@@ -128,9 +130,11 @@ class Rollouts:
                 if from_last:
                     from_last.update(digest)
                 continue
-            gist = _gist(message)
             histories = [history.digest() for history in (from_last, from_start) if history]
-            last = _sent_back(message, [entry for history in histories for entry in self._store.get(history + gist)])
+            gist = _gist(message, request)
+            last = _sent_back(message, self._store.find(histories, gist))
+            if last is None and (untagged := _with_reasoning_untagged(message)):
+                last = _sent_back(untagged, self._store.find(histories, _gist(untagged, request)))
             from_last = _hasher(last.key.hex(), last.ids_digest.hex()) if last else None
             from_start.update(gist + _digest_of_reasoning(message))
             call_ids = _call_ids(message)
@@ -175,7 +179,7 @@ def remember(rollouts: Rollouts, chat: TokenizedChat, answer: Answer) -> str | N
     if earlier and not (goes_on and _digest_of_ids(chat.ids[: earlier.length]) == earlier.ids_digest):
         earlier = None
     entry = _Entry(
-        key=(place.since_last_reply if earlier else place.since_start) + _gist(message),
+        key=(place.since_last_reply if earlier else place.since_start) + _gist(message, request),
         earlier=earlier,
         answer_id=answer.id,
         index=request.reply_index,
@@ -242,9 +246,9 @@ class _Store:
         self._by_key: dict[bytes, list[_Entry]] = {}
         self._oldest_first: OrderedDict[_Entry, None] = OrderedDict()
 
-    def get(self, key: bytes) -> list[_Entry]:
+    def find(self, histories: list[bytes], gist: bytes) -> list[_Entry]:
         with self._lock:
-            return list(self._by_key.get(key, ()))
+            return [entry for history in histories for entry in self._by_key.get(history + gist, ())]
 
     def use(self, last: _Entry) -> None:
         """Make this entry and those before it the newest, whether or not they are still here."""
@@ -319,12 +323,34 @@ def _digest_of_message(message: AnyMessage, call_ids: list[str | None]) -> bytes
     return _hasher({**message, "tool_call_id": call_ids.index(id) if id in call_ids else id}).digest()
 
 
-def _gist(reply: AnyMessage) -> bytes:
+def _with_reasoning_untagged(reply: AnyMessage) -> Fields | None:
+    """Some clients keep the reasoning in tags at the head of the text. None if this reply has no such tags."""
+    try:
+        untagged = with_reasoning_read(dict(reply), _CLIENTS_REASONING_TAGS, "the reply")
+    except MessageError:  # a tag that is never closed
+        return None
+    return None if untagged == reply else untagged
+
+
+def _gist(reply: AnyMessage, request: Request) -> bytes:
     """What every client keeps of a reply. It may respace the text, order the arguments anew, and write 1 for 1.0."""
     content = reply["content"]
     text = without_whitespace(content) if isinstance(content, str) else content
-    calls = [(call["function"]["name"], call["function"]["arguments"]) for call in reply.get("tool_calls", ())]
+    calls = [_without_defaults(call["function"], request.tools or []) for call in reply.get("tool_calls", ())]
     return _hasher(text, json.loads(json.dumps(calls), parse_int=float)).digest()
+
+
+def _without_defaults(called: Mapping[str, Any], tools: list[Fields]) -> tuple[str, Any]:
+    """A call's name and arguments. A client that checks those may fill in or leave out each default, or else null."""
+    name, arguments = called["name"], called["arguments"]
+    if not isinstance(arguments, dict):
+        return name, arguments
+    defaults = {}
+    for function in map(function_of, tools):
+        match function:
+            case {"parameters": {"properties": dict(properties)}} if function.get("name") == name:
+                defaults = {key: part.get("default") for key, part in properties.items() if isinstance(part, dict)}
+    return name, {key: value for key, value in arguments.items() if value != defaults.get(key)}
 
 
 def _digest_of_reasoning(reply: AnyMessage) -> bytes:
@@ -403,8 +429,7 @@ def _drops_reasoning(chats: ChatTokenizer, request: Request, last: _Entry) -> bo
         return False
     messages: list[Any] = list(request.messages)
     for index, word in stand_ins.items():
-        without_reasoning = {key: value for key, value in messages[index].items() if key not in REASONING_FIELDS}
-        messages[index] = alias_reasoning({**without_reasoning, "reasoning_content": word})
+        messages[index] = alias_reasoning({**without_reasoning(messages[index]), "reasoning_content": word})
     with_reasoning = request._replace(conversation=request.conversation._replace(messages=messages), on_loss="ignore")
     text = chats.render(with_reasoning).text
     return not all(word in text for word in stand_ins.values())

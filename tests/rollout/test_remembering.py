@@ -64,7 +64,13 @@ def other_call_id(reply, result):
     reply["tool_calls"][0]["id"] = result["tool_call_id"] = "call_0"
 
 
+def reasoning_in_the_text(tag):
+    return lambda reply, result: reply.update(content=f"<{tag}>{reply.pop('reasoning_content')}</{tag}>\nLet me see.")
+
+
 RESPELLINGS = {
+    "reasoning in the text": reasoning_in_the_text("think"),
+    "reasoning in other tags": reasoning_in_the_text("thinking"),
     "no reasoning": lambda reply, result: reply.pop("reasoning_content"),
     "reasoning renamed": lambda reply, result: reply.update(reasoning=reply.pop("reasoning_content") + "\n"),
     "text in parts": lambda reply, result: reply.update(content=[{"type": "text", "text": "Let me see.\n"}]),
@@ -86,6 +92,20 @@ def test_a_reply_is_known_however_it_is_respelled(respell):
     assert labelled(chat) == oddly(reply)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "is_known"),
+    [({}, True), ({"days": 1, "unit": None}, True), ({"days": 2}, False), ({"days": None}, False)],
+)
+def test_a_client_may_fill_in_defaults_and_leave_out_nulls(arguments, is_known):
+    properties = {"city": {"type": "string"}, "days": {"default": 1}, "unit": True, "hour": {}}
+    body = request("anthropic", tools=[{"name": "weather", "input_schema": {"properties": properties}}])
+    ids = oddly(THOUGHT_AND_CALL.replace('"Oslo"', '"Oslo", "hour": null'))
+    rollouts = hfload.Rollouts(tok)
+    body = sent_back("anthropic", body, play(rollouts, body, ids, "anthropic")[1], "sun")
+    body["messages"][1]["content"][-1]["input"] = {"city": "Oslo", **arguments}
+    assert labelled(rollouts.tokenize_request(body, api="anthropic")) == (ids if is_known else [])
+
+
 @pytest.mark.parametrize("api", APIS)
 @pytest.mark.parametrize(
     "reply",
@@ -100,6 +120,7 @@ def test_a_reply_in_several_parts_is_known(api, reply):
 EDITS = {
     "question": lambda body: body["messages"][0].update(content="Rain?"),
     "text": lambda body: body["messages"][1].update(content="Let me look."),
+    "a tag left open": lambda body: body["messages"][1].update(content="<think>Let me see."),
     "reasoning": lambda body: body["messages"][1].update(reasoning_content="Ah"),
     "arguments": lambda body: body["messages"][1]["tool_calls"][0]["function"].update(arguments='{"city": "Rome"}'),
     "system text": lambda body: body["messages"].insert(0, S("Be brief")),
