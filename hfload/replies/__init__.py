@@ -8,7 +8,7 @@ goes this way, which `EventParser.push` shows:
     stop       parser.py        that text is cut at a stop token, or at a stop of the caller's
     read       reader.py        passes text on as reasoning or content, and obeys markers. At a call's it goes down to
                calls.py         which reads a row of calls, and for each goes down to
-               call_bodies.py   which reads the name and the arguments, with literals.py for values
+               call_bodies.py   which reads the name and the arguments, with literals.py and quotations.py for values
     events     reports.py       what those two find is yielded back up as reports
                calls.py         judges the reports, and makes events of them; arguments.py types a value and writes JSON
                reader.py        gives each event its position among the ids

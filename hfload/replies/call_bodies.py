@@ -10,7 +10,7 @@ import re
 from typing import NamedTuple, Protocol, Self
 
 from hfload import conventions
-from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE
+from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE, Alphabet
 from hfload.chat.profile.reply_format import (
     ARGUMENTS_SLOT,
     ID_SLOT,
@@ -39,6 +39,7 @@ from hfload.replies.cursor import (
 )
 from hfload.replies.literals import JSON, LiteralRules, Literals, quoted_key
 from hfload.replies.markers import SLOT, SPACE, any_part_of, one_of, pattern_for, starts_with_tag, units_of
+from hfload.replies.quotations import Quotations
 from hfload.replies.reports import (
     Elements,
     Id,
@@ -74,7 +75,7 @@ class BodyReader(Protocol):
 class CallReader:
     """Reads a head and a body of this format, which is in marked text."""
 
-    def __init__(self, format: CallFormat, channel: Brackets | None, after_call: str) -> None:
+    def __init__(self, format: CallFormat, channel: Brackets | None, alphabet: Alphabet, after_call: str) -> None:
         """`after_call` is a pattern for what may follow a call."""
         self.head = Pattern(SPACE + _head_pattern(format, channel))
         self._body: BodyReader
@@ -85,7 +86,7 @@ class CallReader:
         elif isinstance(format.body, ElementBody):
             self._body = ElementReader(format.body)
         else:
-            self._body = TaggedReader(format.body, format, after_call)
+            self._body = TaggedReader(format.body, format, alphabet, after_call)
 
     def read(self, cursor: Cursor) -> Reading[None]:
         head = yield from cursor.match(self.head)
@@ -320,14 +321,16 @@ class TaggedReader:
         json      the arguments follow as a JSON object
         at_end    only the end of the reply shows that the body has ended
         broken    markers that are no argument's, and would be swallowed by the value
+        quoted_*  no marker, but a part of a call that the value quotes (quotations.py)
     """
 
-    def __init__(self, body: TaggedBody, format: CallFormat, after_call: str) -> None:
+    def __init__(self, body: TaggedBody, format: CallFormat, alphabet: Alphabet, after_call: str) -> None:
         self._body = body
         markers = _ValueMarkers.of(body)
         key = _TAGGED_KEY + SPACE + _before_value_pattern(body, [marker for _, marker in format.before_values])
         self._start, self._json_end = _tagged_start(body, key)
-        self._value_end = _value_end(body, markers, key, after_call)
+        self._quotations = Quotations(format, body, alphabet)
+        self._value_end = _value_end(body, markers, key, after_call, self._quotations)
         self._own_tokens = frozenset(re.findall(TOKEN, body.before_next_key + body.before_string))
         self._markers_in_a_value = _markers_in_a_value(markers, format.openers)
 
@@ -339,12 +342,13 @@ class TaggedReader:
             yield from self._as_json(cursor)
             return
         keys = set()
+        may_be_in_value = False
         while marker["key"] is not None:
             key = marker["key"].strip()
             if key in keys:
                 raise Malformed(f"{quoted_key(key)} is given twice")
             keys.add(key)
-            yield Key(key, is_guessed=group(marker, "unclosed") is not None)
+            yield Key(key, is_guessed=may_be_in_value)
             if group(marker, "other") is not None:
                 yield reports.VARIED_HEADER
             as_value, as_piece = self._classes_after(marker)
@@ -353,6 +357,7 @@ class TaggedReader:
                 raise Malformed(f"the value of {quoted_key(key)} does not end")
             if marker["unclosed"] is not None:
                 yield reports.UNCLOSED_VALUE
+            may_be_in_value = marker["unclosed"] is not None or self._quotations.removed_from(value) != value
             yield Value(as_value(value))
         if marker["short"] is not None:
             yield reports.MISSING_CLOSER
@@ -389,13 +394,16 @@ class TaggedReader:
         while True:
             text, marker = yield from cursor.until(self._value_end, as_piece)
             pieces.append(text)
-            if marker is None or not group(marker, "entity"):
+            if marker and group(marker, "entity"):
+                pieces.append(html.unescape(marker["entity"]))
+            elif marker and (marker["quoted_start"] or marker["quoted_end"]):
+                pieces.append((yield from self._quotations.read(cursor, marker)))
+            else:
                 return "".join(pieces), marker
-            pieces.append(html.unescape(marker["entity"]))
             yield as_piece(pieces[-1])
 
     def _ends_value(self, marker: RegexMatch, cursor: Cursor) -> bool:
-        if marker["broken"] is not None or group(marker, "entity"):
+        if any(group(marker, name) for name in ("broken", "entity", "quoted_start", "quoted_end")):
             return False
         return marker["at_end"] is None or cursor.was_stopped
 
@@ -410,11 +418,14 @@ class TaggedReader:
             return True
         if not self._own_tokens.isdisjoint(value):
             return True
+        unquoted = self._quotations.removed_from(value)
+        if unquoted != value and re.search(TOKEN, value):  # the model spelled the end of this call, and went on
+            return True
         if self._body.escapes_entities:
             return False
         depth = 0
         has_closer = False
-        for tag in self._markers_in_a_value.finditer(value):
+        for tag in self._markers_in_a_value.finditer(unquoted):
             if tag.lastgroup == "start":
                 depth += 1
             elif tag.lastgroup == "next_call":
@@ -458,7 +469,7 @@ def _tagged_start(body: TaggedBody, key: str) -> tuple[Pattern, Pattern]:
     return Pattern(f"{SPACE}(?:{'|'.join(starts)})"), Pattern(SPACE + one_of(closers))
 
 
-def _value_end(body: TaggedBody, markers: _ValueMarkers, key: str, after_call: str) -> Pattern:
+def _value_end(body: TaggedBody, markers: _ValueMarkers, key: str, after_call: str, quotations: Quotations) -> Pattern:
     """What ends a value: the template's markers, or a slip.
 
     A value may itself hold markers, so some of them end the body only with its last, or where the call is over.
@@ -477,6 +488,7 @@ def _value_end(body: TaggedBody, markers: _ValueMarkers, key: str, after_call: s
         unclosed = f"(?:{re.escape(markers.after_closer)})?(?:{next_key}|{body_end})"
         broken.append(body.before_next_key)
     ends = [
+        quotations.pattern,
         pattern_for(body.before_next_key) + key,
         pattern_for(body.after_last_value),
         f"(?P<short>{short})",
@@ -489,7 +501,7 @@ def _value_end(body: TaggedBody, markers: _ValueMarkers, key: str, after_call: s
     if body.escapes_entities:
         pattern += f"|{_ENTITY}"
         beginnings.append("&")
-    return Pattern(pattern, first_characters="".join(text[:1] for text in beginnings))
+    return Pattern(pattern, "".join(text[:1] for text in beginnings) + quotations.first_characters)
 
 
 def _markers_in_a_value(markers: _ValueMarkers, openers: tuple[str, ...]) -> re.Pattern[str]:

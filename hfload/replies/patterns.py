@@ -119,7 +119,7 @@ def _compile_reply(profile: Profile) -> ReplyPatterns:
     if marked.calls:
         call_format = _without_channel(marked.calls, marked.channel)
         triggers = {opener.strip(): _trigger_of(opener.strip(), call_format, frames) for opener in call_format.openers}
-        calls = _compile_calls(call_format, triggers, marked.channel, reasoning)
+        calls = _compile_calls(call_format, triggers, marked.channel, reasoning, alphabet)
         call_markers = _call_markers(call_format, triggers, calls.call_start, marked.channel)
         slip_markers = _slip_markers(call_format, calls.call_start, alphabet.characters)
     leading_markers = [_reasoning_opener(marked, reasoning), *_filler_markers(marked)]
@@ -279,12 +279,12 @@ def _slip_markers(calls: CallFormat, call_start: str, tokens: str) -> list[Marke
 
 
 def _compile_calls(
-    calls: CallFormat, triggers: dict[str, str], channel: Brackets | None, reasoning: Brackets
+    calls: CallFormat, triggers: dict[str, str], channel: Brackets | None, reasoning: Brackets, alphabet: Alphabet
 ) -> CallPatterns:
     """The patterns for calls of this marked format. `triggers` has one for each opener."""
     separator = calls.separator or ""
     next_call = [separator, *filter(starts_with_tag, endings_of(separator))]
-    reader = CallReader(calls, channel, after_call=one_of([*next_call, calls.closer]))
+    reader = CallReader(calls, channel, alphabet, after_call=one_of([*next_call, calls.closer]))
     call_start = _call_start(calls, reader)
 
     rests = longest_first([opener.removeprefix(trigger) for opener, trigger in triggers.items()])
