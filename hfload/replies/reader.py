@@ -259,18 +259,21 @@ class Reader:
         r"""Whether a stop string that stands next does not count, being a part of a marker or mere whitespace.
 
         GLM starts a reply with "\n<think></think>\n", and gpt-oss with "<|channel|>final". A whole tag does stop it.
-        Whitespace counts only inside the answer's text, since a format has its own in reasoning and calls.
+        Whitespace counts only inside the answer's text, since a format has its own in reasoning and calls. So "\n-"
+        does not stop an answer before its first "-", either.
         """
         if TAG.search(stop):
             return False
         begun = without_whitespace(self.unread)
+        content = self._content
+        is_at_padding = self._is_idle and content.is_fresh and content.follows_marker
         if stop.isspace():
-            if self.is_in_reasoning or self._is_in_announced_calls:
+            if is_at_padding or self.is_in_reasoning or self._is_in_announced_calls:
                 return True
-            if not begun:
-                return self._is_idle and self._content.is_fresh and self._content.follows_marker
             if not TAG.search(begun):
                 return False
+        elif stop[0].isspace() and is_at_padding:
+            return not (self.is_in_reasoning or content.first_character or self._history.calls)
         with_stop = begun + without_whitespace(stop)
         return bool(begun) and any(frame.startswith(with_stop) for frame in self._patterns.frames)
 

@@ -200,6 +200,12 @@ def test_a_stop_of_whitespace_counts_only_in_the_answers_text(start, stop):
     assert functions(response) == [{"name": "weather", "arguments": {"city": "a\n\nb"}}]
 
 
+def test_the_padding_before_an_answer_starts_no_stop():
+    tok = fixture()
+    _, response = stream(tok, tok.encode("<think>Hm</think>\n- One\n- Two<|end|>"), stop=["\n-"])
+    assert response.message == A("- One", reasoning_content="Hm")
+
+
 def test_a_stop_may_be_an_id_or_a_token():
     tok = fixture()
     ids = tok.encode("Hi<|turn|>user")
