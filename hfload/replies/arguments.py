@@ -5,7 +5,7 @@ tell what was meant. What is streamed cannot be taken back, so a value is writte
 """
 
 import re
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 from typing import Any
 
@@ -91,7 +91,10 @@ def _must_be_container(text: str, types: frozenset[str], *, is_unquoted: bool) -
 def _whole_if_wanted(value: Any, text: str, types: frozenset[str]) -> Any:
     """3.0 as 3 where the schema wants an integer. It goes by the text, of which a float may have lost digits."""
     if type(value) is float and "integer" in types and "number" not in types:
-        exact = Decimal(text)
+        try:
+            exact = Decimal(text)
+        except InvalidOperation:  # its exponent is too long, as in a hash that starts 0e
+            return value
         if exact == exact.to_integral_value():
             return int(exact)
     return value

@@ -34,10 +34,12 @@ from hfload.replies.reports import (
     Untyped,
     UntypedPiece,
     Value,
+    ValuePiece,
 )
 
 _MAX_NUMBER_LENGTH = 400  # characters; the largest float has 309 digits
 _MAX_NESTING = 100  # of lists and objects
+_INNER_CALL_REACH = 500  # characters of a value's end in which a call of its own code may have begun
 _SHOWN_LENGTH = 40  # of a key or a number in a problem
 
 _BARE_KEY = Pattern(r"[^\s=:,(){}\[\]\"'][^\n=:,(){}\[\]\"']{0,200}+")
@@ -54,8 +56,9 @@ _SEQUENCE_CLOSERS = {"[": "]", "(": ")"}
 _HEX = "[0-9a-fA-F]"
 _ESCAPE = (  # JSON escapes an emoji as a pair of surrogates
     rf"(?P<escape>\\(?:u(?P<high>[dD][89abAB]{_HEX}{{2}})\\u(?P<low>[dD][c-fC-F]{_HEX}{{2}})"
-    rf"|(?P<code>x{_HEX}{{2}}|u{_HEX}{{4}}|U000{_HEX}{{5}})|(?P<sign>[\\'\"nrtbf/]))?)"
+    rf"|(?P<code>x{_HEX}{{2}}|u{_HEX}{{4}}|U00(?:0{_HEX}|10){_HEX}{{4}})|(?P<sign>[\\'\"nrtbf/]))?)"
 )
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
 _CONTROL_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _STRING_ENDS = {quote: Pattern(f"{quote}|{_ESCAPE}", quote[0] + "\\") for quote in ('"""', "'''", '"', "'")}
 
@@ -72,6 +75,15 @@ _QUOTED_ARGUMENT_ENDS = {
     )
     for quote in "'\""
 }
+# The rest of a call in a value's own code, through a ) that cannot be the tool call's: , mode='w') and then no ]
+_SURE_END_OF_CALL = (
+    rf"{SPACE}(?:\]?{SPACE}(?:```{SPACE})?(?:{TOKEN}|\Z)|\]{SPACE}<|,{SPACE}[\w.\-]{{1,200}}+\((?:{_KEYWORD}=|\)))"
+)
+_NO_BRACKETS = rf"[^(){TOKEN_RANGE}]{{0,200}}+"
+_UP_TO_ITS_BRACKET = rf"{_NO_BRACKETS}(?:\({_NO_BRACKETS}\){_NO_BRACKETS}){{0,4}}+\)"
+_REST_OF_INNER_CALL = Pattern(
+    ahead(f"(?:{SPACE},{SPACE}(?P<key>{_KEYWORD}))?+{_UP_TO_ITS_BRACKET}(?!{_SURE_END_OF_CALL})")
+)
 _AMBIGUOUS_ESCAPE = Problem(
     "ambiguous_escape", "a backslash stands before a quote, where the template escapes nothing; it was left out"
 )
@@ -230,15 +242,29 @@ class Literals:
         """
         if first in _QUOTED_ARGUMENT_ENDS:
             self._cursor.take(1)
-            verbatim_quote = first if first == self._rules.verbatim_quote else ""
-            end = _QUOTED_ARGUMENT_ENDS[first]
             if self._rules.quotes_every_value:
-                return Quoted((yield from self._escaped_text(end, UntypedPiece, verbatim_quote)))
-            return (yield from self._escaped_text(end, StringPiece, verbatim_quote))
+                return Quoted((yield from self._rest_of_argument(first, UntypedPiece)))
+            return (yield from self._rest_of_argument(first, StringPiece))
         text, following = yield from self._cursor.until(_BARE_ARGUMENT_END, UntypedPiece)
         if following is None:
             raise Malformed("an argument does not end")
         return Untyped(text)
+
+    def _rest_of_argument(self, quote: str, as_piece: type[ValuePiece]) -> Reading[str]:
+        """A string that may hold its own quote. In (code='open('f', mode='w')'), the quote after f does not end it."""
+        verbatim_quote = quote if quote == self._rules.verbatim_quote else ""
+        text = ""
+        while True:
+            text += yield from self._escaped_text(_QUOTED_ARGUMENT_ENDS[quote], as_piece, verbatim_quote)
+            if not _ends_in_inner_string(text, quote):
+                return text
+            inner_call = yield from self._cursor.match(_REST_OF_INNER_CALL)
+            if inner_call is None:
+                return text
+            if inner_call["key"]:
+                yield KeyInValue(inner_call["key"])
+            text += quote
+            yield as_piece(quote)
 
     def _object(self, levels_left: int) -> Reading[dict[str, Any]]:
         pairs: dict[str, Any] = {}
@@ -300,10 +326,10 @@ class Literals:
 
     def _rest_of_string(self, quote: str, as_piece: PieceMaker) -> Reading[str]:
         if quote == self._rules.own_quote:
-            return self._unescaped_text(quote, as_piece)
+            return self._own_quoted_text(quote, as_piece)
         return self._escaped_text(_STRING_ENDS[quote], as_piece)
 
-    def _unescaped_text(self, quote: str, as_piece: PieceMaker) -> Reading[str]:
+    def _own_quoted_text(self, quote: str, as_piece: PieceMaker) -> Reading[str]:
         text, has_end = yield from self._cursor.until_text(quote, as_piece)
         if not has_end:
             raise Malformed("a string does not end")
@@ -315,6 +341,8 @@ class Literals:
             text, match = yield from self._cursor.until(end_or_escape, as_piece)
             if match is None:
                 raise Malformed("a string does not end")
+            if _CONTROL_CHARACTER.search(text):
+                yield from self._not_json()
             if not match["escape"]:
                 more = group(match, "last") or ""  # a backslash, as in LFM2.5's (path='C:\', days=3)
             elif not verbatim_quote:
@@ -352,6 +380,17 @@ class Literals:
     def _not_json(self) -> Reading[None]:
         if self._rules.is_json:
             yield reports.LOOSE_JSON
+
+
+def _ends_in_inner_string(text: str, quote: str) -> bool:
+    """Whether the text is code that ends inside a string, which is inside a call.
+
+    >>> _ends_in_inner_string("open('f", "'"), _ends_in_inner_string("L'Aquila", "'")
+    (True, False)
+    """
+    end = text[-_INNER_CALL_REACH:]
+    last_line = end.rpartition("\n")[2]
+    return last_line.count(quote) % 2 == 1 and end.count("(") > end.count(")")
 
 
 def _keys_in(string: str, quote: str) -> list[KeyInValue]:

@@ -33,7 +33,7 @@ class Key(NamedTuple):
 
 
 class KeyInValue(NamedTuple):
-    """The value holds what would begin an argument with this key, were a quote or a comma not left out."""
+    """The value holds what may have been meant to begin an argument with this key, so no parameter may have it."""
 
     text: str
 
@@ -106,7 +106,7 @@ MISSING_SEPARATOR = Note("missing_separator", "two calls are not parted as the t
 MISSING_COMMA = Note("missing_comma", "no comma stands between two arguments or items")
 UNCLOSED_VALUE = Note("unclosed_value", "an argument's value lacks its closing marker, and was ended at the next one")
 VARIED_HEADER = Note("varied_header", "a header is not written as the template writes it")
-LOOSE_JSON = Note("loose_json", "a call's JSON has Python's quotes or constants, a bare key or a trailing comma")
+LOOSE_JSON = Note("loose_json", "a call's JSON has Python's spelling, a bare key, a last comma or a raw line break")
 JSON_FOR_TAGS = Note("json_for_tags", "a call's arguments are JSON, where the template writes each between tags")
 RETYPED_VALUE = Note("retyped_value", "an argument is written as another type than its schema has, and was converted")
 PREFIXED_NAME = Note("prefixed_name", "a tool's name has a prefix or a number that the tool lacks, and was read bare")

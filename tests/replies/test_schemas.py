@@ -47,6 +47,21 @@ def test_a_string_of_digits_stays_as_it_is_written(kind, shape):
         assert response.problems == response.notes == ()
 
 
+def test_a_hash_that_reads_as_a_number_with_a_vast_exponent_is_a_string():
+    value = "0e" + "4" * 30
+    response = read_back("function", value, holding({"type": ["integer", "string"]}))
+    assert functions(response)[0]["arguments"] == {"v": value}
+
+
+@pytest.mark.parametrize("code", ["open('f', mode='w')", "print([f('a')])", "[g('x'), h('y')]", "print('", "f('a')"])
+def test_code_in_a_string_that_escapes_nothing(code):
+    tok = model("unescaped")
+    arguments = [{"city": code, "days": 3}, {"city": code}, {"city": code}]
+    response = read(tok, written(tok, calling(*arguments)).removesuffix("<|end|>"))
+    assert [function["arguments"] for function in functions(response)] == arguments
+    assert response.problems == ()
+
+
 def test_a_number_for_a_string_keeps_its_digits():
     response = read(model("object"), '<c>{"name": "weather", "arguments": {"city": 3.10}}</c>')
     assert functions(response)[0]["arguments"] == {"city": "3.10"}

@@ -20,6 +20,7 @@ from support import CHATML, TOOLS, A, U, calling, fixture, with_template
 
 OSLO = {"name": "weather", "arguments": {"city": "Oslo"}}
 ROME = {"name": "weather", "arguments": {"city": "Rome"}}
+TWO_LINES = {"name": "weather", "arguments": {"city": "a\nb"}}
 THREE_DAYS = {"name": "weather", "arguments": {"city": "Oslo", "days": 3}}
 JSON = json.dumps(OSLO)
 FUNCTION = "<fn=weather>\n<arg=city>\nOslo\n</arg>\n</fn>"
@@ -53,6 +54,7 @@ SLIPS = [
     ("typed", "<c>weather<k>city</k> as words<v>Oslo</v></c>", "varied_header", [OSLO]),
     ("own quote", "<c>weather{city:<q>Oslo<q>days:3}</c>", "missing_comma", [THREE_DAYS]),
     ("object", '<c>{"name": "weather", "arguments": {"city": "Oslo", "days": "3"}}</c>', "retyped_value", [THREE_DAYS]),
+    ("object", '<c>{"name": "weather", "arguments": {"city": "a\nb"}}</c>', "loose_json", [TWO_LINES]),
     ("unescaped", "[weather(city='Oslo')]</c>", "missing_opener", [OSLO]),
     ("elements", "<c>[weather]<city>Oslo</city>", "missing_closer", [OSLO]),
     ("python", '<|pad|>[weather(city="Oslo")]<|pad|>', "", [OSLO]),
@@ -117,7 +119,8 @@ ARGUMENT = "<c>\n<fn=weather>\n<arg=city>\nx\n"
         ("function", f"<calls>\n{FUNCTION}\n</c>", "stray_marker"),
         ("unescaped", "<c>[weather(city='Oslo, zip='1')]</c>", "malformed_call"),
         ("unescaped", "<c>[weather(city='Oslo' zip='1')]</c>", "malformed_call"),
-        ("unescaped", "<c>[weather(city='f('a', n='b')')]</c>", "malformed_call"),
+        ("unescaped", "<c>[weather(city='f('a', zip='b')')]</c>", "malformed_call"),
+        ("unescaped", "<c>[weather(city='f('a', zip='it's :)')]</c>", "malformed_call"),
         ("unescaped", "<c>[weather(city='L\\'Aquila')]</c>", "ambiguous_escape"),
         ("object", '<c>{"name": "weather", "arguments": {"city": "Oslo"}, "days": 3}</c>', "malformed_call"),
         ("name then json", '<|pad|>weather[WITH]{"city": "Oslo"}, "days": 3}', "malformed_call"),
