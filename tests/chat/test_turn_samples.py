@@ -134,6 +134,12 @@ def test_tokenize_messages_keeps_the_last_replys_reasoning(template, written):
     assert marked(tok, tok.tokenize_messages([U("a"), A("b", reasoning_content="t")])) == f"{ASKED}{written}\n"
 
 
+def test_a_stray_closer_does_not_make_reasoning_of_an_answer():
+    template = template_with("<think>{{ m.reasoning_content }}</think>{{ m.content }}")
+    reply = A("b\n</think>", reasoning_content="t")
+    assert samples_of(template, [U("a"), reply]) == [f"{ASKED}«<think>t</think>b\n</think><|end|>»\n"]
+
+
 def test_with_thinking_off_no_reasoning_is_trained():
     template, _ = REASONING["is off unless asked"]
     assert samples_of(template, [U("a"), thought("b")], thinking=False) == [f"{ASKED}</think>«b<|end|>»\n"]

@@ -90,6 +90,8 @@ def with_reasoning_read(reply: Fields, own_tags: tuple[str, str], where: str) ->
                 raise MessageError(f"{where} opens {opener} and never closes it, so it may be cut off; complete it")
         elif opener in thought or not (thought.endswith("\n") or answer.startswith("\n")):
             continue  # the text only speaks of the tags
+        elif reply.get("reasoning_content"):
+            continue  # the reasoning has ended already, so the closer is a stray one in the answer
         if not closed:
             continue
         thoughts = [str(reply.get("reasoning_content") or "").strip(), thought.strip()]
