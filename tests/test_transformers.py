@@ -209,7 +209,7 @@ def test_nothing_else_imports_it():
     code = """
 import importlib, pkgutil, sys, hfload
 for module in pkgutil.walk_packages(hfload.__path__, "hfload."):
-    if module.name not in ("hfload.transformers", "hfload.__main__"):
+    if not module.name.startswith(("hfload.transformers", "hfload.__main__", "hfload.server.")):  # that needs an extra
         importlib.import_module(module.name)
 print([name for name in ("hfload.compat.auto", "hfload.transformers", "transformers") if name in sys.modules])
 """

@@ -11,7 +11,7 @@ import hfload
 
 def conversation(number):
     """Calls differ in their arguments, and some chats have none, so that Arrow pads them with nulls."""
-    arguments = {"days": number} if number % 2 else {"city": "x"}
+    arguments = {"city": "x", "days": number} if number % 2 else {"city": "x"}
     tool_use = [calling(arguments), T("sun")] if number % 3 else []
     return [U(f"question {number}"), *tool_use, A("ok " * number)]
 
@@ -34,6 +34,7 @@ def test_ids_and_labels_also_after_pickling():
     assert columns["labels"] == [[-100] * len(prompt) + reply + [-100]]
 
 
+@pytest.mark.peer
 def test_datasets_map_with_two_processes():
     datasets = pytest.importorskip("datasets", reason="needs datasets, which this environment lacks")
     rows = datasets.Dataset.from_list(ROWS)
@@ -42,6 +43,7 @@ def test_datasets_map_with_two_processes():
     assert mapped.to_list() == EXPECTED
 
 
+@pytest.mark.peer
 def test_ray_map_batches(monkeypatch):
     pytest.importorskip("ray.data", reason="needs Ray, which this environment lacks")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
@@ -93,6 +95,7 @@ def test_its_rows_can_be_collated_and_its_misuse_is_named():
         hfload.BatchTokenizer(hfload.AutoTokenizer(tok))
 
 
+@pytest.mark.peer
 def test_datasets_map_on_pairs_with_images_and_a_skipped_batch():
     datasets = pytest.importorskip("datasets", reason="needs datasets, which this environment lacks")
     good = {"id": 1, "prompt": [U("a")], "chosen": [A("b")], "rejected": [A("c")], "images": []}

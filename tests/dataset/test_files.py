@@ -80,6 +80,7 @@ def test_parquet_in_and_out(tmp_path):
 
 
 @pytest.mark.parametrize("output", ["out.jsonl", "out.jsonl.gz", "out.parquet"])
+@pytest.mark.peer
 def test_datasets_loads_the_output(tmp_path, output):
     datasets = pytest.importorskip("datasets", reason="needs datasets, which this environment lacks")
     assert convert(tmp_path, LINES, output=output) == 0

@@ -171,6 +171,7 @@ def test_a_folder_with_several_splits_is_refused(tmp_path, capsys):
     assert "holds the splits test, train" in capsys.readouterr().err
 
 
+@pytest.mark.peer
 def test_folders_from_save_to_disk(tmp_path, capsys):
     datasets = pytest.importorskip("datasets", reason="needs datasets, which this environment lacks")
     rows = datasets.Dataset.from_list(ROWS)

@@ -1,6 +1,7 @@
 """LLaMA-Factory's sample files, against what TRL's trainers and transformers make of the same examples."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -112,7 +113,8 @@ def test_strings(corpus, prepared, tmp_path, model, shape):
         expected = [as_pair(row) for row in prepared("DPO", folder, rows)]
     else:
         expected = [{name: row[name] for name in ("input_ids", "labels")} for row in prepared("SFT", folder, rows)]
-    assert tokenized(folder, tmp_path / "in.json", tmp_path) == expected
+    flags = ["--column", "prompt=raw_prompt"] if "prompt" in rows[0] else []
+    assert tokenized(folder, tmp_path / "in.json", tmp_path, *flags) == expected
 
 
 def qwens_sample(tokenizer, messages, **options):
@@ -152,6 +154,16 @@ def test_reasoning_and_calls_as_parts(corpus, transformers5, tmp_path):
                 values[part["type"]].append(part["value"])
             calls = [json.loads(call) for call in values["tool_call"]]
             said = {"reasoning_content": "".join(values["reasoning"]), "tool_calls": calls}
-            messages.append(message(turn["role"], "".join(values["text"])) | said)
-        expected.append(qwens_sample(tokenizer, messages, tools=json.loads(row["tools"])))
+            text = "".join(values["text"])
+            if turn["role"] == "tool" and len(messages[-1]["tool_calls"]) > 1:  # one list answers them all
+                messages += [message("tool", json.dumps(item, ensure_ascii=False)) for item in json.loads(text)]
+            else:
+                messages.append(message(turn["role"], text) | said)
+        # Qwen3 drops reasoning once a question follows, so each question's replies end a sample.
+        questions = [index for index, turn in enumerate(messages) if turn["role"] == "user"]
+        for question, end in pairwise([*questions, len(messages)]):
+            tools = json.loads(row["tools"])
+            sample = qwens_sample(tokenizer, messages[:end], tools=tools)
+            history = len(qwens_sample(tokenizer, messages[: question + 1], tools=tools)["labels"])
+            expected.append(sample | {"labels": [-100] * history + sample["labels"][history:]})
     assert tokenized(model, source, tmp_path) == expected
