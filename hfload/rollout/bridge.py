@@ -88,18 +88,6 @@ def find_bridge(chats: ChatTokenizer, round: Round, sampled_text: str | None) ->
     return bridge, _difference(sampled_text + bridge.text, bridge.whole_text)
 
 
-def end_of_reasoning(profile: Profile) -> tuple[str, str]:
-    r"""What follows a reply's reasoning: through its closer, and from there to its text.
-
-    For Qwen3 that is "\n</think>" and "\n\n". A template that never prints reasoning shows only the closer.
-    """
-    assert profile.replies.reasoning
-    closer = profile.replies.reasoning.closer
-    printed = profile.sampler().traced(USER, REASONED).text.partition(THOUGHT)[2].partition(ANSWER)[0]
-    before, found, after = printed.partition(closer)
-    return (before + closer, after) if found else (closer, "")
-
-
 def _difference(text: str, templates_text: str) -> Note | None:
     if text == templates_text:
         return None
@@ -207,12 +195,20 @@ def _missing_closer(chats: ChatTokenizer, history: _History, sampled: SampledRep
     if not sampled.ends_in_reasoning or sampled.stop is not None:
         return ""
     profile = history.regions.profile
-    closer = "".join(profile.made(end_of_reasoning))
+    closer = profile.made(_from_reasoning_to_text)
     if written := _written_length(closer, sampled.text, profile):
         return closer[written:]
     last_token = chats.engine.added.by_id.get(sampled.ids[-1]) if sampled.ids else None
     after_text = history.rendering.text[history.reply.run.end : history.reply.end].lstrip()
     return "" if last_token and after_text.startswith(last_token.content) else closer
+
+
+def _from_reasoning_to_text(profile: Profile) -> str:
+    r"""For Qwen3, "\n</think>\n\n". A template that never prints reasoning shows only the closer."""
+    assert profile.replies.reasoning
+    closer = profile.replies.reasoning.closer
+    printed = profile.sampler().traced(USER, REASONED).text.partition(THOUGHT)[2].partition(ANSWER)[0]
+    return printed if closer in printed else closer
 
 
 def _render_history(chats: ChatTokenizer, round: Round, window: Window) -> _History:

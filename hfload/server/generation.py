@@ -17,7 +17,6 @@ from hfload.apis.writing import ApiError, too_long
 from hfload.chat.encoding import EncodeOptions, TokenizedChat, state_of
 from hfload.chat.request import Api, Fields, Request
 from hfload.errors import ArgumentError, HfloadError, show
-from hfload.rollout.bridge import end_of_reasoning
 from hfload.rollout.record import RecordedReply, RecordWriter, text_of
 from hfload.rollout.remembering import Rollouts, chat_for, distinct_answer, remember
 from hfload.server.engines import EngineClient, EngineOutput, EngineRequest
@@ -167,8 +166,9 @@ class Generation:
         """Write the reasoning's closer in the model's place, and have the engine go on from there."""
         tok = self._gateway.tok
         request = state_of(self._chat).request
-        closing, _after = end_of_reasoning(chats_of(tok).profile_for(request).for_variables(request.variables))
-        ids = tok.encode(closing, add_eos=False, continuation=True)
+        block = chats_of(tok).profile_for(request).for_variables(request.variables).reasoning_block
+        spacing, _, _ = block.closing.partition(block.closer)  # what follows the closer is the model's to choose
+        ids = tok.encode(spacing + block.closer, add_eos=False, continuation=True)
         self._must_restart = True
         return self._push(ids, [None] * len(ids), sampled=False)
 
