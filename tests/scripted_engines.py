@@ -21,8 +21,9 @@ pytest.importorskip("starlette")
 
 import hfload  # noqa: E402
 from hfload.server.app import listen, make_app  # noqa: E402
-from hfload.server.engines import LlamaCpp, Vllm  # noqa: E402
 from hfload.server.generation import Gateway  # noqa: E402
+from hfload.server.llama_cpp import LlamaCpp  # noqa: E402
+from hfload.server.vllm import Vllm  # noqa: E402
 
 # Steps of a script, besides text and ids.
 WAIT = object()  # until the client leaves

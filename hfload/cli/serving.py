@@ -37,8 +37,9 @@ def run(options: argparse.Namespace, output: Output) -> None:
 
     from hfload.loading import fastest
     from hfload.rollout.record import RecordWriter
-    from hfload.server.engines import LlamaCpp, Vllm
     from hfload.server.generation import Gateway, log
+    from hfload.server.llama_cpp import LlamaCpp
+    from hfload.server.vllm import Vllm
 
     if not options.timeout > 0:
         raise ArgumentError(f"--timeout is {options.timeout}; pass a number of seconds above 0")

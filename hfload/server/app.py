@@ -31,7 +31,7 @@ from hfload.apis.answer import WRITERS
 from hfload.apis.writing import ApiError, as_api_error, to_json
 from hfload.chat.request import Api, Fields
 from hfload.errors import ArgumentError, HfloadError
-from hfload.server.engines import WrongVocabulary
+from hfload.server.engine_client import WrongVocabulary
 from hfload.server.generation import Gateway, Generation, log, prepared
 
 MAX_BODY_BYTES = 32 << 20

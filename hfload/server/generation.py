@@ -19,7 +19,7 @@ from hfload.chat.request import Api, Fields, Request
 from hfload.errors import ArgumentError, HfloadError, show
 from hfload.rollout.record import RecordedReply, RecordWriter, text_of
 from hfload.rollout.remembering import Rollouts, chat_for, distinct_answer, remember
-from hfload.server.engines import EngineClient, EngineOutput, EngineRequest
+from hfload.server.engine_client import EngineClient, EngineOutput, EngineRequest
 from hfload.tokenizer import Tokenizer, chats_of
 
 log = logging.getLogger("hfload.server")
