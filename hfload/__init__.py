@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from hfload.rollout.remembering import Rollouts
     from hfload.tokenizer import ModelTokenizer, Tokenizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Answer",
     "ArgumentError",
