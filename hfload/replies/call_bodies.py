@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol, Self
 from hfload import conventions
 from hfload.chat.profile.alphabet import TAG, TOKEN, TOKEN_RANGE, Alphabet
 from hfload.chat.profile.reply_format import (
-    ARGUMENTS_SLOT,
     ID_SLOT,
     NAME_SLOT,
     Brackets,
@@ -185,8 +184,7 @@ class _JsonCall:
 
         If they hold Mistral's "id", which belongs after them, it is their own brace that is missing.
         """
-        keys_after_arguments = re.findall(r'"([^"]+)"\s*:', self._body.layout.partition(ARGUMENTS_SLOT)[2])
-        if self._argument_keys is None or self._argument_keys.intersection(keys_after_arguments):
+        if self._argument_keys is None or self._argument_keys & self._body.keys_after_arguments:
             return False
         character = yield from self._cursor.next_visible()
         if not character:
@@ -405,7 +403,7 @@ class TaggedReader:
     def _ends_value(self, marker: RegexMatch, cursor: Cursor) -> bool:
         if any(group(marker, name) for name in ("broken", "entity", "quoted_start", "quoted_end")):
             return False
-        return marker["at_end"] is None or cursor.was_stopped
+        return group(marker, "at_end") is None or cursor.was_stopped
 
     def _swallows_markers(self, value: str, marker: RegexMatch) -> bool:
         """Whether a value holds what may have been meant to end it, as when the next key is left out.

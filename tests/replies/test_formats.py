@@ -126,8 +126,36 @@ def test_a_call_is_learned_as_the_exact_text_around_its_parts(kind):
     assert b"<|a|>" in json.dumps(asdict(format), ensure_ascii=False).encode()  # which a surrogate would fail
 
 
-def test_a_body_of_a_fifth_kind_is_refused():
-    tok = load(template(TEXT + each_call("run {{ f.name }}" + PAIRS + " {{ k }} {{ v }}{% endfor %}")))
+@pytest.mark.parametrize(
+    ("call", "written"),
+    [
+        ("<{{ f.name }}>" + PAIRS + "<{{ k }}>{{ v }}</{{ k }}>{% endfor %}</{{ f.name }}>", "<city>Oslo</city>"),
+        ("<{{ f.name }}>" + PAIRS + "<p={{ k }}>{{ v }}</p>{% endfor %}</{{ f.name }}>", "<p=city>Oslo</p>"),
+    ],
+)
+def test_an_end_tag_may_repeat_the_name(call, written):
+    tok = load(template(TEXT + each_call(f"<c>{call}</c>")))
+    text = f"<c><weather>{written}</weather></c><c><weather></weather></c><|end|>"
+    assert read(tok, text)["tool_calls"] == [OSLO, {"name": "weather", "arguments": {}}]
+    assert tok.parse_response(f"<c><weather>{written}</other></c><|end|>", tools=TOOLS).problems
+
+
+def test_a_value_may_have_no_closer_of_its_own():
+    tok = load(template(TEXT + each_call("<c>{{ f.name }}" + PAIRS + "<k>{{ k }}</k>{{ v }}{% endfor %}</c>")))
+    assert read(tok, "<c>weather<k>city</k>Oslo</c><|end|>")["tool_calls"] == [OSLO]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "run {{ f.name }}" + PAIRS + " {{ k }} {{ v }}{% endfor %}",
+        "<c>{{ f.name }}(" + PAIRS + "{{ k }}={{ v | tojson }}{{ '; ' if not loop.last }}{% endfor %})</c>",
+        "<c>{{ dict(tool=f.name, **f.arguments) | tojson }}</c>",
+        "<{{ f.name }}>" + PAIRS + "<{{ k }}>{{ v }}</{{ k }}>{% endfor %}</{{ f.name }}>",
+    ],
+)
+def test_a_call_that_cannot_be_read_back_is_refused(call):
+    tok = load(template(TEXT + each_call(call)))
     with pytest.raises(hfload.ReplyFormatError, match="cannot be learned"):
         tok.parse_response("Hi<|end|>", tools=TOOLS)
 

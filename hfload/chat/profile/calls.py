@@ -139,6 +139,8 @@ def learn_call_format(samples: Samples, reply: ReplyFormat) -> CallFormat | None
     except _NoCall:
         return None
     body = shape.body
+    if isinstance(body, TaggedBody | ElementBody) and not _stands_out(openers, one_call[len(opening) : call_end]):
+        return None
     closer = _without_closing(one_call[call_end:], reply.closing)
     unsorted = _written_call(samples, {OTHER_KEY: VALUE, KEY: VALUE})
     return CallFormat(
@@ -164,6 +166,11 @@ def _names_its_tool(shape: _CallShape) -> bool:
     """Whether a call has its tool's name. Kimi K2 prints only an id, and so is given ids that hold the name."""
     body = shape.body
     return NAME_SLOT in shape.head or (isinstance(body, JsonBody) and NAME_SLOT in body.layout)
+
+
+def _stands_out(openers: tuple[str, ...], call: str) -> bool:
+    """Whether a word before a call, or a token in it, tells it from other markup. With <NAME><KEY>, nothing does."""
+    return any(map(_WORD_OR_TOKEN.search, openers)) or re.search(TOKEN, call) is not None
 
 
 def _written_call(samples: Samples, arguments: Fields) -> str:
@@ -272,7 +279,7 @@ def _with_value_protection(body: CallBody, awkward_call: str) -> CallBody:
 # One call's head and body
 
 
-_GAPS = re.compile(
+_CUTS = re.compile(
     f"(?P<through_name>.*(?:{NAME}|{ID}))(?P<before_key>.*?){KEY}(?P<before_value>.*?){VALUE}"
     f"(?P<between>.*?){OTHER_KEY}.*?{OTHER_VALUE}(?P<after_values>.*)",
     re.DOTALL,
@@ -307,26 +314,31 @@ def _learn_shape(samples: Samples) -> _CallShape | None:
         if body := _json_body(found.value, one_call[found.start : found.end]):
             return _CallShape(_head_in(one_call[: found.start]), body)
 
-    match = _GAPS.search(one_call)
+    match = _CUTS.search(one_call)
     if match is None:
         return None
-    gaps = _CutCall(**match.groupdict())
-    if gaps.before_key.strip() in _CLOSING_BRACKETS and gaps.before_value.lstrip().startswith(("=", ":")):
-        literals = _literal_body(gaps, samples)
-        before_bracket, bracket, _ = gaps.after_values.partition(literals.brackets.closer)
+    cut = _CutCall(**match.groupdict())
+    if cut.before_key.strip() in _CLOSING_BRACKETS and cut.before_value.lstrip().startswith(("=", ":")):
+        literals = _literal_body(cut, samples)
+        before_bracket, bracket, _ = cut.after_values.partition(literals.brackets.closer)
         if not bracket or not starts_visibly(before_bracket, literals.quote):
             return None
-        return _CallShape(_head_in(gaps.through_name), literals, before_bracket + bracket)
-    if not gaps.before_value.strip() or not gaps.between.strip():
+        if literals.separator.strip() not in (",", ""):
+            return None  # it would be read as a part of the next key
+        return _CallShape(_head_in(cut.through_name), literals, before_bracket + bracket)
+    if not cut.before_value.strip() or not cut.between.strip():
         return None  # nothing would tell where a key or a value ends
-    body_end = _body_end(gaps.after_values, samples.written(TWO_CALLS))
-    if KEY in gaps.between:
-        elements = _element_body(gaps, body_end)
-        head = _head_in(gaps.through_name + gaps.before_key.removesuffix(elements.before_key))
+    body_end = _body_end(cut.after_values, samples.written(TWO_CALLS))
+    if KEY in cut.between:
+        elements = _element_body(cut, body_end)
+        head = _head_in(cut.through_name + cut.before_key.removesuffix(elements.before_key))
         return _CallShape(head, elements, body_end)
     if not body_end.strip():
         return None  # nor where the last value ends
-    return _CallShape(_head_in(gaps.through_name), _tagged_body(gaps, body_end, samples), body_end)
+    _, number, after_number = samples.written(NUMBER_CALL).partition(str(NUMBER))
+    if number and not starts_visibly(after_number, cut.between):
+        return None  # the values are not raw text: what seemed to be a marker is a string's quote, as in YAML
+    return _CallShape(_head_in(cut.through_name), _tagged_body(cut, body_end, samples), body_end)
 
 
 def _with_slots(text: str) -> str:
@@ -387,14 +399,14 @@ def _paths_to_parts(value: Any, path: KeyPath) -> dict[str, KeyPath]:
     return paths
 
 
-def _literal_body(gaps: _CutCall, samples: Samples) -> LiteralBody:
+def _literal_body(cut: _CutCall, samples: Samples) -> LiteralBody:
     """Whatever follows the = or : is the quote. In Gemma 4's KEY:<|"|>VALUE it is a token."""
-    quote = gaps.before_value.strip()[1:].strip()
+    quote = cut.before_value.strip()[1:].strip()
     return LiteralBody(
-        brackets=Brackets(gaps.before_key, _CLOSING_BRACKETS[gaps.before_key.strip()]),
-        assignment=gaps.before_value.removesuffix(quote),
+        brackets=Brackets(cut.before_key, _CLOSING_BRACKETS[cut.before_key.strip()]),
+        assignment=cut.before_value.removesuffix(quote),
         quote=quote,
-        separator=gaps.between.removeprefix(quote),
+        separator=cut.between.removeprefix(quote),
         quotes_every_value=quote != "" and f"{quote}{NUMBER}{quote}" in samples.written(NUMBER_CALL),
     )
 
@@ -403,24 +415,26 @@ def _body_end(after_only_call: str, two_calls: str) -> str:
     """What follows a call's last value whether or not another call comes next, up to its last whole tag.
 
     After </parameter></invoke>, MiniMax M2 goes on with either <invoke or </minimax:tool_call>. Their < is left out.
+    An end tag that repeats the name is left to the closer and the separator, which have a slot for it.
     """
     after_first_call = two_calls.partition(OTHER_VALUE)[2]
     shared = after_only_call
     if after_first_call:
         shared = after_only_call[: common_prefix_length(after_only_call, after_first_call)]
+    shared = shared.partition(NAME)[0]
     tag_ends = [tag.end() for tag in _TAG_OR_END_TAG.finditer(shared)]
     return shared[: tag_ends[-1]] if tag_ends else shared.rstrip()
 
 
-def _element_body(gaps: _CutCall, body_end: str) -> ElementBody:
+def _element_body(cut: _CutCall, body_end: str) -> ElementBody:
     """In MiniMax M3's <KEY>VALUE</KEY><OTHER_KEY>, a start tag opens with what stands before both keys."""
-    before_closing_key, _, after_closing_key = gaps.between.partition(KEY)
-    before_second_key = after_closing_key.removeprefix(gaps.before_value)
+    before_closing_key, _, after_closing_key = cut.between.partition(KEY)
+    before_second_key = after_closing_key.removeprefix(cut.before_value)
     return ElementBody(
-        before_key=_common_suffix(gaps.before_key, before_second_key),
-        after_key=gaps.before_value,
+        before_key=_common_suffix(cut.before_key, before_second_key),
+        after_key=cut.before_value,
         before_closing_key=before_closing_key,
-        after_last_element=body_end.partition(OTHER_KEY + gaps.before_value)[2],
+        after_last_element=body_end.partition(OTHER_KEY + cut.before_value)[2],
     )
 
 
@@ -428,23 +442,24 @@ def _common_suffix(one: str, other: str) -> str:
     return one[len(one) - common_prefix_length(one[::-1], other[::-1]) :]
 
 
-def _tagged_body(gaps: _CutCall, body_end: str, samples: Samples) -> TaggedBody:
+def _tagged_body(cut: _CutCall, body_end: str, samples: Samples) -> TaggedBody:
     """Two more samples show what precedes a number, and how a call with no arguments ends."""
     number_call = samples.written(NUMBER_CALL)
-    before_number = gaps.before_value
+    before_number = cut.before_value
     if str(NUMBER) in number_call:
         before_number = number_call.partition(KEY)[2].partition(str(NUMBER))[0]
 
-    without_arguments = re.split(f"{NAME}|{ID}", samples.written(EMPTY_CALL))[-1]
-    after_all_calls = gaps.after_values.removeprefix(body_end).rstrip()  # MiniMax M2's </minimax:tool_call>
+    empty_call = samples.written(EMPTY_CALL)
+    after_all_calls = cut.after_values.removeprefix(body_end).rstrip()  # MiniMax M2's </minimax:tool_call>
     if after_all_calls:
-        without_arguments = without_arguments.rstrip().removesuffix(after_all_calls)
+        empty_call = empty_call.rstrip().removesuffix(after_all_calls)
+    without_arguments = re.split(f"{NAME}|{ID}", empty_call)[-1]
 
     return TaggedBody(
-        before_first_key=gaps.before_key,
-        before_string=gaps.before_value,
+        before_first_key=cut.before_key,
+        before_string=cut.before_value,
         before_number=before_number,
-        before_next_key=gaps.between,
+        before_next_key=cut.between,
         after_last_value=body_end,
         without_arguments=without_arguments,
     )

@@ -21,6 +21,8 @@ NAME_SLOT = "⟨name⟩"
 ID_SLOT = "⟨id⟩"
 ARGUMENTS_SLOT = "⟨arguments⟩"
 
+_JSON_KEY = re.compile(r'"([^"]+)"\s*:')
+
 T = TypeVar("T")
 KeyPath = tuple[str, ...]  # the keys that lead to a value in nested JSON objects
 
@@ -51,7 +53,12 @@ class JsonBody:
     @lazy
     def layout_keys(self) -> frozenset[str]:
         """All keys that the template prints around the arguments, such as Command A's "tool_call_id"."""
-        return frozenset(re.findall(r'"([^"]+)"\s*:', self.layout))
+        return frozenset(_JSON_KEY.findall(self.layout))
+
+    @lazy
+    def keys_after_arguments(self) -> frozenset[str]:
+        """Those of them that follow the arguments, such as Mistral's "id"."""
+        return frozenset(_JSON_KEY.findall(self.layout.partition(ARGUMENTS_SLOT)[2]))
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from hfload.chat.request import Fields
 from hfload.chat.tracing import without_whitespace
 from hfload.errors import ReplyFormatError
 
-SAMPLE_WORD = re.compile(r"[Zz]q\w*")  # any of the words above
+SAMPLE_WORD = re.compile(r"[Zz]q\w*")  # any of the words in samples.py
 WORD_IN_TOKENS = re.compile(rf"(?P<opener>{TOKEN})(?P<word>\w+)(?P<closer>{TOKEN})\s*\Z")  # <|open|>think<|sep|>
 NUMBER = 7351
 AWKWARD = "Zq <&\nZq"  # a value that a format of tags may have to protect
