@@ -84,6 +84,8 @@ def _read_chat(path: str | None, extra: list[dict[str, str]], options: argparse.
     if not path:
         return _Chat(extra, flags)
 
+    if isinstance(data, dict):  # a whole row's weight is for a trainer, and changes no prompt
+        data = {name: value for name, value in data.items() if roles.of(name) != "unfollowed"}
     row = RowReader(roles).read(data)
     example = row.examples[0]
     messages = example.prompt + example.completion if isinstance(example, ChatExample) else []

@@ -240,3 +240,12 @@ def test_a_sample_that_ends_with_such_calls_keeps_their_results():
 def test_a_call_in_tags_gets_the_id_that_a_template_insists_on():
     [sample] = samples_of(template_with(CALLS.replace("<call>", "<call>{{ c.id + ':' }}")), [U("a"), A(TAGGED)])
     assert re.search(r'«<call>\w+:weather{"city": "x"}</call><\|end\|>»', sample)
+
+
+def test_a_reply_that_cannot_follow_its_prompt_gets_a_note():
+    """The prompt closes the block, and the template puts text beside a call inside it."""
+    reply = "{% if m.tool_calls and m.content %}<think>{{ m.content }}</think>{% else %}" + STRIPS + "{% endif %}"
+    tok = with_template(template_with(reply + CALLS, "<think></think>"))
+    [chat] = tok.tokenize_turns([U("a"), calling({}, content="b")])
+    assert [note.kind for note in chat.notes] == ["prompt_differs"]
+    assert chat.text.count("</think>") == 1

@@ -511,3 +511,10 @@ def test_hfload_tokenize_takes_every_row(row, expected, tmp_path, capsys):
     shown = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     columns = [values for name, values in expected.items() if name != "label"]
     assert [values for each in shown for values in (each["ids"], each["labels"])] == columns
+
+
+@pytest.mark.parametrize("command", ["render", "tokenize"])
+def test_a_rows_weight_does_not_keep_it_from_being_shown(command, tmp_path, capsys):
+    (tmp_path / "row.json").write_text(json.dumps({"messages": CHAT, "weight": 0.5}))
+    assert main([command, str(MODEL), str(tmp_path / "row.json"), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["text"] == ASKED + turn("assistant", "b")
