@@ -27,7 +27,7 @@ from hfload.chat.profile.reply_format import (
 from hfload.chat.tracing import without_whitespace
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.excluding import Step, steps_of, text_without
-from hfload.grammar.markers import Markers, first_tag
+from hfload.grammar.markers import Markers, first_tag, free_text
 from hfload.grammar.scalars import RawStrings
 from hfload.grammar.tree import IMPOSSIBLE, NOTHING, Node, choice, literal, one_of, optional, repeat, separated, series
 from hfload.grammar.values import PYTHON_QUOTE, Draft, Values, schema_of_constant
@@ -338,12 +338,10 @@ class _TaggedWriter(_BodyWriter):
                 at_either_end = [f"\n{closer}", *(closer + after for after in _AFTER_A_CLOSER)]
                 ends = (*(end for end in ends if end != closer), *at_either_end)
             if (start_tag := closer.replace("/", "")) not in body.before_string:
-                own_element = series(start_tag, markers.value_text((*ends, closer)), closer)
+                own_element = series(start_tag, free_text((*ends, closer)), closer)
         super().__init__(draft, format, where, ends)
         self._body = body
-        closers = [body.before_next_key, body.after_last_value]
-        is_between_tokens = markers.ends_with_token(body.before_string) and all(map(markers.starts_with_token, closers))
-        self._strings = RawStrings(draft.rules, markers, ends, is_between_tokens, own_element)
+        self._strings = RawStrings(draft.rules, markers, ends, own_element)
 
     def arguments(self, alternative: Alternative) -> Node:
         body = self._body

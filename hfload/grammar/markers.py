@@ -26,7 +26,6 @@ class Markers:
         for text, id in engine.added.ids.items():
             if (id in control_ids and text.strip()) or TAG.fullmatch(text):
                 self._ids[text] = id
-        self._control_ids = frozenset(self._ids.values()).intersection(control_ids)
 
     def marker(self, text: str) -> Node:
         """A template's own text."""
@@ -57,27 +56,15 @@ class Markers:
     def starts_with_token(self, text: str) -> bool:
         return any(map(self.is_token, self._parts(text)[:1]))
 
-    def ends_with_token(self, text: str) -> bool:
-        return any(map(self.is_token, self._parts(text)[-1:]))
-
     def holds_stop(self, text: str) -> bool:
         """Whether generation would end inside this marker."""
         return any(self._ids[token] in self._stop_ids for token in self.tokens_in(text))
 
     def prose(self, markers: Collection[str]) -> Node:
-        """An answer or reasoning. It holds none of these markers, and where that costs nothing, no control token."""
-        tokens = {token for marker in markers for token in self.tokens_in(marker)}
-        plain = {marker for marker in markers if not self.starts_with_token(marker)}
-        ids = None if plain else tuple(sorted(self._control_ids | {self._ids[token] for token in tokens}))
-        return FreeText(_shortest([*tokens, *plain]), excluded_ids=ids)
-
-    def value_text(self, ends: Sequence[str], most: int | None = None, *, is_between_tokens: bool = False) -> Node:
-        """Text in a value, which any of `ends` would cut short."""
-        tokens = list(filter(self.is_token, ends))
-        ids = None
-        if is_between_tokens and len(tokens) == len(ends):
-            ids = tuple(sorted(self._ids[token] for token in tokens))
-        return FreeText(_shortest(ends), most, ids)
+        """An answer or reasoning. It holds none of these markers."""
+        tokens = [token for marker in markers for token in self.tokens_in(marker)]
+        plain = [marker for marker in markers if not self.starts_with_token(marker)]
+        return free_text([*tokens, *plain])
 
     def known_text(self, text: str, ends: Sequence[str]) -> Node:
         """This very text in a value, such as one of an enum.
@@ -128,7 +115,8 @@ def first_tag(marker: str) -> str:
     return tag[0] if tag else marker.strip()
 
 
-def _shortest(texts: Iterable[str]) -> tuple[str, ...]:
-    """The texts, less those that hold another of them."""
-    distinct = set(texts) - {""}
-    return tuple(sorted(text for text in distinct if not any(other in text for other in distinct - {text})))
+def free_text(excludes: Iterable[str], most: int | None = None) -> Node:
+    """Text that holds none of these. One that holds another of them need not be named."""
+    distinct = set(excludes) - {""}
+    shortest = [text for text in distinct if not any(other in text for other in distinct - {text})]
+    return FreeText(tuple(sorted(shortest)), most)

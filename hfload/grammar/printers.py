@@ -127,9 +127,10 @@ class XgrammarPrinter(Printer):
         return self._rules.named("text", replace(node, most=None))
 
     def _definition(self, name: str, body: Node) -> str:
-        """Free text is not counted: with `max_chars`, each length would take a second to compile."""
-        if isinstance(body, FreeText) and body.excluded_ids:
-            return f"{name} ::= ExcludeToken({', '.join(map(str, body.excluded_ids))})*"
+        """Free text is not counted: with `max_chars`, each length would take a second to compile.
+
+        Nor is it `ExcludeToken(...)*`, which xgrammar 0.2.9 loses track of when a token also fits another option.
+        """
         if isinstance(body, FreeText):
             excludes = ", ".join(map(_in_quotes, body.excludes))
             return f"{name} ::= TagDispatch(loop_after_dispatch=false, excludes=({excludes}))"

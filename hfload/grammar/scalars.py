@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import regex
 
-from hfload.grammar.markers import Markers
+from hfload.grammar.markers import Markers, free_text
 from hfload.grammar.tree import (
     ANY_CHARACTER,
     IMPOSSIBLE,
@@ -79,7 +79,6 @@ class RawStrings:
     rules: Rules
     markers: Markers
     ends: tuple[str, ...]
-    is_between_tokens: bool = False
     exception: Node = IMPOSSIBLE  # may stand in the text, although it holds an end
     any_text: Node | None = None  # if an end is no mere text, but depends on what follows it
 
@@ -96,7 +95,7 @@ class RawStrings:
         options = []
         for parts in _pattern_in(keywords):
             start = list(takewhile(self._is_safe, parts))
-            rest = NOTHING if start == parts else self._text(most, self.is_between_tokens and not start)
+            rest = NOTHING if start == parts else self._text(most)
             options.append(series(*start, rest))
         return choice(options)
 
@@ -104,12 +103,12 @@ class RawStrings:
         """Whether none of the ends can begin in this part of a pattern."""
         return not any(end[0] in characters for characters in _leaves(part) for end in self.ends)
 
-    def _text(self, most: int | None, is_between_tokens: bool) -> Node:
+    def _text(self, most: int | None) -> Node:
         def make() -> Node:
-            text = self.markers.value_text(self.ends, most, is_between_tokens=is_between_tokens)
+            text = free_text(self.ends, most)
             return series(text, repeat(series(choice([self.exception, self.markers.spelled(self.ends)]), text)))
 
-        return self.any_text or self.rules.recursive("raw", (self.ends, self.exception, most, is_between_tokens), make)
+        return self.any_text or self.rules.recursive("raw", (self.ends, self.exception, most), make)
 
 
 @dataclass(frozen=True)
@@ -348,7 +347,7 @@ def _characters_of(piece: str) -> Characters:
     if "[:" in piece or "&&" in piece or piece.startswith("[^]"):
         raise _UnknownSyntax
     ranges = []
-    for flag in (regex.ASCII, regex.UNICODE) if re.search(r"\\[wsp]|\\P", piece) else (regex.ASCII,):
+    for flag in (regex.ASCII, regex.UNICODE) if re.search(r"\\[wWsSpP]", piece) else (regex.ASCII,):
         try:
             run = regex.compile(f"{piece}+", flag)
         except regex.error:
@@ -394,7 +393,8 @@ def number(keywords: Keywords, *, is_whole: bool) -> Node:
         fraction = NOTHING if is_whole else series(_FRACTION, optional(choice([_SMALL, _LARGE])))
         return series(optional(literal("-")), _WHOLE, fraction)
     positive = _Magnitudes(lows, highs, is_whole)
-    negative = _Magnitudes([*_negated(highs), _Bound(Fraction(0), is_exclusive=True)], _negated(lows), is_whole)
+    zero = _Bound(Fraction(0), is_exclusive=any(low >= 0 for low, _ in lows))  # -0.0 only where a sign has other uses
+    negative = _Magnitudes([*_negated(highs), zero], _negated(lows), is_whole)
     return choice([positive.any(), series("-", negative.any())])
 
 

@@ -44,15 +44,10 @@ class Characters:
 
 @dataclass(frozen=True)
 class FreeText:
-    """Any text that holds none of `excludes`, of `most` characters at most.
-
-    Where a token ends before it and one starts after it, `excluded_ids` may be given. An engine that can then takes
-    any tokens but those instead, which is faster, and exact where `excludes` only stand for tokens.
-    """
+    """Any text that holds none of `excludes`, of `most` characters at most."""
 
     excludes: tuple[str, ...]
     most: int | None = None
-    excluded_ids: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

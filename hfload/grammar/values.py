@@ -181,7 +181,7 @@ class Values:
         rules, markers = self.draft.rules, self.draft.markers
         if quote in (JSON.quote, PYTHON_QUOTE):
             return rules.named("string", self.text(alternative, QuotedStrings(rules, markers, quote, self._ends)))
-        raw = RawStrings(rules, markers, (*self._ends, quote), is_between_tokens=markers.is_token(quote))
+        raw = RawStrings(rules, markers, (*self._ends, quote))
         return rules.named("string", series(markers.marker(quote), self.text(alternative, raw), markers.marker(quote)))
 
     def text(self, alternative: Alternative, strings: RawStrings | QuotedStrings) -> Node:
@@ -228,8 +228,10 @@ class Values:
         members = [Member(write(key, schema), is_required) for key, schema, is_required in properties]
         further: Node = IMPOSSIBLE
         keywords = alternative.keywords
-        is_open = "properties" not in keywords or keywords.keys() & _MAY_DESCRIBE_FURTHER_KEYS
-        if is_open or keywords.get("unevaluatedProperties") or keywords.get("minProperties", 0) > len(properties):
+        # No properties at all mean a tool without arguments, but anything inside one.
+        is_listed = bool(keywords.get("properties")) if self._depth else "properties" in keywords
+        provides_more = keywords.keys() & _MAY_DESCRIBE_FURTHER_KEYS or keywords.get("unevaluatedProperties")
+        if not is_listed or provides_more or keywords.get("minProperties", 0) > len(properties):
             further = write(None, alternative.further_properties())
         may_be_empty = not keywords.get("required") and not keywords.get("minProperties")
         return self.draft.in_any_order(members, further, separator), may_be_empty
@@ -276,6 +278,8 @@ class Values:
         if isinstance(value, list | dict):
             return self.value(schema_of_constant(value))
         spellings = [json.dumps(value)]
+        if isinstance(value, float) and value.is_integer():
+            spellings.append(str(int(value)))
         if self._notation != JSON and type_of(value) in ("boolean", "null"):
             spellings.append(repr(value))
         return choice(map(literal, spellings))
@@ -285,7 +289,8 @@ def schema_of_constant(value: list[Any] | dict[str, Any]) -> Schema:
     """A list or an object as a schema with one constant for each of its parts, so that it may be written in any way."""
     if isinstance(value, list):
         return Schema({"prefixItems": [{"const": item} for item in value], "items": False, "minItems": len(value)})
-    return Schema({"properties": {key: {"const": item} for key, item in value.items()}, "required": list(value)})
+    properties = {key: {"const": item} for key, item in value.items()}
+    return Schema({"properties": properties, "required": list(value), "additionalProperties": False})
 
 
 def _typed_alternatives(schema: Schema) -> list[Alternative]:

@@ -12,11 +12,16 @@ import hfload
 TOKENS = ["<|a|>", "<|b|>", "<|q|>", "<|constrain|>", "<|python_tag|>"]
 
 
+@pytest.fixture(scope="session")
+def xgrammar():
+    pytest.importorskip("xgrammar", reason="runs grammars in xgrammar, which this environment lacks")
+
+
 @pytest.fixture(scope="session", params=[Gbnf, pytest.param(Xgrammar, marks=pytest.mark.torch)])
 def engine_for(request):
     """Each engine's class, which takes a tokenizer."""
     if request.param is Xgrammar:
-        pytest.importorskip("xgrammar", reason="runs grammars in xgrammar, which this environment lacks")
+        request.getfixturevalue("xgrammar")
     return request.param
 
 

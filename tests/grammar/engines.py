@@ -61,6 +61,16 @@ class Xgrammar(Engine):
         is_taken = all(not matcher.is_terminated() and matcher.accept_token(id) for id in ids)
         return is_taken and (matcher.is_terminated() or not to_the_end)
 
+    def offers(self, tag, ids):
+        """Whether each id is in the mask from which it would be sampled."""
+        mask = self.xgrammar.allocate_token_bitmask(1, len(self.pieces))
+        matcher = self.matcher(tag)
+        for id in ids:
+            matcher.fill_next_token_bitmask(mask)
+            if not (int(mask[0][id // 32]) >> id % 32 & 1 and matcher.accept_token(id)):
+                return False
+        return True
+
     def walk(self, tag, seed):
         """A random reply. It prefers added tokens and punctuation, which are what breaks a reader and ends a text.
 

@@ -8,10 +8,13 @@ from itertools import zip_longest
 
 import pytest
 from families.conftest import VENDOR_TOKENS
+from grammar.engines import Xgrammar
 from grammar.templates import functions, has_two_readings, having, tool
 from support import CHATML, FIXTURES, A, U, call
 
 import hfload
+
+pytestmark = [pytest.mark.torch, pytest.mark.usefixtures("xgrammar")]
 
 LEAST_FORMATS = 50  # so that refusing them all does not pass
 TRIP = {"title": "A <b> é", "days": 3, "is_paid": True, "stops": [{"place": "Oslo", "nights": None}]}
@@ -133,11 +136,11 @@ def report(failures):
     return "\n".join(map(repr, failures))
 
 
-def test_the_templates_own_replies_are_taken(formats, tools, engine_for):
+def test_the_templates_own_replies_are_taken(formats, tools):
     refused = []
     taken = 0
     for name, tok in formats.items():
-        engine = engine_for(tok)
+        engine = Xgrammar(tok)
         for thinking in (True, False):
             replies = REPLIES if thinking else REPLIES[:3:2]
             for chat, reply, ids in read_back(tok, tools, replies, thinking=thinking):
@@ -150,11 +153,11 @@ def test_the_templates_own_replies_are_taken(formats, tools, engine_for):
     assert taken > 6 * len(formats)
 
 
-def test_a_grammar_after_the_reasoning_takes_the_rest_of_the_reply(formats, tools, engine_for):
+def test_a_grammar_after_the_reasoning_takes_the_rest_of_the_reply(formats, tools):
     refused = []
     taken = 0
     for name, tok in formats.items():
-        engine = engine_for(tok)
+        engine = Xgrammar(tok)
         for chat, reply, ids in read_back(tok, tools, REASONED, thinking=True):
             end = next(at for at in range(len(ids)) if CLOSED.search(tok.decode(ids[:at], include_special=True)))
             grammar = engine.grammar(chat, "auto" if reply["content"] else "required", after_reasoning=True)
@@ -166,7 +169,7 @@ def test_a_grammar_after_the_reasoning_takes_the_rest_of_the_reply(formats, tool
     assert taken > len(formats)
 
 
-def test_every_value_that_is_read_back_is_taken(formats, engine_for):
+def test_every_value_that_is_read_back_is_taken(formats):
     properties = {key: schema | {"description": "It"} for key, (schema, _) in VALUES.items()}
     tools = [tool("note", having(**properties) | {"required": []})]
     # Several to a call, to be quick, and in another order than the schema's.
@@ -175,7 +178,7 @@ def test_every_value_that_is_read_back_is_taken(formats, engine_for):
     refused = []
     taken = 0
     for name, tok in formats.items():
-        engine = engine_for(tok)
+        engine = Xgrammar(tok)
         replies = [A("", tool_calls=[call(each, name="note")]) for each in arguments]
         if not any(read_back(tok, tools, replies[:1])):  # its prompt opens the reasoning
             replies = [reply | {"reasoning_content": "Hm"} for reply in replies]
@@ -186,6 +189,19 @@ def test_every_value_that_is_read_back_is_taken(formats, engine_for):
                 refused.append((name, tok.decode(ids, include_special=True)))
     assert not refused, report(refused)
     assert taken > 0.8 * len(arguments) * len(formats)
+
+
+def test_xgrammar_offers_each_token_of_a_value_on_a_real_vocabulary(corpus):
+    """There a token has several bytes, and may fit both the text and another option, such as "null"."""
+    tok = hfload.load(corpus / "models/glm-4.5")
+    engine = Xgrammar(tok)
+    tools = [tool("note", having(text={"type": ["string", "null", "integer"]}, names=VALUES["names"][0]))]
+    texts = [*TEXTS, "nullable", "100 m", "<b>a</b>", "a</arg_value> </tool_call><"]
+    replies = [A("Hi\n\n<b>", tool_calls=[call({"text": text, "names": [text]}, name="note")]) for text in texts]
+    written = list(read_back(tok, tools, replies))
+    assert len(written) == len(texts)
+    for chat, _, ids in written:
+        assert engine.offers(tok.structural_tag(chat), ids), tok.decode(ids, include_special=True)
 
 
 @pytest.mark.parametrize("asked", ["required", "auto", "json"])
