@@ -17,7 +17,7 @@ def xgrammar():
     pytest.importorskip("xgrammar", reason="runs grammars in xgrammar, which this environment lacks")
 
 
-@pytest.fixture(scope="session", params=[Gbnf, pytest.param(Xgrammar, marks=pytest.mark.torch)])
+@pytest.fixture(params=[Gbnf, pytest.param(Xgrammar, marks=pytest.mark.torch)])
 def engine_for(request):
     """Each engine's class, which takes a tokenizer."""
     if request.param is Xgrammar:

@@ -37,6 +37,7 @@ class Engine:
         """What a walk tries now and then, since chance alone would never spell </parameter>: the grammar's texts."""
         texts = {_unescaped(piece[1:-1]) for piece in _PIECE.findall(source) if piece[0] == '"'}
         tags = sorted(text for text in texts if len(text) > 2 and "\0" not in text)
+        tags += [f"', {tag}" for tag in tags if tag.endswith("=")] + ["')]"]  # what ends a string in Python
         return [*map(self.ids_of, tags), *([id] for id in sorted(self.tok.control_ids - self.tok.stop_ids))]
 
 

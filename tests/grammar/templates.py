@@ -86,11 +86,12 @@ def written(tok, tools, *calls, **fields):
 
 
 def has_two_readings(tok, response):
-    """Whether a call's tag stands as plain text in a value or an answer: a grammar allows it, the reader reports it."""
+    """Whether a call's part stands as plain text in a value or an answer: a grammar allows it, the reader reports it."""
     if re.search(r"<(p|v|param|[\w:]*parameter)>|</(p|param|[\w:]*parameter)> ?[^\s<]", response.text):
         return True
     tokens = [repr(tok.id_to_token(id)) for id in tok.control_ids]
-    return all(problem.kind == "stray_marker" and not any(map(problem.count, tokens)) for problem in response.problems)
+    kinds = ("stray_marker", "unread_call")
+    return all(problem.kind in kinds and not any(map(problem.count, tokens)) for problem in response.problems)
 
 
 def functions(response):

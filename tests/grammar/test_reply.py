@@ -64,7 +64,7 @@ def test_it_takes_the_templates_own_calls_and_no_wrong_ones(model, trip, kind):
     assert not engine.takes(auto, written(tok, tools, call({"title": "No days"}, name="plan")))
 
 
-@pytest.mark.parametrize("tool_choice", ["required", "auto"])
+@pytest.mark.parametrize("tool_choice", ["plan", "auto"])
 @pytest.mark.parametrize("source", [*TEMPLATES.values(), CHANNELS], ids=[*TEMPLATES, "channels"])
 def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_choice):
     engine, chat = model(source, [tool("plan", trip.model_json_schema()), tool("ping")])
