@@ -70,7 +70,7 @@ _AFTER_ARGUMENT = f"{SPACE}(?:{_NEXT_ARGUMENT}|{_END_OF_CALL})"
 _BARE_ARGUMENT_END = Pattern(ahead(_AFTER_ARGUMENT), ",) \n")
 _QUOTED_ARGUMENT_ENDS = {
     quote: Pattern(
-        rf"(?P<last>\\?){quote}" + ahead(rf"{_AFTER_ARGUMENT}|\){SPACE}\Z") + f"|{_ESCAPE}",
+        rf"(?P<last>\\?)(?P<quote>{quote})" + ahead(rf"{_AFTER_ARGUMENT}|\){SPACE}\Z") + f"|{_ESCAPE}",
         first_characters=quote + "\\",
     )
     for quote in "'\""
@@ -343,8 +343,10 @@ class Literals:
                 raise Malformed("a string does not end")
             if _CONTROL_CHARACTER.search(text):
                 yield from self._not_json()
+            last = group(match, "last") or ""  # a backslash, as in LFM2.5's (path='C:\', days=3)
+            is_end = not match["escape"] and (not last or bool(verbatim_quote))
             if not match["escape"]:
-                more = group(match, "last") or ""  # a backslash, as in LFM2.5's (path='C:\', days=3)
+                more = last if is_end else match["quote"]  # in the other quotes, it escapes the quote
             elif not verbatim_quote:
                 more = yield from self._unescaped(match)
             elif match["sign"] == verbatim_quote:
@@ -356,7 +358,7 @@ class Literals:
             pieces += [text, more]
             if more and as_piece:
                 yield as_piece(more)
-            if not match["escape"]:
+            if is_end:
                 return "".join(pieces)
 
     def _unescaped(self, escape: RegexMatch) -> Reading[str]:

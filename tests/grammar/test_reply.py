@@ -124,6 +124,14 @@ def test_of_very_many_keys_none_that_is_required_is_left_out(model):
     assert not engine.takes(grammar, json.dumps(dict.fromkeys(mixed[:-1], 1)) + "<|end|>")
 
 
+def test_a_string_in_the_other_quotes_has_escapes(model):
+    engine, chat = model(TEMPLATES["python"])
+    reply = r'<|a|>[weather(city="print(\"a\", end=1)")]<|b|><|end|>'
+    assert engine.takes(engine.grammar(chat), reply)
+    [function] = functions(engine.tok.parse_response(engine.ids_of(reply), prompt=chat))
+    assert function["arguments"] == {"city": 'print("a", end=1)'}
+
+
 def test_an_element_with_plain_tags_may_hold_others(model):
     engine, chat = model(TEMPLATES["elements"].replace("<|q|>", ""))
     assert engine.takes(engine.grammar(chat), "<|a|>weather:<city>a <b>c</b></city><|b|><|end|>")
