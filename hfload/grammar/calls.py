@@ -290,7 +290,10 @@ class _LiteralWriter(_BodyWriter):
 
     def _member(self, key: str | None, schema: Schema) -> Node:
         value = self.values.shared("argument", schema, self._value)
-        return series(self.values.bare_key(key), self.markers.marker(self._body.assignment), value)
+        written = self.values.bare_key(key)
+        if key is None and self._body.brackets.closer == ")":  # only a word there shows that a string has ended
+            written = repeat(one_of(_WORD_CHARACTERS), 1)
+        return series(written, self.markers.marker(self._body.assignment), value)
 
     def _value(self, alternative: Alternative) -> Node:
         quote = self._body.quote

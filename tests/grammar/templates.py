@@ -86,10 +86,12 @@ def written(tok, tools, *calls, **fields):
 
 
 def has_two_readings(tok, response):
-    """Whether a call's part stands as plain text in a value or an answer: a grammar allows it, the reader reports it."""
+    """Whether a call's part stands as text in a value or an answer: a grammar allows it, the reader reports it."""
     if re.search(r"<(p|v|param|[\w:]*parameter)>|</(p|param|[\w:]*parameter)> ?[^\s<]", response.text):
         return True
     tokens = [repr(tok.id_to_token(id)) for id in tok.control_ids]
+    if re.search(r"' *\w+=", response.text):  # as if the comma before the next argument were left out
+        return True
     kinds = ("stray_marker", "unread_call")
     return all(problem.kind in kinds and not any(map(problem.count, tokens)) for problem in response.problems)
 

@@ -67,8 +67,8 @@ def test_a_model_that_is_drawn_to_the_markers_is_held_to_the_grammar(llama_serve
     """llama.cpp aborts where it has offered a token that it then cannot match."""
     tok = loaded(llama_server, TEMPLATES[kind])
     chat = tok.tokenize_messages([U("Go")], tools=[tool("f", having(a={"type": "string"}))], on_loss="ignore")
-    grammar = tok.gbnf(chat)
-    bias = [[tok.token_to_id(token), 12] for token in ("<", "<repo_name>", "<file_sep>", "<filename>")]
+    grammar = tok.gbnf(chat, "required", after_reasoning=True)
+    bias = [[tok.token_to_id(token), 10] for token in ("<", "<repo_name>", "<file_sep>", "<filename>")]
     ids = sampled(llama_server, chat, grammar, 30, logit_bias=bias)
     engine = Gbnf(tok)
     assert tok.token_to_id("<filename>") in ids

@@ -12,7 +12,7 @@ SCHEMAS = 10  # for each template, which has seeds of its own
 # What a grammar leaves to the parser, in some templates or for some values.
 LOOSENED = ("pattern", "Length", "multipleOf", "uniqueItems", "oneOf", "allOf", "additionalProperties': {", "1.5e+300")
 # No grammar can compare keys that its schema does not name: with each other, or in an end tag with its start tag.
-FREE_KEY_FAULT = re.compile("is given twice|does not end")
+FREE_KEY_FAULT = re.compile("is given twice|(does|do) not end")
 
 
 def has_free_keys(schema):
