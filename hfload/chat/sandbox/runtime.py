@@ -316,7 +316,7 @@ class Runtime(Budget):
     def _call_method(self, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         owner = method.__self__
         name = method.__name__
-        if type(owner) is dict and name != "copy" and (not args or type(args[0]) is str):
+        if type(owner) is dict and name != "copy" and (not args or isinstance(args[0], str)):
             return method(*args, **kwargs)  # `message.get("name")` and `.items()` cost the same on any dict
         if not isinstance(owner, str):
             self.weigh([owner, args, kwargs])

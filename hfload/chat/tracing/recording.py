@@ -25,6 +25,7 @@ _TRIMS = frozenset({"strip", "lstrip", "rstrip"})
 # stops.
 _BASE_CAPACITY = 100_000
 _CAPACITY_PER_CHARACTER = 8
+_CAPACITY_PER_MESSAGE = 1_500  # for its markers, which each macro around them copies
 
 
 class RecordingRuntime(Runtime):
@@ -35,7 +36,7 @@ class RecordingRuntime(Runtime):
     def __init__(self, characters: int, messages: int, given: Container[int] = ()) -> None:
         Runtime.__init__(self, characters, messages, given)
         self._made_of: list[tuple[str, Sequence[Any]]] = []
-        self._capacity = _BASE_CAPACITY + _CAPACITY_PER_CHARACTER * characters
+        self._capacity = _BASE_CAPACITY + _CAPACITY_PER_CHARACTER * characters + _CAPACITY_PER_MESSAGE * messages
 
     def printed_ids(self) -> set[int]:
         """After the render: the `id` of each object that is in the prompt whole."""
