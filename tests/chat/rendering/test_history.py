@@ -82,11 +82,10 @@ def test_an_image_is_missed_after_a_request_that_had_none():
         tok.tokenize_messages([U("more text", images=["c.png"])])
 
 
-def test_reasoning_is_missed_after_a_reply_that_had_none():
+def test_reasoning_is_written_in_after_a_reply_that_had_none():
     tok = hfload.Tokenizer(fixture().base, CHATML)
-    assert tok.tokenize_messages([U("question"), A("answer", reasoning_content="")]).notes == ()
-    chat = tok.tokenize_messages([U("question"), A("answer", reasoning_content="hm")])
-    assert chat.notes[0].kind == "reasoning_dropped"
+    assert "<think>" not in tok.tokenize_messages([U("question"), A("answer", reasoning_content="")]).text
+    assert "<think>\nhm\n" in tok.tokenize_messages([U("question"), A("answer", reasoning_content="hm")]).text
 
 
 def test_a_call_is_missed_after_a_shorter_chat():
