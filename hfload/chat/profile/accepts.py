@@ -48,6 +48,7 @@ _MAX_ORDERS = 200
 _MAX_LISTINGS = 1000
 _SHORT_ID = ID[:4]
 _LONG_ID = f"call_{ID}{ID}"
+_BOTH_QUOTES = f"{VALUE}'\"{VALUE}"
 _WORD = re.compile(r"\w+")
 _REASONING_TAG = re.compile(
     rf"</?(?P<angled>[\w:]*(?:{'|'.join(REASONING_TAG_WORDS)})\w*)>|\[/?(?P<bracketed>{BRACKETED_REASONING_TAG})\]",
@@ -265,6 +266,7 @@ class Accepts:
             takes_long_ids=render(call(id=_LONG_ID)) != "",
             takes_last_call_without_id=render({"type": "function", "function": call()["function"]}) != "",
             prints_id_for_name=VALUE in reply and ID in reply and NAME not in reply,
+            unescaped_quote=_unescaped_quote(render(call({KEY: _BOTH_QUOTES}))),
         )
 
     def _first_working_call_form(self, sampler: Sampler) -> CallForm | None:
@@ -319,6 +321,7 @@ class Accepts:
             quotes_text=is_string and f'"{RESULT_TEXT}"' in text,
             makes_a_field=re.search(rf'":\s*"{RESULT_TEXT}"', text) is not None,
             formats_dicts=is_string and RESULT_TEXT in as_data and as_data != as_json and repr(data) not in as_data,
+            parted_by_commas=re.search(rf"{RESULT_TEXT},\s*{ANSWER}", several) is not None,
         )
 
     # Tool loops
@@ -378,6 +381,12 @@ class Accepts:
                 return f"<{name}>", f"</{name}>"
             return f"[{tag['bracketed']}]", f"[/{tag['bracketed']}]"
         return None
+
+
+def _unescaped_quote(text: str) -> str | None:
+    """What stands around the sample's value, if that is printed as it is in a call in Python's style."""
+    found = re.search(rf"""{NAME}\({KEY}=(?P<quote>['"]?){_BOTH_QUOTES}(?P=quote)\)""", text)
+    return found["quote"] if found else None
 
 
 def _prints_parts_as_data(text: str) -> bool:

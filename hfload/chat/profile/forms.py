@@ -75,6 +75,7 @@ class CallForm:
     takes_long_ids: bool = True  # Mistral's templates insist on nine characters, and OpenAI's ids are longer
     takes_last_call_without_id: bool = True  # that is, one that no result refers to
     prints_id_for_name: bool = False  # Kimi K2 prints only a call's id, and expects the name in it
+    unescaped_quote: str | None = None  # LFM2 writes f(a='x') and escapes nothing in x; "" for f(a=x)
 
     @property
     def minds_ids(self) -> bool:
@@ -131,6 +132,7 @@ class ResultForm:
     quotes_text: bool = False  # it prints every result as JSON, a string too, as Llama 3.1 does
     makes_a_field: bool = False  # that is a field of its own JSON, {"output": "..."}, so it must stay a string
     formats_dicts: bool = False  # it has a notation of its own for a dict, or that JSON
+    parted_by_commas: bool = False  # nothing else stands between two results, as in Apertus' [sun, rain]
 
     @property
     def quotes_json(self) -> bool:

@@ -15,6 +15,7 @@ from hfload.chat.profile.forms import CallForm, with_arguments
 from hfload.chat.rendering.adaptation import PARAGRAPH, Adaptation, Entry, numbered, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
+from hfload.chat.rendering.quoting import encoded_once, quote_arguments, quote_results
 from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, left_out_line, merge_replies
 from hfload.chat.tracing import NOBODY, carry, join_with, plain
 from hfload.errors import show
@@ -64,6 +65,8 @@ def adapt_messages(
     if has_parts:
         entries = _move_media_out_of_results(entries, accepts, adaptation)
         entries = [_with_parts_adapted(entry, accepts, adaptation) for entry in entries]
+    if has_loops and accepts.results.parted_by_commas:
+        entries = quote_results(entries)
     order = [message["role"] for _, message in entries]
     if not is_usual_order(order, accepts):
         entries = put_in_order(entries, accepts, adaptation)
@@ -73,7 +76,7 @@ def adapt_messages(
     for number, message in entries:
         if message["role"] == "tool" and number != NOBODY:
             index = number - first_number
-            message = _encoded_once(message, messages[index]["content"], result_data.get(index), accepts, adaptation)
+            message = encoded_once(message, messages[index]["content"], result_data.get(index), accepts, adaptation)
         if len(message) > 2 or needing_parts:  # it has more than a role and a content
             message = _adapt_content(message, number, message["role"] in needing_parts, accepts, adaptation)
         adaptation.messages.append(message)
@@ -221,28 +224,8 @@ def _with_error_label(entry: Entry, accepts: Accepts, adaptation: Adaptation) ->
     return Entry(number, with_text_before(_ERROR_LABEL, message, separator=""))
 
 
-def _encoded_once(result: AnyMessage, given: Any, data: Any, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
-    """A result that is JSON, for a template that encodes results itself: as its data, or else behind a stand-in.
-
-    `given` is its content before a label or a reminder joined it, and `data` the dict or list that it was given as.
-    """
-    content = result["content"]
-    if data is not None and content is given and accepts.results.encodes(data):
-        return {**result, "content": data}
-    if accepts.results.quotes_json and isinstance(content, str) and isinstance(given, str) and _is_json(given):
-        return {**result, "content": adaptation.splices.stand_in(content, unquoted=True)}
-    return result
-
-
 def _says_error(content: str | list[Fields]) -> bool:
     return isinstance(content, str) and plain(content).lstrip().lower().startswith("error")
-
-
-def _is_json(text: str) -> bool:
-    try:
-        return text.lstrip().startswith(("{", "[", '"')) and json.loads(text) is not None
-    except (ValueError, RecursionError):
-        return False
 
 
 # Text, reasoning and calls
@@ -257,6 +240,8 @@ def _adapt_content(
         message = _adapt_text_beside_calls(message, index, accepts, adaptation)
     if needs_parts and isinstance(message["content"], str):
         message = {**message, "content": as_parts(message["content"])}
+    if has_calls and accepts.calls.unescaped_quote is not None:
+        message = quote_arguments(message, accepts.calls.unescaped_quote, adaptation.splices)
     if has_calls:
         message = _adapt_calls(message, accepts.calls)
     if has_calls and accepts.setup.expected.declared.arguments_as_text != "never":

@@ -17,16 +17,16 @@ class Splices:
     """What is to be put into one traced prompt once the template has run. It is false if that is nothing."""
 
     def __init__(self) -> None:
-        self._hidden: dict[Origin, tuple[str, bool]] = {}  # by stand-in: its text, and whether quotes around it go
+        self._hidden: dict[Origin, tuple[str, str]] = {}  # by stand-in: its text, and the quote around it that goes
         self._before_calls: dict[tuple[int, int], tuple[str, TextPlace]] = {}  # by a call's message and number
 
     def __bool__(self) -> bool:
         return bool(self._hidden or self._before_calls)
 
-    def stand_in(self, text: str, *, unquoted: bool = False) -> str:
-        """A word to give the template, which the text then replaces. With `unquoted` it replaces "word" too."""
+    def stand_in(self, text: str, *, quote: str = "") -> str:
+        """A word to give the template, which the text then replaces, along with any `quote` on both sides of it."""
         origin = Origin(NOBODY, "label", 0, _STAND_IN)
-        self._hidden[origin] = (text, unquoted)
+        self._hidden[origin] = (text, quote)
         return traced_whole(_STAND_IN, origin)
 
     def hiding(self, message: AnyMessage, places: Mapping[str, list[tuple[int, int]]]) -> AnyMessage:
@@ -87,7 +87,7 @@ class Splices:
         prompt = plain(traced)
         for start, end, origin in spans_of(traced):
             if origin in self._hidden and prompt[start:end] == _STAND_IN:
-                text, unquoted = self._hidden[origin]
-                is_quoted = prompt[start - 1 : end + 1] == f'"{_STAND_IN}"'
-                edits.append((start - 1, end + 1, text) if unquoted and is_quoted else (start, end, text))
+                text, quote = self._hidden[origin]
+                is_quoted = prompt[start - 1 : end + 1] == quote + _STAND_IN + quote
+                edits.append((start - 1, end + 1, text) if is_quoted else (start, end, text))
         return sorted(edits, key=lambda edit: edit[0])
