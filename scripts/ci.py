@@ -59,9 +59,15 @@ CONFORMANCE = [
     conformance("vocabularies", "transformers5", "run.py gguf ids token_bytes"),  # with tokenizers 0.2x
     conformance("peer_replies", "alone", "peer_replies.py"),
 ]
-# By job, the one case that its check is mistaken about. Kimi K3's prompt opens its reasoning, and `extending` cuts the
-# reply inside the tag that closes that. It then expects the tag to go on as that of an answer, which was never opened.
-MISTAKEN_CASES = {"checks-newest": "extending kimi-k3:"}
+# By job, the one case that its check is mistaken about.
+MISTAKEN_CASES = {
+    # Kimi K3's prompt opens its reasoning, and the check cuts the reply inside the tag that closes that. It then
+    # expects the tag to go on as that of an answer, which was never opened.
+    "checks-newest": "extending kimi-k3:",
+    # This template writes `days=3units=`, so the check's change of the word "3" changes nothing. It then wants the same
+    # text both taken and refused.
+    "grammars": "forcing vllm-tool-gemma3_pythonic:",
+}
 TESTS = [Job(name, name, pytest_arguments(name)) for name in ENVIRONMENTS if name != "alone"]
 
 
