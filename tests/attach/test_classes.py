@@ -134,6 +134,9 @@ def test_qwen3_5_declares_the_class_of_qwen2_and_has_its_own_pattern(tmp_path, m
     [
         (MARKED, QWEN3_5, "qwen3_5", {"pretokenize_regex": QWEN3_5}, True, False),
         (MARKED, QWEN2, "qwen3_5", {"pretokenize_regex": QWEN3_5}, True, True),
+        (MARKED, QWEN2, "qwen3_5_text", {"tokenizer_class": "TokenizersBackend"}, True, True),
+        (MARKED, QWEN2, "qwen3", {}, False, False),
+        (MARKED, LLAMA3, "qwen3_5", {}, False, False),
         (MARKED, LLAMA3, "qwen3_5", {"pretokenize_regex": QWEN3_5}, False, True),
         ("12", LLAMA3, "mistral3", {"fix_mistral_regex": True}, False, True),
         ("12", LLAMA3, "llama", {"fix_mistral_regex": True}, True, False),

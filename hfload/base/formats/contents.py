@@ -96,7 +96,7 @@ def stated_pattern(file: VocabularyFile) -> str | None:
 
 
 def followed_class(file: VocabularyFile) -> TokenizerClass:
-    """The same, and a FileError where the class's own Python would give other ids than this file does."""
+    """The declared class. A FileError where its own Python would give other ids than this file does."""
     config = file.config
     row = declared_class(config)
     remedy = "load a copy of the model that has a tokenizer.json"

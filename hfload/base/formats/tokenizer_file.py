@@ -10,6 +10,7 @@ from hfload.base.formats.contents import Spec, Vocabulary, VocabularyFile, state
 from hfload.base.formats.patterns import PATTERNS, TEKKEN
 from hfload.base.pipeline import flatten, library_compiles
 from hfload.config import AddedToken
+from hfload.config.classes import class_of
 from hfload.config.fields import token_field
 from hfload.config.values import JsonObject
 from hfload.errors import FileError
@@ -26,7 +27,7 @@ _SECTION_SIZES = (1 << 16, 1 << 21, MAX_VOCABULARY_BYTES)  # bytes; a section is
 def read(file: VocabularyFile) -> Vocabulary:
     """A tokenizer.json as a model's vocabulary."""
     stored = _stored_spec(file.path)
-    spec, notes = _with_stated_pattern(_runnable(stored), file)
+    spec, notes = _with_own_pattern(_runnable(stored), file)
     named_tokens = _stored_pad_token(stored) | _roles(stored)
     return Vocabulary(spec, has_post_processor=True, named_tokens=named_tokens, sides=_sides(stored), notes=notes)
 
@@ -56,28 +57,38 @@ def _runnable(spec: Spec) -> Spec:
     return spec
 
 
-def _with_stated_pattern(spec: Spec, file: VocabularyFile) -> tuple[Spec, tuple[Note, ...]]:
+def _with_own_pattern(spec: Spec, file: VocabularyFile) -> tuple[Spec, tuple[Note, ...]]:
     """Put back the model's own split pattern, where the settings still tell it and transformers saved its own.
 
     Qwen2's class writes its pattern over Qwen3.5's, and the converter of rank files gave Mistral's Llama 3's.
     """
+    config = file.config
     if wanted := stated_pattern(file):
-        setting = "pretokenize_regex"
+        setting = "pretokenize_regex in tokenizer_config.json"
         mistaken = PATTERNS["qwen2"]
-    elif file.config.class_options.get("fix_mistral_regex") and file.config.model_type in _MISTRAL_TYPES:
-        setting = "fix_mistral_regex"
+    elif config.class_options.get("fix_mistral_regex") and config.model_type in _MISTRAL_TYPES:
+        setting = "fix_mistral_regex in tokenizer_config.json"
         wanted = TEKKEN
         mistaken = PATTERNS["llama3"]
+    elif class_of(None, config.model_type).pipeline == "qwen3.5" and _splits_by(spec, PATTERNS["qwen2"]):
+        setting = "model_type in config.json"
+        wanted = PATTERNS["qwen3.5"]
+        mistaken = PATTERNS["qwen2"]
     else:
         return spec, ()
-    if json.dumps(wanted) in json.dumps(section(spec, "pre_tokenizer")):  # the two versions nest it differently
+    if _splits_by(spec, wanted):
         return spec, ()
-    disagreement = f"tokenizer.json has another split pattern than {setting} in tokenizer_config.json asks for"
+    disagreement = f"tokenizer.json has another split pattern than {setting} asks for"
     mended = spec.data.replace(json.dumps(mistaken).encode(), json.dumps(wanted).encode())
     if mended == spec.data:
         return spec, (Note("split_patterns_disagree", f"{disagreement}, and is used as written"),)
     text = f"{disagreement}; it is one that transformers writes on saving, so the setting is followed"
     return Spec(spec.file, mended), (Note("split_patterns_disagree", text),)
+
+
+def _splits_by(spec: Spec, pattern: str) -> bool:
+    """Whether the pre-tokenizer has this pattern. The file's two versions nest it differently."""
+    return json.dumps(pattern) in json.dumps(section(spec, "pre_tokenizer"))
 
 
 def _sides(spec: Spec) -> dict[str, str]:
