@@ -887,7 +887,7 @@ class AutoTokenizer:
             ArgumentError: `chat_template` is not a string.
         """
         current = by_name(self.chat_template)
-        return chats.choose_template(chat_template, current, self._loaded.config.templates, has_tools=tools is not None)
+        return chats.choose_template(chat_template, current, self._loaded.config, has_tools=tools is not None)
 
     def apply_chat_template(
         self,
@@ -957,7 +957,7 @@ class AutoTokenizer:
         batched = is_batch_of_chats(conversation)
         conversations = conversation if batched else [conversation]
         requests = [
-            read_literal(messages, tools, documents, kwargs, add_generation_prompt, continue_final_message)
+            read_literal(template, messages, tools, documents, kwargs, add_generation_prompt, continue_final_message)
             for messages in conversations
         ]
         if not tokenize:

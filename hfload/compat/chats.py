@@ -16,16 +16,19 @@ from hfload.chat.request import (
     as_dict,
     as_list,
     checked_data,
+    read_declared,
     read_documents,
     read_tools,
 )
+from hfload.chat.request.spellings import parsed_arguments
 from hfload.chat.tracing import GENERATION, spans_of
 from hfload.chat.turns import find_regions
 from hfload.compat.arguments import CallOptions, Row, refuse, take
 from hfload.compat.texts import EncodedText, TextEncoder
-from hfload.config import TemplateSource
+from hfload.config import Config, TemplateSource
 from hfload.config.precedence import CALLER, FAMILY
 from hfload.errors import ArgumentError, MaskError, MessageError, TemplateError, choices, show, warn
+from hfload.families.vendors import where_the_format_is
 
 # --- Choosing the template ---
 
@@ -66,9 +69,7 @@ def by_name(chat_template: str | Mapping[str, str] | None) -> dict[str, str]:
     return {name: str(text) if isinstance(text, str) else text for name, text in (chat_template or {}).items()}
 
 
-def choose_template(
-    asked: str | None, current: Mapping[str, str], loaded: Mapping[str, TemplateSource], *, has_tools: bool
-) -> str:
+def choose_template(asked: str | None, current: Mapping[str, str], loaded: Config, *, has_tools: bool) -> str:
     """The text of the template that the caller `asked` for, by name or in full, or else of the one that suits the call.
 
     `current` is what the `chat_template` attribute holds. The other templates that were `loaded` serve only by name.
@@ -77,12 +78,14 @@ def choose_template(
         raise ArgumentError(f"chat_template={show(asked)}; pass a template's name or its text")
     if asked is not None and ("{{" in asked or "{%" in asked):
         return str(asked)
+    if not current and (elsewhere := where_the_format_is(loaded)):
+        raise TemplateError(f"this model has no chat template: {elsewhere}")
     if not current:
         raise TemplateError("this model has no chat template, so it may be a base model; set tokenizer.chat_template")
     texts = dict(current)
     if asked:
         name = asked
-        texts = {key: source.text for key, source in loaded.items()} | texts
+        texts = {key: source.text for key, source in loaded.templates.items()} | texts
     elif has_tools and "tool_use" in texts:
         name = "tool_use"
     else:
@@ -96,6 +99,7 @@ def choose_template(
 
 
 def read_literal(
+    template: str,
     conversation: Any,
     tools: Any,
     documents: Any,
@@ -111,9 +115,10 @@ def read_literal(
     continued_field = None
     if continue_final_message:
         continued_field = continue_final_message if isinstance(continue_final_message, str) else "content"
+    parses_arguments = read_declared(template, "the chat template").arguments_as_text == "if broken"
     strings: list[str] = []
     return Request(
-        _read_messages(getattr(conversation, "messages", conversation)),
+        _read_messages(getattr(conversation, "messages", conversation), parses_arguments),
         now=datetime.now(),
         tools=None if tools is None else read_tools(tools, strings),
         documents=None if documents is None else read_documents(documents, strings),
@@ -124,7 +129,7 @@ def read_literal(
     )
 
 
-def _read_messages(given: Any) -> Conversation:
+def _read_messages(given: Any, parses_arguments: bool) -> Conversation:
     """transformers changes two things: it drops null fields, and gives reasoning its other names."""
     messages: list[Any] = []
     strings: list[str] = []
@@ -133,10 +138,24 @@ def _read_messages(given: Any) -> Conversation:
         if fields is None:
             raise MessageError(f"message {index} is {show(message)}; pass a dict with 'role' and 'content'")
         present = {key: value for key, value in fields.items() if value is not None}
-        messages.append(alias_reasoning(checked_data(present, strings, f"message {index}", lenient=True)))
+        message = checked_data(present, strings, f"message {index}", lenient=True)
+        if parses_arguments:
+            _parse_arguments(message, strings, f"message {index}")
+        messages.append(alias_reasoning(message))
     if not messages:
         raise MessageError("conversation is empty; pass at least one message")
     return Conversation(messages, strings)
+
+
+def _parse_arguments(message: Fields, strings: list[str], where: str) -> None:
+    """DeepSeek's and Kimi K3's encoders parse arguments that are JSON text, which their families' templates cannot."""
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
+        function = call.get("function") if isinstance(call, dict) else None
+        if isinstance(function, dict) and isinstance(function.get("arguments"), str):
+            arguments = parsed_arguments(function["arguments"], strings, where)
+            if arguments is not None:
+                function["arguments"] = arguments
 
 
 # --- The text, the ids and the assistant mask ---

@@ -27,6 +27,10 @@ class VendorFormat:
     supplies: str | None = None
     # A text by which a template is known to be of another format, though it prints a plain question alike.
     foreign_text: str | None = None
+    # A text in the template that the vendor ships. It tells the family where the type cannot: in a LoRA checkpoint,
+    # which has a tokenizer and no config.json, and in a GGUF of an architecture that other families have too.
+    own_text: str | None = None
+    shared_architecture: str | None = None
 
 
 _DEEPSEEK_V32 = VendorFormat(
@@ -58,6 +62,7 @@ _GPT_OSS = VendorFormat(
     files=("content", "tool-name", "gpt-oss/typescript", "gpt-oss/builtin-tools", "gpt-oss/harmony"),
     part_separator="",
     arguments_as_text="always",
+    own_text="<|channel|>",
 )
 _KIMI_K25 = VendorFormat(
     name="kimi-k2.5",
@@ -66,6 +71,8 @@ _KIMI_K25 = VendorFormat(
     part_separator="",
     arguments_as_text="always",
     supplies="tools_ts_str",
+    own_text="tools_ts_str",
+    shared_architecture="deepseek2",
 )
 _KIMI_K3 = VendorFormat(
     name="kimi-k3",
@@ -90,7 +97,7 @@ def vendor_format(config: Config, family: str | Family | None, plain_prompt: Pla
         return _as_a_file(named, own, named.thinking_defaults[0]) if named else None
 
     for row in VENDOR_FORMATS.values():
-        if _type_of(config) not in row.model_types:
+        if not _is_of_family(config, row):
             continue
         if own is None:
             return _as_a_file(row, own, row.thinking_defaults[0])
@@ -100,6 +107,17 @@ def vendor_format(config: Config, family: str | Family | None, plain_prompt: Pla
         if thinks is not None:
             return _as_a_file(row, own, thinks)
     return None
+
+
+def _is_of_family(config: Config, row: VendorFormat) -> bool:
+    model_type = _type_of(config)
+    if model_type in row.model_types:
+        return True
+    if not row.own_text or row.own_text not in (config.chat_template or ""):
+        return False
+    if model_type is None:
+        return config.base_model is not None
+    return model_type == row.shared_architecture
 
 
 def _as_a_file(row: VendorFormat, own: str | None, thinks: bool) -> PartialConfig:
@@ -200,7 +218,7 @@ def where_the_format_is(config: Config) -> str | None:
     origins = {setting.file for setting in config.settings.values()}
     tokens = {token.content for token in config.added_tokens}
     for place in _PLACES:
-        is_of_family = any(family_origin(name) in origins for name in place.families)
-        if is_of_family or _type_of(config) in place.model_types or tokens.intersection(place.tokens):
+        is_recognised = any(family_origin(name) in origins for name in place.families)
+        if is_recognised or _type_of(config) in place.model_types or tokens.intersection(place.tokens):
             return place.sentence
     return None

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 from gguf_files import small_model, write_gguf
-from support import CHATML, TOOLS, A, S, T, U, calling, copy_of, trained
+from support import CHATML, TOOLS, A, S, T, U, calling, copy_of, trained, write
 
 import hfload
 from hfload.cli import main
@@ -101,6 +101,28 @@ def test_kimis_own_template_stays_and_is_handed_the_typescript(vendor_folder):
     assert prompt.startswith("[own]# Tools\n\n## functions\nnamespace functions {\n// The weather\ntype weather = ")
 
 
+@pytest.mark.parametrize(
+    ("model_type", "template"),
+    [("gpt_oss", "configs/gpt-oss-20b/chat_template.jinja"), ("kimi_k25", "newest/templates/kimi-k2.5.jinja")],
+)
+def test_a_lora_checkpoint_gets_its_base_models_format(vendor_folder, corpus, model_type, template):
+    folder = vendor_folder(model_type, (corpus / template).read_text())
+    (folder / "config.json").unlink()
+    assert hfload.read_config(folder).origin("chat_template") == "chat_template.jinja"
+    write(folder, {"adapter_config.json": {"base_model_name_or_path": str(folder / "elsewhere")}})
+    assert hfload.load(folder).config.origin("chat_template") == f"family {FAMILIES[model_type]}"
+
+
+@pytest.mark.parametrize(
+    ("template", "origin"),
+    [("newest/templates/kimi-k2.5.jinja", "family kimi-k2.5"), ("templates/kimi-k2-instruct.jinja", "model.gguf")],
+)
+def test_a_gguf_of_kimi_k25_with_deepseeks_architecture_goes_by_its_template(tmp_path, corpus, template, origin):
+    values = {"general.architecture": "deepseek2", "tokenizer.chat_template": (corpus / template).read_text()}
+    path = write_gguf(tmp_path / "model.gguf", small_model() | values)
+    assert hfload.read_config(path).origin("chat_template") == origin
+
+
 def test_a_gguf_goes_by_its_architecture(tmp_path):
     values = small_model() | {"general.architecture": "deepseek4", "tokenizer.chat_template": PORT}
     path = write_gguf(tmp_path / "model.gguf", values)
@@ -121,6 +143,17 @@ def test_auto_tokenizer_renders_and_saves_the_folders_template(vendor_folder):
     tokenizer.save_pretrained(folder)
     assert [(path.name, path.read_text()) for path in folder.rglob("*.jinja")] == [("chat_template.jinja", PORT)]
     assert hfload.load(folder).render(CHAT) == CHAT_IN_V4
+
+
+@pytest.mark.parametrize("model_type", ["deepseek_v32", "deepseek_v4", "deepseek_v41", "kimi_k3"])
+def test_auto_tokenizer_parses_arguments_as_the_vendors_encoder_does(vendor_folder, model_type):
+    tokenizer = hfload.AutoTokenizer.from_pretrained(vendor_folder(model_type))
+    arguments = {"city": "Oslo<|sep|>｜DSML｜"}
+    as_text = [U("Hi"), calling(json.dumps(arguments)), T("sunny")]
+    as_object = [U("Hi"), calling(arguments), T("sunny")]
+    assert '="city"' in tokenizer.apply_chat_template(as_text, tokenize=False)
+    assert tokenizer.apply_chat_template(as_text) == tokenizer.apply_chat_template(as_object)
+    assert as_text[1] == calling(json.dumps(arguments))
 
 
 @pytest.mark.parametrize("model_type", FAMILIES)
@@ -328,6 +361,8 @@ def refusal(source):
 def test_a_format_that_is_code_is_named(tmp_path, model_type, place):
     copy_of("tokenizer-json", tmp_path, {"chat_template.jinja": None, "config.json": {"model_type": model_type}})
     assert place in refusal(tmp_path)
+    with pytest.raises(hfload.TemplateError, match=place):
+        hfload.AutoTokenizer.from_pretrained(tmp_path).apply_chat_template([U("Hi")])
 
 
 def test_a_tekken_of_an_unknown_version(tiny_tekken):
