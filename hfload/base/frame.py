@@ -47,7 +47,8 @@ def post_processor_frame(pipeline: Pipeline) -> Frame:
     That is written in many ways, which differ between the library's versions.
     """
     around = pipeline.wrap("").ids
-    sample = _encodable_sample(pipeline) if around else None
+    adds_tokens = around or pipeline.wrap("", "").ids  # some add a token only between the texts of a pair
+    sample = _encodable_sample(pipeline) if adds_tokens else None
     if sample is None:
         return plain_frame(tuple(around), ())
     length = len(pipeline.encode(sample))

@@ -191,7 +191,7 @@ def _ids(model: Model, text: str) -> list[int] | None:
 
 
 def frame(a: Model, b: Model) -> Iterator[Difference]:
-    """What `encode` puts around every text, such as a BOS."""
+    """What `encode` puts around every text, such as a BOS, and between the two that a reranker takes."""
     first = a.engine.frame
     second = b.engine.frame
     if first.prefix != second.prefix:
@@ -200,6 +200,10 @@ def frame(a: Model, b: Model) -> Iterator[Difference]:
     if first.suffix != second.suffix:
         summary = "they put different tokens after every text"
         yield Difference("frame", summary, spelled_ids(a, first.suffix), spelled_ids(b, second.suffix))
+    state_pairs = a.vocabulary_file == b.vocabulary_file == "tokenizer.json"  # no other format does
+    if state_pairs and (first.prefix, first.suffix) == (second.prefix, second.suffix) and first.middle != second.middle:
+        summary = "they put different tokens between the texts of a pair"
+        yield Difference("frame", summary, spelled_ids(a, first.middle), spelled_ids(b, second.middle))
 
 
 def text(a: Model, b: Model) -> Iterator[Difference]:

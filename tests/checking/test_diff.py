@@ -104,6 +104,18 @@ def test_a_lost_bos(tmp_path):
     assert (difference.kind, difference.a, difference.b) == ("frame", "'<s>' (1)", "nothing")
 
 
+def test_a_token_between_the_texts_of_a_pair(changed):
+    first, second = ({"Sequence": {"id": id, "type_id": 0}} for id in "AB")
+    processor = {
+        "type": "TemplateProcessing",
+        "single": [first],
+        "pair": [first, {"SpecialToken": {"id": "<|end|>", "type_id": 0}}, second],
+        "special_tokens": {"<|end|>": {"id": "<|end|>", "ids": [482], "tokens": ["<|end|>"]}},
+    }
+    [difference] = changed({"tokenizer.json": {"post_processor": processor}})
+    assert (difference.kind, difference.a, difference.b) == ("frame", "nothing", "'<|end|>' (482)")
+
+
 def test_a_normalizer_is_shown_by_one_character(changed, tmp_path):
     difference = changed({"tokenizer.json": {"normalizer": {"type": "Lowercase"}}})[0]
     assert difference.kind == "text"
