@@ -32,8 +32,19 @@ _TOKENIZER_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 
 
 def does_not_load(error: HfloadError) -> Finding:
-    """A failed load as a finding. Errors read "place: problem; remedy", and the place is a file if one is to blame."""
-    message = str(error)
+    """A failed load as a finding."""
+    return _finding_of_error("does_not_load", FAULT, str(error))
+
+
+def file_unreadable(model: Model) -> Iterator[Finding]:
+    """A file that loading can do without is broken."""
+    for note in model.config.notes:
+        if note.kind == "file_unreadable":
+            yield _finding_of_error(note.kind, WARNING, str(note))
+
+
+def _finding_of_error(kind: str, severity: Severity, message: str) -> Finding:
+    """Errors read "place: problem; remedy", and the place is a file if one is to blame."""
     file = None
     place, _, rest = message.partition(": ")
     if rest and os.path.isfile(place):
@@ -43,7 +54,7 @@ def does_not_load(error: HfloadError) -> Finding:
     if not problem:
         problem = message
         remedy = "correct that, then check again"
-    return Finding("does_not_load", FAULT, file, clipped(problem), clipped(remedy))
+    return Finding(kind, severity, file, clipped(problem), clipped(remedy))
 
 
 def spaces_lost(model: Model) -> Iterator[Finding]:
@@ -226,7 +237,6 @@ _NOTES = {
     "added_token_conflict": _Noted(WARNING, "added_tokens.json", "give each token one id in all the files"),
     "frame_overridden": _Noted(WARNING, "tokenizer_config.json", "make them agree: transformers 5 ignores the flag"),
     "simplified_template": _Noted(WARNING, "openvino_tokenizer.xml", "add the model's own chat_template.jinja"),
-    "file_unreadable": _Noted(WARNING, "preprocessor_config.json", "restore the file, which images and sound need"),
     "gguf_unreadable": _Noted(WARNING, None, "download those files again, or remove them"),
     "split_patterns_disagree": _Noted(FAULT, None, "restore the original tokenizer.json: other programs go by it"),
     "split_pattern_unstated": _Noted(WARNING, None, "a current convert_hf_to_gguf.py writes tokenizer.ggml.pre"),
@@ -268,6 +278,7 @@ CHECKS: tuple[Check, ...] = (
     settings_disagree,
     vocabularies_disagree,
     template_checks.templates_disagree,
+    file_unreadable,
     noted_on_loading,  # the exception: its findings keep the kinds of their notes
 )
 

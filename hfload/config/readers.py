@@ -107,8 +107,8 @@ def read_params(path: Path) -> PartialConfig:
     """Mistral's and Meta's params.json, which stands in for config.json. Other programs' files have that name too."""
     try:
         return PartialConfig(file=path.name, context_length=context_length(read_object(path)) or ABSENT)
-    except FileError:
-        return PartialConfig(file=path.name)
+    except FileError as error:
+        return PartialConfig(file=path.name, notes=(Note("file_unreadable", str(error)),))
 
 
 def read_special_tokens_map(path: Path) -> PartialConfig:

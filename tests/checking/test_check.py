@@ -158,6 +158,7 @@ BROKEN = [
         {"tokenizer.json": puts_before("<|pad|>"), SETTINGS: {"bos_token": "<|pad|>", "add_bos_token": False}},
     ),
     broken("file_unreadable", "warning", "preprocessor_config.json", "JSON", {"preprocessor_config.json": "{"}),
+    broken("file_unreadable", "warning", "params.json", "JSON", {"config.json": None, "params.json": '{"dim": 8,}'}),
 ]
 
 

@@ -35,3 +35,9 @@ ORIGINAL = "original_max_position_embeddings"
 def test_context_length(tmp_path, config, length):
     write(tmp_path, {"config.json": config, "tokenizer_config.json": {"model_max_length": 99}})
     assert hfload.read_config(tmp_path).context_length == length
+
+
+def test_params_json_stands_in_for_config_json(tmp_path):
+    write(tmp_path, {"tokenizer_config.json": {}, "params.json": {"dim": 4096, "max_seq_len": 32768}})
+    assert hfload.read_config(tmp_path).context_length == 32768
+    assert hfload.read_config(write(tmp_path, {"config.json": {LENGTH: 8192}})).context_length == 8192
