@@ -81,7 +81,7 @@ class HubRepo:
         try:
             latest = self._client().commit_of(self.revision, paths[0])
         except SourceError:
-            return self._with_warning(files, "checking for a newer one", None)
+            return self._as_unverified(files, "checking for a newer one", None)
         if latest != cached:
             return None
         self.cache.confirm(self.revision, cached)
@@ -154,7 +154,7 @@ class HubRepo:
         """Load what the cache holds, and name what the hub might have added to it. If that is too little, raise."""
         with suppress(SourceError):
             if files := self._from_complete_cache(commit):
-                return self._with_warning(files, "checking for a newer one", error)
+                return self._as_unverified(files, "checking for a newer one", error)
         present = self._present(commit)
         try:
             wanted, ggufs = self._plan([self.prefix + name for name in present])
@@ -170,9 +170,9 @@ class HubRepo:
         doubts = self._unverified(commit, present)
         without = f"these unverified files: {', '.join(doubts)}" if doubts else "checking for a newer one"
         is_minor = bool(doubts) and all(PurePosixPath(name).name in MINOR_FILES for name in doubts)
-        return self._with_warning(files, without, None if is_minor else error)
+        return self._as_unverified(files, without, None if is_minor else error)
 
-    def _with_warning(self, files: ModelFiles, without: str, error: SourceError | None) -> ModelFiles:
+    def _as_unverified(self, files: ModelFiles, without: str, error: SourceError | None) -> ModelFiles:
         """Add a note on what the cache was used without, and warn if there is an `error` to give as the reason."""
         commit = (files.commit or "")[:_SHORT_COMMIT]
         note = Note("cache_unverified", f"{self.repo}: using cached commit {commit} without {without}")
