@@ -21,8 +21,8 @@ from hfload.chat.profile.matching import offset_after_visible, starts_visibly
 from hfload.chat.profile.samples import CALL, REPLY, RESULT, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, Retrace, last_reasoning_dropped, lost_reasoning, render
 from hfload.chat.request import Fields, Request, alias_reasoning
-from hfload.chat.tracing import Edit, Origin, join, plain, spliced, traced_whole, without_whitespace
-from hfload.chat.turns import Regions, find_regions
+from hfload.chat.tracing import Edit, Origin, join, plain, spans_of, spliced, traced_whole, without_whitespace
+from hfload.chat.turns import Regions, Reply, find_regions
 from hfload.conventions import TAG
 from hfload.errors import MaskError, MessageError, first_few
 from hfload.notes import Note
@@ -182,6 +182,7 @@ def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
     block = profile.reasoning_block
     history_stop = _stop_for_history(profile)
     replies = {id(reply.run): reply for reply in regions.replies}
+    text_ends = {origin.message: end for _, end, origin in spans_of(regions.traced) if origin.kind == "content"}
     found = _Edits([], [])
     begun = set()  # a message may be printed as several replies
     gap_start = 0
@@ -207,11 +208,29 @@ def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
                 found.edits.append((reply.start, reply.start, join((block.opening, thought, block.closing))))
             elif edit and edit != _NO_EDIT:
                 found.edits.append((gap_start + edit[0], gap_start + edit[1], edit[2]))
+            text_end = text_ends.get(run.message, 0)
+            if run.ends_in_call and header and run.start < text_end < run.end:
+                found.edits.extend(_joining_edits(text, text_end, reply, _added_by(header, block)))
             if history_stop and reply.stop == history_stop and not run.ends_in_call:
                 found.edits.append((reply.end - len(history_stop), reply.end, str(profile.turns.text_ending.token)))
         gap_start = reply.end if reply else run.end
         role_before = regions.roles[run.message]
     return found
+
+
+def _joining_edits(text: str, text_end: int, reply: Reply, header: str) -> list[Edit]:
+    """Nemotron Nano 2 stops after a last reply's text, and gives its calls a `header` of their own. Remove the two."""
+    rest = text[text_end : reply.run.end]
+    if not reply.stop or not starts_visibly(rest, reply.stop + header):
+        return []
+    calls = rest[offset_after_visible(rest, len(without_whitespace(reply.stop + header))) :].lstrip()
+    return [(text_end + rest.index(reply.stop), reply.run.end - len(calls), "")]
+
+
+def _added_by(header: Header, block: ReasoningBlock) -> str:
+    """What the generation prompt adds to a chat, up to its markers of reasoning."""
+    served, _ = block.split(header.prompt)
+    return served[common_prefix_length(served, header.closing) :].lstrip() or served.lstrip()
 
 
 def _stop_for_history(profile: Profile) -> str | None:
@@ -228,8 +247,8 @@ def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fiel
 
     That is the `thought`, if there is one to write in. None if the gap has nothing of the prompt to go by.
     """
-    served, prompt_markers = block.split(header.prompt)
-    place = _find_header(gap, served, header, has_calls="tool_calls" in message)
+    _, prompt_markers = block.split(header.prompt)
+    place = _find_header(gap, header, block, has_calls="tool_calls" in message)
     if place is None:
         return None
     start, header_end, served = place
@@ -244,6 +263,8 @@ def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fiel
         if prompt_markers and not is_open:
             return None
         text = join((prompt if is_open else served + block.opening, thought, block.closing))
+        if block.is_a_message:  # the rest follows another header, just as it followed the first
+            stop = header_end
     elif is_open and not reasons and not (gap.startswith(prompt, start) and block.closer in gap[start + len(prompt) :]):
         text = prompt + block.empty_closing
     elif gap.startswith(prompt, start):
@@ -257,16 +278,18 @@ def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fiel
     return start, stop, text
 
 
-def _find_header(gap: str, served: str, header: Header, *, has_calls: bool) -> tuple[int, int, str] | None:
-    """The start and stop of what stands for the `served` header in a gap, and the part of that header it stands for."""
+def _find_header(gap: str, header: Header, block: ReasoningBlock, *, has_calls: bool) -> tuple[int, int, str] | None:
+    """The start and stop of what stands for the served header in a gap, and the part of that header it stands for."""
+    served, _ = block.split(header.prompt)
     if served.strip() and starts_visibly(gap, served):
         return 0, offset_after_visible(gap, len(without_whitespace(served))), served
     # Something else comes first, such as the tools, so look for what the generation prompt adds to the chat.
-    added = served[common_prefix_length(served, header.closing) :].lstrip() or served.lstrip()
+    added = _added_by(header, block)
     if added and (start := gap.rfind(added.rstrip())) >= 0:
         return start, start + len(added.rstrip()), added
-    # The prompt goes on otherwise than the history, as CodeLlama's does with "Destination: user".
-    if header.core.strip() and starts_visibly(gap, header.core):
+    # The prompt goes on otherwise than the history, as CodeLlama's does with "Destination: user". Falcon 3's history
+    # has no header at all before calls.
+    if (header.core.strip() or has_calls) and starts_visibly(gap, header.core):
         stop = offset_after_visible(gap, len(without_whitespace(header.core)))
         is_the_replys_own = has_calls or re.search(TAG, gap[stop:])
         return 0, stop if is_the_replys_own else len(gap), served

@@ -242,6 +242,41 @@ def test_a_call_in_tags_gets_the_id_that_a_template_insists_on():
     assert re.search(r'«<call>\w+:weather{"city": "x"}</call><\|end\|>»', sample)
 
 
+# Reasoning is a message of its own, and is dropped once an answer follows. A call's header goes on after a space.
+LIKE_HARMONY = (
+    "{% for m in messages %}<|turn|>{{ m.role }}"
+    "{% if m.reasoning_content and (loop.last or messages[-1].role == 'tool') %}"
+    "<think>{{ m.reasoning_content }}</think><|turn|>assistant{% endif %}"
+    "{% if m.tool_calls %} to=" + CALLS + "{% else %}:{{ m.content }}{% endif %}<|end|>{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant{% endif %}"
+)
+BARE = '<call>weather{"city": "x"}</call>'
+
+
+def test_reasoning_that_is_a_message_of_its_own_leaves_the_next_header_whole():
+    loop = [U("a"), calling({"city": "x"}) | {"reasoning_content": "t"}, T("sun"), A("b")]
+    [sample] = samples_of(LIKE_HARMONY, loop)
+    assert f"«<think>t</think><|turn|>assistant to={BARE}<|end|>»" in sample
+
+
+def test_no_stop_is_trained_between_a_last_replys_text_and_its_call():
+    apart = "{% if m.tool_calls and m.content and loop.last %}<|end|>\n<|turn|>assistant\n{% endif %}"
+    template = template_with("{{ m.content }}" + apart + CALLS, "<think></think>")
+    messages = [U("a"), calling({"city": "x"}, content="b")]
+    assert samples_of(template, messages) == [f"{ASKED}<think></think>«b{BARE}<|end|>»\n"]
+
+
+def test_a_call_that_the_history_prints_without_a_header_gets_one():
+    template = (
+        "{% for m in messages %}{% if m.content %}<|turn|>{{ m.role }}\n{{ m.content }}{% endif %}"
+        + CALLS
+        + "{{ '<|end|>' if m.role == 'assistant' }}{{ '\\n' }}{% endfor %}"
+        "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+    )
+    samples = samples_of(template, [U("a"), calling({"city": "x"})])
+    assert samples == [f"<|turn|>user\na\n<|turn|>assistant\n«{BARE}<|end|>»\n"]
+
+
 def test_a_reply_that_cannot_follow_its_prompt_gets_a_note():
     """The prompt closes the block, and the template puts text beside a call inside it."""
     reply = "{% if m.tool_calls and m.content %}<think>{{ m.content }}</think>{% else %}" + STRIPS + "{% endif %}"

@@ -26,6 +26,7 @@ class ReasoningBlock:
     opening: str = ""  # from the header to the thought: "<think>\n"
     closing: str = ""  # from the thought to where a reply without reasoning would go on: "\n</think>\n\n"
     empty_closing: str = ""  # what closes a block that the generation prompt opens, if there is no thought
+    is_a_message: bool = False  # its closing ends in a new header, as gpt-oss's does
     is_switched_off: bool = False  # the generation prompt is the one for thinking=False
     stays_in_a_loop: bool = False  # the prompt after a tool's result holds the reasoning that led to the call
 
@@ -71,11 +72,13 @@ def learn_reasoning_block(
     empty_closing = closing
     if as_last.startswith(prompt_markers) and block.closer in as_last:
         empty_closing = as_last.removeprefix(prompt_markers).removesuffix(text_opener)
+    after_closer = closing.partition(block.closer)[2].strip()
     return replace(
         block,
         opening=opening,
         closing=closing,
         empty_closing=empty_closing,
+        is_a_message=bool(after_closer) and header.rstrip().endswith(after_closer),
         is_switched_off=bool(off_prompt) and off_prompt == sampler.plain(question),
         stays_in_a_loop=THOUGHT in in_a_loop,
     )
