@@ -3,6 +3,7 @@
 A column that plainly holds part of the example, or says what to train, is used or refused. It is never passed over.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -16,9 +17,12 @@ ROLES = {
     "raw_prompt": ("raw_prompt",),
     "completion": ("completion",),
     "instruction": ("instruction", "question", "query", "problem", "inputs", "input_text"),
-    "input": ("input", "context", "passage", "article", "document"),
+    "input": ("input", "context", "contexts", "passage", "passages", "article", "document"),
     "history": ("history",),
-    "reasoning": ("reasoning", "reasoning_content", "thinking", "thought", "rationale", "cot", "complex_cot"),
+    "reasoning": (
+        *("reasoning", "reasoning_content", "reasoning_trace", "thinking", "think", "thought"),
+        *("rationale", "cot", "complex_cot", "chain_of_thought"),
+    ),
     "output": ("output", "response", "solution", "answer", "answers", "output_text", "target", "targets"),
     "chosen": ("chosen", "chosen_response", "preferred_output"),
     "rejected": ("rejected", "rejected_response", "rejected_messages", "non_preferred_output"),
@@ -50,6 +54,17 @@ _UNPLACED = (
     *("suffix", "schema", "sql_context", "table", "code", "summary", "translation"),
     *(prefix + letter for prefix in ("", "op", "option_", "choice_") for letter in "abcd"),
     *(prefix + digit for prefix in ("option", "option_", "choice", "choice_") for digit in "1234"),
+)
+# The words with which other names hint at a role, as `generated_solution` and s1K's `thinking_trajectories` do. They
+# may as well be a judge's or another model's, so only the user can give them the role.
+_HINTS = {
+    "reasoning": "reasoning|thinking|think|thought|cot|rationale|explanation",
+    "output": "solution|attempt|assistant",
+    "input": "context|passage",
+}
+_ENDS_IN_A_HINT = re.compile(
+    rf"(?:^|[_ -])(?:{'|'.join(f'(?P<{role}>{words})' for role, words in _HINTS.items())})s?"
+    r"(?:[_ -](?:trace|trajectory|trajectories|step|process|chain|content|text)s?)?$"
 )
 # What a column such as `reasoning` holds where it only tells how the row was made, as in NVIDIA's datasets.
 _THINKING_SETTINGS = ("on", "off", "true", "false", "none", "low", "medium", "high")
@@ -89,14 +104,14 @@ class Roles:
         self._ranks = _RANKS | {name: place - len(self.given) for place, name in enumerate(self.given)}
 
     def of(self, name: str) -> str | None:
-        return self._by_name.get(name.lower())
+        return self._by_name.get(name.lower()) or ("hinted" if hinted_role(name) else None)
 
     def is_given(self, name: str) -> bool:
         return name.lower() in self.given
 
     def rank(self, name: str) -> int:
         """Among columns of one role, the user's come first, in the user's order."""
-        return self._ranks[name.lower()]
+        return self._ranks.get(name.lower(), 0)
 
     def require_given_among(self, names: Collection[str]) -> None:
         """A role for a column that the dataset lacks is a misspelling."""
@@ -104,6 +119,16 @@ class Roles:
         for name, role in self.given.items():
             if name not in present and role != "ignore":
                 raise ArgumentError(f"there is no column {name!r} to be the {role}; {choices(name, sorted(names))}")
+
+
+def hinted_role(name: str) -> str | None:
+    """The role that a name which has none hints at.
+
+    >>> hinted_role("deepseek_reasoning"), hinted_role("reasoning_language")
+    ('reasoning', None)
+    """
+    found = _ENDS_IN_A_HINT.search(name.lower())
+    return found.lastgroup if found else None
 
 
 def giving(name: str, role: str) -> str:

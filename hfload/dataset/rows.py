@@ -17,6 +17,7 @@ from hfload.dataset.columns import (
     Columns,
     Roles,
     giving,
+    hinted_role,
     parameters_by_name,
     shows_padding,
     without_padding,
@@ -32,12 +33,14 @@ if TYPE_CHECKING:
 _OPTION_ROLES = ("documents", "variables", "media_tokens")  # each gives the option of its name
 _PART_ROLES = (  # of the columns that must not be passed over
     *("unplaced", "system", "history", "instruction", "input", "reasoning"),
-    *("prompt", "raw_prompt", "text", "completion", "output"),
+    *("prompt", "raw_prompt", "text", "completion", "output", "hinted"),
 )
-_SOURCE_ROLES = ("prompt", "text", "completion", "output")  # beside a whole chat or a pair, what it was made from
+# Beside a whole chat or a pair, these hold what it was made from.
+_SOURCE_ROLES = ("prompt", "text", "completion", "output", "hinted")
 _SYSTEM_BESIDE_A_CHAT = ("system", "systeminstruction", "system_instruction")  # other names may say how it was made
 _OPENING_ROLES = ("system", "developer", "user")
 _STARTS_AS_MESSAGES = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:""")
+_FLAG_OR_ID = re.compile(r"[\w.-]*", re.ASCII)
 _SHOWN_CHARACTERS = 100  # of a row's column names, in an error
 
 
@@ -193,8 +196,9 @@ def _examples(columns: Columns, tools: Any) -> list[Example]:
 
 def _of_no_shape(columns: Columns, missing_role: str) -> MessageError:
     """Suggests the role for the first column of text that has none."""
-    free = [name for name, value in columns.values.items() if not columns.roles.of(name) and isinstance(value, str)]
-    free = [name for name in free if not name.lower().endswith("id")]
+    texts = [name for name, value in columns.values.items() if isinstance(value, str)]
+    hinted = [name for name in columns.names.get("hinted", ()) if hinted_role(name) == missing_role]
+    free = [*hinted, *(name for name in texts if not columns.roles.of(name) and not name.lower().endswith("id"))]
     if missing_role == "instruction":
         free = [*columns.names.get("text", ()), *free]
     if len(free) == 1 and not columns.names:
@@ -521,6 +525,8 @@ def _refuse_parts_left_out(columns: Columns, examples: list[Example], keep: Coll
         own = _text_of([columns.values[name]])
         if role != "unplaced" and own and _holds(_text_of(examples), own):
             continue
+        if role == "hinted" and (_FLAG_OR_ID.fullmatch(own) or hinted_role(name) in columns.roles.given.values()):
+            continue
         if role in ("prompt", "text") and _holds(own, _question_of(examples[0])):  # the example, rendered
             continue
         raise MessageError(
@@ -532,6 +538,8 @@ def _refuse_parts_left_out(columns: Columns, examples: list[Example], keep: Coll
 def _way_to_use(name: str, columns: Columns, examples: list[Example]) -> str:
     """The end of a refusal, where another role would bring the column into the example."""
     role = columns.roles.of(name)
+    if role == "hinted":
+        role = hinted_role(name)
     if columns.roles.is_given(name) or name in ("replies", "message_tree_id"):
         return ""
     if isinstance(examples[0], TextExample):

@@ -284,6 +284,8 @@ REFUSED = {
     "'choices' would be left out": {"question": "a", "choices": ["x", "y"], "answer": "x"},
     "'A' would be left out": {"question": "a", "A": "x", "B": "y", "answer": "B"},
     "'answer' would be left out": {"problem": "a", "solution": "3 * 4", "answer": "12"},
+    "'generated_solution': 'output'": {"question": "a", "generated_solution": "3 * 4 = 12", "answer": "12"},
+    "'thinking_trajectories': 'reasoning'": {"question": "a", "thinking_trajectories": ["想一想"], "solution": "12"},
     "'summary' would be left out": {"text": "a", "summary": "b"},
     "'replies' would be left out": {"text": "a", "role": "prompter", "replies": [{"text": "b"}]},
     "tree of replies": {"prompt": {"text": "a", "role": "prompter", "replies": [{"text": "b"}]}},
@@ -304,6 +306,11 @@ REFUSED = {
 def test_what_cannot_be_followed_is_refused(message, row):
     with pytest.raises(hfload.MessageError, match=message):
         by_batch([row])
+
+
+@pytest.mark.parametrize("other", [{"has_reasoning": True}, {"cot_type": "a puzzle"}, {"first_attempt": "It is b"}])
+def test_a_column_that_only_sounds_like_a_part_is_passed_over(other):
+    assert by_batch([{"question": "a", "answer": "It is b", **other}]) == [sample(turn("user", "a") + reply("It is b"))]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ _SHAREGPT_ROLES = {
     "gpt": "assistant",
     "chatgpt": "assistant",
     "bot": "assistant",
+    "chatbot": "assistant",
     "model": "assistant",
     "function_call": "assistant",
     "tool_call": "assistant",
