@@ -60,8 +60,8 @@ def positions_near(
     place = 0  # just past the latest landmark
     count = 0  # the tokens up to there
     for offset in offsets:
-        for _ in range(text.count(landmark, place, offset)):
-            place = text.index(landmark, place) + len(landmark)
+        while (found := text.find(landmark, place, offset)) >= 0:
+            place = found + len(landmark)
             try:
                 count = ids.index(landmark_id, count) + 1
             except ValueError:  # one was escaped

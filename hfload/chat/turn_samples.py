@@ -150,12 +150,12 @@ def _draft(request: Request, profile: Profile, replies: list[int]) -> Draft:
     rendering = render(request, profile, traced=True)
 
     unfit = _without_their_reasoning(rendering) | _without_their_context(rendering) if len(replies) > 1 else set()
-    unfit.discard(replies[-1])
-    trained = [index for index in replies if index not in unfit]
+    left = sorted(unfit.intersection(replies[:-1]))
+    trained = sorted(set(replies).difference(left))
     if others := set(trained_replies(request)).difference(trained):
         masked = conversation._replace(masked=conversation.masked | others)
         rendering = rendering._replace(request=request._replace(conversation=masked))
-    return Draft(as_served(rendering), trained, [index for index in replies if index in unfit])
+    return Draft(as_served(rendering), trained, left)
 
 
 def _length_through(request: Request, profile: Profile, reply: int) -> int:
@@ -186,8 +186,8 @@ def _without_their_reasoning(rendering: Rendering) -> set[int]:
 def _without_their_context(rendering: Rendering) -> set[int]:
     """The replies that stand before the tools or the system text that they follow, or after a later system text."""
     request = rendering.request
-    roles = [message["role"] for message in request.messages]
-    systems = [index for index, role in enumerate(roles) if role in _SYSTEM_ROLES]
+    messages = request.messages
+    systems = [index for index, message in enumerate(messages) if message["role"] in _SYSTEM_ROLES]
     if not systems and not request.tools and not request.documents:
         return set()
     starts: dict[int, int] = {}  # of each message's text, and under NOBODY of the tools or the documents
@@ -195,7 +195,7 @@ def _without_their_context(rendering: Rendering) -> set[int]:
         if origin.message not in starts and (origin.message != NOBODY or origin.kind in ("tool", "document")):
             starts[origin.message] = start
     context = {NOBODY, *systems[:1], *systems[-1:]}.intersection(starts)
-    replies = [index for index in starts if index != NOBODY and roles[index] == "assistant"]
+    replies = [index for index in starts if index != NOBODY and messages[index]["role"] == "assistant"]
     return {reply for reply in replies for item in context if (item < reply) != (starts[item] < starts[reply])}
 
 

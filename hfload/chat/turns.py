@@ -10,7 +10,7 @@ on its two sides:
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 from hfload.base.added import AddedTokens, Match
@@ -21,7 +21,6 @@ from hfload.chat.rendering import Retrace, traced_text
 from hfload.chat.request import AnyMessage, Request
 from hfload.chat.tracing import NOBODY, TEXT_KINDS, Run, plain, runs_of, without_whitespace
 from hfload.errors import MaskError, TemplateError
-from hfload.memo import Memo
 
 _PLACEHOLDER = "\ud800"  # a lone surrogate, so no caller can have typed it
 _LONGEST_REMEMBERED_GAP = 400  # characters; longer ones hold tools, and seldom come again
@@ -104,6 +103,8 @@ def _runs(request: Request, profile: Profile, traced: str, retrace: Retrace) -> 
     """An empty message may leave no span to follow. Then give it some text, and see if that is all that changes."""
     runs = runs_of(traced)
     placed = {run.message for run in runs}
+    if len(placed) == len(request.messages):
+        return runs
     empty = [index for index, message in enumerate(request.messages) if index not in placed and _is_blank(message)]
     if not empty:
         return runs
@@ -210,12 +211,12 @@ class _Gaps:
 
 
 def _remembering(divide: Callable[[str, str], Answer]) -> Callable[[str, str], Answer]:
-    answers: Memo[tuple[str, str], Answer] = Memo(_MAX_REMEMBERED_GAPS)
+    cached = lru_cache(_MAX_REMEMBERED_GAPS)(divide)
 
     def remembered(gap: str, role_or_kind: str) -> Answer:
         if len(gap) > _LONGEST_REMEMBERED_GAP:
             return divide(gap, role_or_kind)
-        return answers.get((gap, role_or_kind), lambda: divide(gap, role_or_kind))
+        return cached(gap, role_or_kind)
 
     return remembered
 

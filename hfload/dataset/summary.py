@@ -59,16 +59,20 @@ class Summary:
         counts = self.counts
         counts["rows"] += 1
         notes: set[str] = set()
-        longest = 0
+        longest = trained = 0
         was_cut = was_escaped = False
         for sample in output.samples:
             longest = max(longest, len(sample.ids))
             counts["tokens"] += len(sample.ids)
-            counts["trained_tokens"] += sum(stop - start for start, stop in sample.trained)
+            for start, stop in sample.trained:
+                trained += stop - start
             counts["replies_without_reasoning"] += sample.replies_without_reasoning
             was_cut |= sample.was_cut
             was_escaped |= sample.was_escaped
-            notes.update(_NUMBER.sub("N", note) for note in sample.notes if note.kind not in _COUNTED_KINDS)
+            for note in sample.notes:
+                if note.kind not in _COUNTED_KINDS:
+                    notes.add(_NUMBER.sub("N", note))
+        counts["trained_tokens"] += trained
         counts["cut"] += was_cut
         counts["escaped"] += was_escaped
         for text in notes:

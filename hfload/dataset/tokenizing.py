@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from hfload.chat.batches import with_own_options
@@ -26,8 +28,8 @@ from hfload.tokenizer import Tokenizer, chats_of
 
 _GROUP_ROWS = 128
 _SIDES = ("chosen", "rejected")
+_TRAINED = attrgetter("trained")
 
-Item = TypeVar("Item")
 Done = TypeVar("Done")
 
 
@@ -98,34 +100,38 @@ class RowTokenizer:
     def _read_chats(self, work: TokenizedRow) -> None:
         chats = [example for example in work.row.examples if isinstance(example, ChatExample)]
         given = with_own_options(self._given, work.row.options) if work.row.options else self._given
-        requests = _by_side(chats, lambda chat: self._request(chat, given, work.row.layout))
+        requests = _by_side(partial(self._request, given, work.row.layout), chats)
         work.requests = read_for_training(chats_of(self.tokenizer).templates, requests, given)
 
     def _render(self, work: TokenizedRow) -> None:
-        work.texts = _by_side(work.requests, self._rendered)
+        work.texts = _by_side(self._rendered, work.requests)
 
     def _encode(self, work: TokenizedRow) -> None:
-        work.chats = _by_side(list(zip(work.requests, work.texts, strict=True)), lambda pair: self._encoded(*pair))
+        work.chats = _by_side(self._encoded, work.requests, work.texts)
         if len(work.chats) > 1:
             work.chats = self._with_one_prompt(work)
 
     def _mask(self, work: TokenizedRow) -> None:
         row = work.row
-        if texts := [example for example in row.examples if isinstance(example, TextExample)]:
-            outputs = [tokenize_texts(self.tokenizer, texts, self._options)]
+        if work.chats:
+            outputs = [list(map(Sample.of, chats)) for chats in zip(*work.chats, strict=True)]
         elif isinstance(row.examples[0], RecordedExample):
             outputs = [[recorded_sample(self.tokenizer, row.examples[0], self._options)]]
         else:
-            outputs = [[Sample.of(chat) for chat in chats] for chats in zip(*work.chats, strict=True)]
-        if row.layout.is_pair and self._options.truncation == "left":
-            outputs = [_cut_to_one_prompt(pair) for pair in outputs]
-        training = [samples for samples in outputs if all(sample.trained for sample in samples)]
-        work.lacks_training = not self.makes_prompts and (not outputs or len(training) < len(outputs))
-        work.outputs = [OutputRow(samples, row.copied) for samples in (training if self._per_turn else outputs)]
+            texts = [example for example in row.examples if isinstance(example, TextExample)]
+            outputs = [tokenize_texts(self.tokenizer, texts, self._options)]
+        work.lacks_training = not outputs and not self.makes_prompts
+        for samples in outputs:
+            if row.layout.is_pair and self._options.truncation == "left":
+                samples = _cut_to_one_prompt(samples)
+            trains = all(map(_TRAINED, samples))
+            work.lacks_training |= not trains and not self.makes_prompts
+            if trains or not self._per_turn:
+                work.outputs.append(OutputRow(samples, row.copied))
 
     # One chat
 
-    def _request(self, chat: ChatExample, given: Mapping[str, Any], layout: Layout) -> Request:
+    def _request(self, given: Mapping[str, Any], layout: Layout, chat: ChatExample) -> Request:
         """The whole chat, with the replies in its prompt masked. A label is for the last reply."""
         templates = chats_of(self.tokenizer).templates
         request = templates.read(chat.prompt + chat.completion, given)
@@ -189,14 +195,14 @@ def _with_layout(row: TrainingRow, layout: Layout | None) -> TrainingRow:
     raise MessageError(f"the row has {row.layout}, but the first row has {layout}; {remedy}")
 
 
-def _by_side(items: Sequence[Item], step: Callable[[Item], Done]) -> list[Done]:
-    """The step's result for a row's one chat, or for both of a pair. Then an error says which it is of."""
-    if len(items) < len(_SIDES):
-        return [step(item) for item in items]
+def _by_side(step: Callable[..., Done], *lists: Sequence[Any]) -> list[Done]:
+    """`map` over a row's one chat, or over both of a pair. Then an error says which it is of."""
+    if len(lists[0]) < len(_SIDES):
+        return list(map(step, *lists))
     done = []
-    for side, item in zip(_SIDES, items, strict=True):
+    for side, *arguments in zip(_SIDES, *lists, strict=True):
         try:
-            done.append(step(item))
+            done.append(step(*arguments))
         except HfloadError as error:
             raise type(error)(f"{side}: {error}") from None
     return done

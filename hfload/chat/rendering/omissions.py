@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from hfload.chat.rendering.adaptation import Window
@@ -21,6 +22,8 @@ _BEFORE_A_MENTION = (
 )
 _AFTER_A_MENTION = " `'\"),.;:?"
 _CODE_FENCE = "```"
+_ORIGIN = itemgetter(2)  # of a span
+_ITEM = attrgetter("message", "kind", "item")  # of an origin
 
 
 @dataclass(slots=True)
@@ -37,8 +40,8 @@ class _Printed:
         self.text = plain(traced)
         self._spans = spans_of(traced)
         self.unbroken = {origin for start, end, origin in self._spans if end - start >= len(origin.text)}
-        self.origins = {origin for _, _, origin in self._spans}
-        self._items = {(origin.message, origin.kind, origin.item) for origin in self.origins}
+        self.origins = set(map(_ORIGIN, self._spans))
+        self._items = set(map(_ITEM, self.origins))
 
     @lazy
     def pieces(self) -> dict[Origin, list[str]]:
@@ -58,9 +61,9 @@ def find_omissions(request: Request, origins: list[Origin], traced: str, window:
     printed = _Printed(traced)
     found = Omissions()
     for origin in origins:
-        if origin.message < window.already_encoded:
+        if (origin in printed.unbroken and not origin.split_at) or origin.message < window.already_encoded:
             continue
-        if origin.kind == "content" and (origin.split_at or origin not in printed.unbroken):
+        if origin.kind == "content" and origin.text:
             _check_text(origin, request, printed, found)
         elif origin.kind == "media" and not printed.has(origin.message, "media"):
             found.lost.append(f"the images or audio of message {origin.message}")
@@ -69,9 +72,10 @@ def find_omissions(request: Request, origins: list[Origin], traced: str, window:
     last = len(request.messages) - 1
     if request.messages[last].get("reasoning_content") and not printed.has(last, "reasoning"):
         found.notes.append(last_reasoning_dropped(last))
-    if not window.already_encoded:
-        found.lost += _missing_items("tool", request.tools or [], printed)
-        found.lost += _missing_items("document", request.documents or [], printed)
+    if request.tools and not window.already_encoded:
+        found.lost += _missing_items("tool", request.tools, printed)
+    if request.documents and not window.already_encoded:
+        found.lost += _missing_items("document", request.documents, printed)
     return found
 
 
@@ -190,18 +194,21 @@ def _missing_calls(request: Request, origins: list[Origin], printed: _Printed, w
     """A call counts as printed if all its arguments are. One with none has only its name or its id to show."""
     if "tool_calls" not in set().union(*request.messages):
         return []
-    given = set(origins)
+    # An origin that the template was not given stands for all of a call's arguments, printed as JSON.
+    wholes = printed.origins.difference(origins)
+    printed_whole = {(origin.message, origin.item) for origin in wholes if origin.kind == "arguments"}
     unprinted: dict[tuple[int, int], set[str]] = {}
     for origin in origins:
         if origin.kind == "arguments" and origin not in printed.origins and origin.text.strip():
             unprinted.setdefault((origin.message, origin.item), set()).add(origin.text)
-    for origin in printed.origins:
-        if origin.kind == "arguments" and origin not in given:  # it stands for all of them, printed as JSON
-            unprinted.pop((origin.message, origin.item), None)
 
     missing = []
-    for index in range(window.already_encoded, len(request.messages)):
-        for number, call in enumerate(request.messages[index].get("tool_calls", ())):
+    for index, message in enumerate(request.messages):
+        if "tool_calls" not in message or index < window.already_encoded:
+            continue
+        for number, call in enumerate(message["tool_calls"]):
+            if (index, number) in printed_whole:
+                continue
             function = call["function"]
             has_arguments = any(value is not None for value in function["arguments"].values())
             is_begun = any(

@@ -128,11 +128,13 @@ def join(parts: Sequence[str]) -> str:
     spans: list[Span] = []
     offset = 0
     for part in parts:
-        if type(part) is Traced and not offset:  # a template may pile its prompt up with `out = out + text`
-            spans += part._spans
-        elif type(part) is not str:
-            for start, end, origin in part._spans if type(part) is Traced else spans_of(part):
-                spans.append((start + offset, end + offset, origin))
+        if type(part) is not str:
+            own = part._spans if type(part) is Traced else spans_of(part)
+            if offset:
+                for start, end, origin in own:
+                    spans.append((start + offset, end + offset, origin))
+            else:  # a template may pile its prompt up with `out = out + text`
+                spans += own
         offset += len(part)
     if not spans:
         return "".join(parts)
