@@ -161,7 +161,10 @@ class Accepts:
 
     def _learn_keeps(self, roles: tuple[str, ...], in_place: bool) -> bool:
         words = [f"{RULES}{letter}" for letter, _ in zip(ascii_lowercase, roles, strict=False)]
-        text = self.sampler().plain(*map(self.message, roles, words))
+        sampler = self.sampler()
+        text = sampler.plain(*map(self.message, roles, words))
+        if "user" not in roles and samples.ABOUT not in text and samples.ABOUT in sampler.plain(self.question):
+            return False  # it lists the tools in a user's turn
         places = [text.rfind(word) for word in words]
         return min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
 
@@ -213,7 +216,8 @@ class Accepts:
         with_none = self._render_in_place(sampler, role, as_parts(RULES))
         with_one = self._render_in_place(sampler, role, [part, *as_parts(RULES)])
         is_data = _prints_parts_as_data(with_one) or re.search(rf"""["']: ["']{samples.SOURCE}""", with_one)
-        if not with_one or with_one == with_none or is_data:
+        with_no_text = with_none.replace(RULES, "")  # Apriel prints only the text of a result's first part
+        if with_one in ("", with_none, with_no_text) or is_data:
             return 0, False
         with_two = self._render_in_place(sampler, role, [part, part, *as_parts(RULES)])
         count = 1 if with_two == with_one else 2

@@ -54,8 +54,9 @@ class SampleLoop:
         return not all(self._prints_all(self._question, *messages) for messages in untidy)
 
     def may_begin_after(self, head: list[Fields]) -> bool:
+        """Whether a loop needs no user's message after these system messages, or would fare no better with one."""
         loop = [self._call, self._result]
-        return self._prints_all(*head, *loop) or not self._prints_all(*head, self._question, *loop)
+        return self._prints_all(*head, *loop) or not self._prints_all(self._question, *loop)
 
     def _prints_all(self, *messages: Fields) -> bool:
         """Whether each message is printed, and the tools too."""

@@ -16,7 +16,16 @@ from hfload.chat.rendering.adaptation import PARAGRAPH, Adaptation, Entry, numbe
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
 from hfload.chat.rendering.quoting import encoded_once, quote_arguments, quote_results
-from hfload.chat.request import MEDIA_KINDS, AnyMessage, Fields, as_parts, kind_of, left_out_line, merge_replies
+from hfload.chat.request import (
+    MEDIA_KINDS,
+    AnyMessage,
+    Fields,
+    alias_reasoning,
+    as_parts,
+    kind_of,
+    left_out_line,
+    merge_replies,
+)
 from hfload.chat.tracing import NOBODY, carry, join_with, plain
 from hfload.errors import show
 
@@ -263,7 +272,8 @@ def _adapt_text_beside_calls(message: AnyMessage, index: int, accepts: Accepts, 
     if place.is_reasoning:
         note = f"the template's place for text beside a call is the reasoning, so that of message {index} is there"
         adaptation.note("text_moved_to_reasoning", note, index)
-        return merge_replies([without_text, {"role": "assistant", "reasoning_content": text}], join=join_with)
+        as_reasoning = alias_reasoning({"role": "assistant", "reasoning_content": text})
+        return merge_replies([without_text, as_reasoning], join=join_with)
     adaptation.splices.put_before(message["tool_calls"][0], text, place)
     return without_text
 

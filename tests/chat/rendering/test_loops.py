@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import CHATML, A, S, T, U, calling, trained, with_template
+from support import CHATML, TOOLS, A, S, T, U, calling, trained, with_template
 
 CALLS = "{% for c in m.tool_calls %}<call>{{ c.function | tojson }}</call>{% endfor %}"
 CALL = '<call>{"name": "weather", "arguments": {"city": "Oslo"}}</call>'
@@ -76,6 +76,28 @@ def test_no_user_need_speak(messages, rest):
     assert tok.render([S("rules"), *messages]) == turns(("system", "rules"), ("user", ""), *rest)
 
 
+def test_a_loop_with_no_user_keeps_system_text_that_only_a_last_user_message_shows():
+    shown_last = "{{ messages[0].content if loop.last and m.role == 'user' and messages[0].role == 'system' }}"
+    tok = chatml(shown_last + "{{ m.content if m.role != 'system' }}" + CALLS)
+    text = tok.render([S("rules"), calling({"city": "Oslo"}), T("sun")])
+    assert text == turns(("user", "rules\n\n"), ("assistant", CALL), ("tool", "sun"))
+
+
+def test_system_text_alone_keeps_tools_that_only_a_users_turn_lists():
+    tok = chatml("{{ tools | tojson if tools and m.role == 'user' }}{{ m.content }}")
+    assert tok.render([S("rules")], tools=TOOLS) == turns(("system", "rules"), ("user", json.dumps(TOOLS)))
+
+
+def test_text_beside_a_call_is_given_under_both_names_for_reasoning():
+    plan = "{{ '<think>' + m.thinking + '</think>' if m.thinking }}"
+    tok = chatml(
+        plan + "{{ '<say>' + m.content + '</say>' if m.role == 'assistant' and not m.tool_calls else '' }}"
+        "{{ m.content if m.role != 'assistant' }}" + CALLS
+    )
+    text = tok.render([U("q"), LOOKING, T("sun")])
+    assert text == turns(("user", "q"), ("assistant", f"<think>Looking.</think>{CALL}"), ("tool", "sun"))
+
+
 def parts(roles):
     """Has a placeholder for an image in messages of these roles."""
     return (
@@ -90,6 +112,10 @@ def parts(roles):
     [
         (parts(["user", "tool"]), [("tool", "See:<img>")]),
         (parts(["user"]), [("tool", "See:\n[The image is in the next message.]"), ("user", "<img>")]),
+        (
+            "{{ m.content if m.content is string else m.content[0].text }}" + CALLS,
+            [("tool", "See:\n[The image is left out here, since you cannot take it.]")],
+        ),
         ("{{ m.content }}" + CALLS, [("tool", "See:\n[The image is left out here, since you cannot take it.]")]),
     ],
 )
