@@ -19,7 +19,7 @@ from hfload.chat.encoding import Encoder, PromptIds
 from hfload.chat.profile import Profile
 from hfload.chat.profile.samples import ANSWER, REASONED, THOUGHT, USER
 from hfload.chat.rendering import Rendering, Window, check, trace, traced_text
-from hfload.chat.request import AnyMessage, ChatMessage, Conversation, Fields, Request, read_conversation
+from hfload.chat.request import SYSTEM_ROLES, AnyMessage, ChatMessage, Conversation, Fields, Request, read_conversation
 from hfload.chat.tracing import join, plain, slice_traced
 from hfload.chat.turns import Regions, Reply, Stretch, find_regions
 from hfload.errors import HfloadError, LossError, MaskError, MessageError, TemplateError
@@ -28,7 +28,6 @@ from hfload.prefixes import common_prefix_length
 
 _FEWEST_LEFT_OUT = 8  # messages; with fewer, the window's second render costs more than it saves
 _SHOWN_CHARACTERS = 20
-_SYSTEM_ROLES = ("system", "developer")
 _LONGEST_OVERRUN = 64  # characters past its stop token that a model may have written of the template's own text
 
 
@@ -142,7 +141,7 @@ def _kept_in_window(history: list[ChatMessage], new: list[ChatMessage]) -> list[
     Results can change only how the round before is printed. A new user message can change all since the last one, as
     when Qwen3 drops their reasoning, so then those are all kept.
     """
-    head = next((index for index, message in enumerate(history) if message["role"] not in _SYSTEM_ROLES), 0)
+    head = next((index for index, message in enumerate(history) if message["role"] not in SYSTEM_ROLES), 0)
     last_user = _last_index(history, "user")
     if last_user < head:
         return list(range(len(history)))
@@ -173,7 +172,7 @@ def _build_bridge(chats: ChatTokenizer, round: Round, left_out: int) -> Bridge:
     encoded = _encode_after(chats.encoder, sampled, traced, history.rendering, round.allowed)
     of_messages = history.regions.stretches()[:-1]
     # DeepSeek moves a later system message to the top. Here the top has its ids already, so it joins a user message.
-    has_system_text = any(message["role"] in _SYSTEM_ROLES for message in round.new.messages)
+    has_system_text = any(message["role"] in SYSTEM_ROLES for message in round.new.messages)
     return Bridge(
         encoded.ids,
         plain(traced),

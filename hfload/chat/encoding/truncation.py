@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from hfload.base.engine import Engine
 from hfload.chat.encoding.masks import RenumberedMask, SlicedMask, TokenRange, cut_ranges
 from hfload.chat.encoding.result import TokenizedChat, state_of
-from hfload.chat.request import ChatMessage, Request
+from hfload.chat.request import SYSTEM_ROLES, ChatMessage, Request
 from hfload.errors import TooLongError
 from hfload.notes import Note
 
@@ -127,7 +127,7 @@ class _Tails:
         self._max_length = max_length
         self._chats: dict[int, TokenizedChat | None] = {}
         roles = [message["role"] for message in request.messages]
-        self.head = next((index for index, role in enumerate(roles) if role not in ("system", "developer")), 0)
+        self.head = next((index for index, role in enumerate(roles) if role not in SYSTEM_ROLES), 0)
         self.starts = [index for index in _turn_starts_from_the_end(request.messages) if index > self.head]
 
     def kept(self, tail: int) -> list[int]:

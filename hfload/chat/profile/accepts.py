@@ -37,7 +37,7 @@ from hfload.chat.profile.samples import (
     says,
 )
 from hfload.chat.profile.tools import Listing, learn_listing, learn_tool_form
-from hfload.chat.request import Fields, alias_reasoning, as_parts
+from hfload.chat.request import SYSTEM_ROLES, Fields, alias_reasoning, as_parts
 from hfload.conventions import BRACKETED_REASONING_TAG, REASONING_KEYS, REASONING_TAG_WORDS
 from hfload.lazy import lazy
 from hfload.memo import Memo
@@ -129,7 +129,7 @@ class Accepts:
         message = says(role, content)
         if role == "user":
             return sampler.plain(message)
-        if role in ("system", "developer"):
+        if role in SYSTEM_ROLES:
             text = sampler.plain(message, self.question)
             return text if ASK in text else ""
         if role == "tool":

@@ -13,7 +13,7 @@ from hfload.chat.profile.sampler import Sampler, Setup
 from hfload.chat.profile.samples import VARIABLE_NUMBER, VARIABLE_TEXT
 from hfload.chat.profile.thinking import ThinkingSwitch, learn_thinking_switch
 from hfload.chat.profile.turns import TurnFormat, learn_turn_format, prints_rounds_alike
-from hfload.chat.request import RESERVED_VARIABLES, Fields, Request, Thinking
+from hfload.chat.request import MEDIA_KINDS, RESERVED_VARIABLES, Fields, Request, Thinking
 from hfload.errors import ReplyFormatError
 from hfload.lazy import lazy
 from hfload.memo import Memo
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from hfload.chat.profile.reply_format import ReplyFormat
 
 _MAX_EXACT_PROFILES = 16
-_MEDIA = ("image", "audio", "video")
 
 T = TypeVar("T")
 
@@ -213,7 +212,9 @@ def capabilities_of(without_tools: Profile, with_tools: Profile) -> Capabilities
     calling = with_tools.accepts
 
     parts = ["text"] if usual.takes_text_parts("user") else []
-    parts += [kind for kind in _MEDIA if usual.placeholders("user", kind) or usual.placeholders("user", f"{kind}_url")]
+    for kind in MEDIA_KINDS:
+        if usual.placeholders("user", kind) or usual.placeholders("user", f"{kind}_url"):
+            parts.append(kind)
     not_variables = {*RESERVED_VARIABLES, "strftime_now", *profile.tokens}
     return Capabilities(
         system_role=usual.content_form("system") is not None,

@@ -5,12 +5,9 @@ from itertools import repeat
 from typing import NamedTuple
 
 from hfload.chat.rendering.splices import Splices
-from hfload.chat.request import AnyMessage, Fields, as_parts, joined_contents, merge_replies
+from hfload.chat.request import PARAGRAPH, AnyMessage, Fields, as_parts, joined_contents, merge_replies
 from hfload.chat.tracing import join, join_with
 from hfload.notes import Note
-
-SYSTEM_ROLES = ("system", "developer")
-PARAGRAPH = "\n\n"
 
 
 class Entry(NamedTuple):

@@ -1,7 +1,8 @@
 """Depart from the one form of messages where a template needs it, and only there.
 
-Each step takes the messages and gives them back, with new dicts where anything changes. Traced strings pass through
-unharmed, so every character of the prompt is still known by the caller's own message.
+`adapt_messages` lists the steps; linking.py, ordering.py and quoting.py hold some of them. Each takes the messages and
+gives them back, with new dicts where anything changes. Traced strings pass through unharmed, so every character of the
+prompt is still known by the caller's own message.
 """
 
 import json
@@ -11,13 +12,14 @@ from operator import itemgetter
 from typing import Any
 
 from hfload.chat.profile.accepts import Accepts
-from hfload.chat.profile.forms import CallForm, with_arguments
-from hfload.chat.rendering.adaptation import PARAGRAPH, Adaptation, Entry, numbered, with_text_after, with_text_before
+from hfload.chat.profile.forms import with_arguments
+from hfload.chat.rendering.adaptation import Adaptation, Entry, numbered, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
 from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
 from hfload.chat.rendering.quoting import encoded_once, quote_arguments, quote_results
 from hfload.chat.request import (
     MEDIA_KINDS,
+    PARAGRAPH,
     AnyMessage,
     Fields,
     alias_reasoning,
@@ -52,14 +54,14 @@ def adapt_messages(
         accepts: What the template takes.
         adaptation: One with no messages yet.
     """
-    first_number = adaptation.left_out  # notes count the messages of the whole history
-    entries = numbered(messages, first_number)
     # These tell at C speed which steps have anything to do.
     roles = set(map(_ROLE, messages))
     keys = set().union(*messages)
     has_parts = list in map(type, map(_CONTENT, messages))
     has_loops = "tool" in roles or "tool_calls" in keys
 
+    first_number = adaptation.left_out  # notes count the messages of the whole history
+    entries = numbered(messages, first_number)
     if "developer" in roles and not accepts.keeps_developer:
         entries = [_as_system(entry) for entry in entries]
     if "name" in keys:
@@ -249,12 +251,8 @@ def _adapt_content(
         message = _adapt_text_beside_calls(message, index, accepts, adaptation)
     if needs_parts and isinstance(message["content"], str):
         message = {**message, "content": as_parts(message["content"])}
-    if has_calls and accepts.calls.unescaped_quote is not None:
-        message = quote_arguments(message, accepts.calls.unescaped_quote, adaptation.splices)
     if has_calls:
-        message = _adapt_calls(message, accepts.calls)
-    if has_calls and accepts.setup.expected.declared.arguments_as_text != "never":
-        message = {**message, "tool_calls": list(map(_as_written, message["tool_calls"]))}
+        message = _adapt_calls(message, accepts, adaptation)
     if "reasoning_content" in message:
         message = _adapt_reasoning(message, accepts)
     return message
@@ -296,13 +294,18 @@ def _as_written(call: Fields) -> Fields:
     return with_arguments(call, function.get("arguments_text", function["arguments"]))
 
 
-def _adapt_calls(message: AnyMessage, form: CallForm) -> AnyMessage:
+def _adapt_calls(message: AnyMessage, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
+    form = accepts.calls
+    if form.unescaped_quote is not None:
+        message = quote_arguments(message, form.unescaped_quote, adaptation.splices)
     if form.arguments_as_text:
         calls = [
             with_arguments(call, carry(json.dumps, call["function"]["arguments"], ensure_ascii=False))
             for call in message["tool_calls"]
         ]
         message = {**message, "tool_calls": calls}
+    if accepts.setup.expected.declared.arguments_as_text != "never":
+        message = {**message, "tool_calls": list(map(_as_written, message["tool_calls"]))}
     if message["content"] == "" and form.no_text == "empty string":
         return message  # with the string that it has, which may be traced
     if message["content"] in ("", as_parts("")):

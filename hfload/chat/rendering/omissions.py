@@ -17,9 +17,8 @@ from hfload.notes import Note
 # By message and then by text, the start and end of each marker that the template must not see.
 StrayMarkers = dict[int, dict[str, list[tuple[int, int]]]]
 
-_BEFORE_A_MENTION = (
-    " `'\"(\\"  # a marker that follows one of these, or that one of the next follows, is a word of the text
-)
+# A marker with one of these characters before or after it is a word of the text.
+_BEFORE_A_MENTION = " `'\"(\\"
 _AFTER_A_MENTION = " `'\"),.;:?"
 _CODE_FENCE = "```"
 _ORIGIN = itemgetter(2)  # of a span
@@ -211,12 +210,10 @@ def _missing_calls(request: Request, origins: list[Origin], printed: _Printed, w
                 continue
             function = call["function"]
             has_arguments = any(value is not None for value in function["arguments"].values())
-            is_begun = any(
-                printed.has(index, kind, number) for kind in (("arguments",) if has_arguments else ("name", "id"))
-            )
-            is_cut = (index, number) in unprinted and not unprinted[index, number] <= _needless_keys(
-                function["arguments"]
-            )
+            telling_kinds = ("arguments",) if has_arguments else ("name", "id")
+            is_begun = any(printed.has(index, kind, number) for kind in telling_kinds)
+            left_out = unprinted.get((index, number))
+            is_cut = left_out and not left_out <= _needless_keys(function["arguments"])
             if not is_begun or is_cut:
                 which = f"tool call {number} ({show(function['name'], 42)}) of {request.conversation.place_of(index)}"
                 missing.append(f"some arguments of {which}" if is_begun else which)

@@ -6,8 +6,8 @@ Each step asks whether a sample with those roles comes out whole, and changes no
 from itertools import groupby, pairwise
 
 from hfload.chat.profile.accepts import Accepts
-from hfload.chat.rendering.adaptation import SYSTEM_ROLES, Adaptation, Entry, as_one, with_text_after, with_text_before
-from hfload.chat.request import AnyMessage, Fields, joined_contents
+from hfload.chat.rendering.adaptation import Adaptation, Entry, as_one, with_text_after, with_text_before
+from hfload.chat.request import SYSTEM_ROLES, AnyMessage, Fields, joined_contents
 from hfload.chat.tracing import NOBODY, join_with
 
 _LONGEST_SAMPLE_HEAD = 3  # system messages; a template that takes three takes any number

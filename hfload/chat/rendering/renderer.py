@@ -1,6 +1,10 @@
 """Turn a request into text in three steps: `adapt` it to the template, `run` that, and `check` that nothing is missing.
 
-A request may take them plain or traced. Plain is quicker, and `check` starts again with a trace if it cannot tell.
+A request may take them plain or traced. Plain is quicker, so each step goes back to `_adapt_traced` only if it must:
+
+    adapt   some text has to be spliced into the prompt, which takes spans
+    run     the template cut a text at a marker that the text only speaks of, so that marker is hidden from it
+    check   the plain run does not prove that everything was printed
 """
 
 from collections.abc import Callable, Sequence
@@ -46,7 +50,7 @@ class Inputs(NamedTuple):
     tools: AdaptedTools
     notes: tuple[Note, ...] = ()  # on the request as it was read, and on its variables
     tracer: Tracer | None = None  # if they are traced
-    all_traced: bool = False  # the variables and the tools' schemas too, as escaping needs
+    all_inputs_traced: bool = False  # the variables and the tools' schemas too, as escaping needs
     finish: Callable[[str], str] | None = None  # makes the template's text end where a continued message does
     window: Window = WHOLE_CHAT
     hides_markers: bool = False  # those in messages' texts at which an earlier run cut them
@@ -170,9 +174,18 @@ def _adapt_traced(
     adapt_messages(messages, results, instruction, profile.accepts, adaptation)
     context = context_of(printed, profile, adaptation.messages, tools.tools) | slot
     trace_other_inputs(context, request, profile, tracer, all_inputs)
-    all_traced = all_inputs or not (request.tools or request.variables)
     return Inputs(
-        request, profile, context, adaptation, tools, notes, tracer, all_traced, finish, window, bool(markers)
+        request,
+        profile,
+        context,
+        adaptation,
+        tools,
+        notes,
+        tracer,
+        all_inputs_traced=all_inputs or not (request.tools or request.variables),
+        finish=finish,
+        window=window,
+        hides_markers=bool(markers),
     )
 
 
@@ -246,7 +259,8 @@ def _run(inputs: Inputs) -> Printout:
         text = inputs.adaptation.splices.apply(program.run(inputs.context, _tracing_runtime(inputs)))
         request = inputs.request
         if not inputs.hides_markers and (markers := stray_markers(request, inputs.tracer.origins, text)):
-            return _run(_adapt_traced(request, inputs.profile, inputs.all_traced, inputs.notes, inputs.window, markers))
+            all_inputs = inputs.all_inputs_traced
+            return _run(_adapt_traced(request, inputs.profile, all_inputs, inputs.notes, inputs.window, markers))
         return Printout(inputs, inputs.finish(text) if inputs.finish else text)
     messages = inputs.adaptation.messages
     tools = inputs.tools.tools
@@ -302,7 +316,7 @@ def check(printout: Printout) -> Rendering:
         tuple(notes),
         traced_text,
         traced=printout.text,
-        all_inputs_traced=inputs.all_traced,
+        all_inputs_traced=inputs.all_inputs_traced,
         text_was_altered=omissions.text_was_altered,
         reorders_results=reordered,
     )

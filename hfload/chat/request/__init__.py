@@ -17,7 +17,9 @@ runs a template or knows a vocabulary, and nothing that the caller does afterwar
 from hfload.chat.request.expected import Declared, Expected, read_declared
 from hfload.chat.request.form import (
     MEDIA_KEYS,
+    PARAGRAPH,
     REASONING_FIELDS,
+    SYSTEM_ROLES,
     AnyMessage,
     ChatMessage,
     Conversation,
@@ -54,8 +56,10 @@ __all__ = [
     "EFFORTS",
     "MEDIA_KEYS",
     "MEDIA_KINDS",
+    "PARAGRAPH",
     "REASONING_FIELDS",
     "RESERVED_VARIABLES",
+    "SYSTEM_ROLES",
     "AnswerSettings",
     "AnyMessage",
     "Api",

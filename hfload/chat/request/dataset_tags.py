@@ -16,13 +16,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from hfload.chat.request.form import REASONING_FIELDS, AnyMessage, merge_replies
+from hfload.chat.request.form import REASONING_FIELDS, SYSTEM_ROLES, AnyMessage, merge_replies
 from hfload.chat.request.plain_data import Fields
 from hfload.chat.request.tools import tool_name
 from hfload.conventions import USUAL_REASONING_TAGS
 from hfload.errors import MessageError, show
 
-_SYSTEM_ROLES = ("system", "developer")
 _CALL_OPENER = "<tool_call>"
 _SPACE = r"(?:\s|\\n)*"  # some of Hermes' rows spell their line breaks out
 _TAGGED_CALL = re.compile(rf"<tool_call>{_SPACE}([\[{{].*?)(?:(?<=[\]}}]){_SPACE}</tool_call>{_SPACE}|\Z)", re.DOTALL)
@@ -125,7 +124,7 @@ def with_tool_tags_read(messages: list[Fields], *, lists_tools: bool) -> Untagge
             is_answered = index + 1 < len(messages) and _is_a_result(messages[index + 1])
             untagged.messages.append(with_calls_read(message, f"message {index}", is_answered=is_answered))
             calls = untagged.messages[-1].get("tool_calls", [])
-        elif role in _SYSTEM_ROLES and (listed := _listed_tools(_text_of(message))) is not None:
+        elif role in SYSTEM_ROLES and (listed := _listed_tools(_text_of(message))) is not None:
             untagged.tools.extend(listed if lists_tools else ())
             if rest := _without_instructions(message["content"], keeps_listing=not lists_tools):
                 untagged.messages.append(message | {"content": rest})

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hfload.chat.request.form import PARAGRAPH
+from hfload.chat.request.form import PARAGRAPH, SYSTEM_ROLES
 from hfload.chat.request.parts import MEDIA_KINDS, described, kind_of, part_fields, read_part, text_part
 from hfload.chat.request.plain_data import MAX_PARTS, Fields, as_list, checked_data, fields_of, too_many
 from hfload.chat.request.reply_settings import Api, names_meant_by
@@ -25,7 +25,6 @@ ARGUMENT_KEYS = ("arguments", "args", "parameters", "input")  # OpenAI's, LangCh
 Piece = tuple[str, Any, bool]
 
 _SPEAKERS = ("user", "assistant", "tool")
-_SYSTEM_ROLES = ("system", "developer")
 _THOUGHT_KEYS = ("thinking", "text", "reasoning", "content", "summary")  # Anthropic's, Vercel's, LangChain's, OpenAI's
 _BLOCK_KINDS = ("reasoning", "call", "result", "event")  # the parts that are no content
 # Claude Code opens its system text with this line, whose checksum differs in every request.
@@ -111,7 +110,7 @@ def as_pieces(items: list[Any], gathered: Gathered) -> Iterator[Piece]:
         joins = (role == "assistant" and reply_goes_on) or (joins_repeats and role in ("user", "assistant"))
         has_calls = has_calls and role == "assistant"
         reply_goes_on = has_calls or is_commentary
-        if role in _SYSTEM_ROLES:
+        if role in SYSTEM_ROLES:
             if fields.get("clear_at") == "next_user_message":
                 last_user = _last_user(items) if last_user is None else last_user
                 if index < last_user:

@@ -14,7 +14,8 @@ from hfload.chat.request.training import DETAIL_KEYS, FLAG_KEYS, Passage, as_det
 from hfload.errors import ArgumentError, MessageError, show
 from hfload.notes import Note
 
-ROLES = ("system", "developer", "user", "assistant", "tool")
+SYSTEM_ROLES = ("system", "developer")
+ROLES = (*SYSTEM_ROLES, "user", "assistant", "tool")
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # three names for one thing
 MEDIA_KEYS = frozenset({"image", "images", "audio", "audios", "video", "videos"})  # beside the content, as in Ollama
 USUAL_KEYS = ("role", "tool_call_id", "name", "content", "reasoning_content", "tool_calls")  # in their usual order
