@@ -226,7 +226,7 @@ def parts_in_json(result: str) -> Any:
     Vercel's AI SDK and MCP's clients do that where an API takes only text for a result. Any other JSON stays text.
     """
     may_hold_media = len(result) > _SHORTEST_BASE64 and result[0] in "[{"
-    if not may_hold_media or not any(key in result for key in _MEDIA_TYPE_KEYS):
+    if not may_hold_media or not any(sign in result for sign in (*_MEDIA_TYPE_KEYS, ";base64,")):
         return None
     try:
         parsed = checked_data(parsed_json(result), [], "a result")

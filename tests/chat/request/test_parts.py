@@ -1,6 +1,7 @@
 """What is in a message's content, and above all in a tool's result."""
 
 import base64
+import json
 
 import pytest
 from support import A, T, U, calling, fixture
@@ -80,3 +81,9 @@ def test_merge_replies():
     )
     with pytest.raises(hfload.MessageError, match="message 3 flags only some"):
         merge_replies([first, A("two")], "message 3")
+
+
+def test_openais_image_part_in_a_result_of_json_text_is_an_image():
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{BASE64}"}}
+    request = read(U("q"), calling({}), T(json.dumps([TEXT, image])))
+    assert request.messages[2]["content"] == [TEXT, image]
