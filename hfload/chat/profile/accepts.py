@@ -169,6 +169,15 @@ class Accepts:
         return min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
 
     @lazy
+    def mistakes_a_greeting(self) -> bool:
+        """Whether it takes an opening reply for the user's. Llama 3.1 lists tools in the first message, whoever's."""
+        if not self.setup.has_tools:
+            return False
+        sampler = self.sampler()
+        text = sampler.plain(self.message("assistant", ANSWER), self.question)
+        return samples.ABOUT in text and text == sampler.plain(self.message("user", ANSWER), self.question)
+
+    @lazy
     def has_default_system(self) -> bool:
         """Whether it has a system text of its own, such as "You are Qwen", which a system message replaces."""
         sampler = self.sampler()

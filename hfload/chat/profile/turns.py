@@ -16,6 +16,7 @@ from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.matching import atoms, shared_start, tokens_in
 from hfload.chat.profile.sampler import Sampler
 from hfload.chat.profile.samples import (
+    ABOUT,
     CALL,
     OTHER_ID,
     REASONED,
@@ -53,7 +54,7 @@ class Ending:
 class TurnFormat:
     """All that masks and stops need to know of a template. Each mapping has "system", "user" and "tool"."""
 
-    headers: Mapping[str, Header | None]  # by the role that is replied to; None if that role is not printed
+    headers: Mapping[str, Header | None]  # by the role that is replied to; None if it has none of its own
     openings: Mapping[str, str]  # what a role's message starts with: "<|im_start|>user\n"
     closings: Mapping[str, str]  # what it ends with: "<|im_end|>\n"
     text_ending: Ending
@@ -77,7 +78,7 @@ class _Learner:
 
     def learn(self) -> TurnFormat:
         tool_round = [USER, CALL if self.prints_calls else REPLY, RESULT]
-        headers = {"system": self._header([SYSTEM]), "user": self._header([USER]), "tool": self._header(tool_round)}
+        headers = {"system": self._system_header(), "user": self._header([USER]), "tool": self._header(tool_round)}
         openings = {
             "system": self.sampler.traced(SYSTEM, USER).before(0) or "",
             "user": self._opening([USER, REPLY, USER_AGAIN]),
@@ -114,6 +115,12 @@ class _Learner:
         gaps = [self.sampler.traced(*start, *reply).before(last + 1) for reply in replies]
         core = shared_start([prompt, *(gap for gap in gaps if gap is not None)], self.added)
         return Header(prompt, core, closing=self.sampler.traced(*start).after(last) or "")
+
+    def _system_header(self) -> Header | None:
+        """None if a user's turn that lists the tools comes between, as on Mistral's templates. Its header serves."""
+        header = self._header([SYSTEM])
+        lists_tools_later = header and ABOUT in header.prompt and ABOUT not in header.core
+        return None if lists_tools_later else header
 
     def _opening(self, messages: list[Fields]) -> str:
         """What the last of these messages starts with: the gap before it, less what closes the one before."""

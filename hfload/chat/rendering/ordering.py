@@ -166,6 +166,8 @@ def _open_with_a_user(entries: list[Entry], accepts: Accepts, adaptation: Adapta
         is_taken = accepts.keeps(system)
     elif rest[0] != "assistant":
         is_taken = True
+    elif accepts.mistakes_a_greeting:
+        is_taken = False
     elif "tool_calls" in entries[head].message:
         is_taken = accepts.takes_a_loop_first(system)
     elif "user" in rest:

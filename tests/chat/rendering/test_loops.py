@@ -88,6 +88,25 @@ def test_system_text_alone_keeps_tools_that_only_a_users_turn_lists():
     assert tok.render([S("rules")], tools=TOOLS) == turns(("system", "rules"), ("user", json.dumps(TOOLS)))
 
 
+def test_a_greeting_stays_a_reply_where_the_first_message_takes_the_tools():
+    role = "{{ 'user' if loop.first else m.role }}"
+    listed = CHATML.replace("{{ m.content }}", "{{ tools | tojson if tools and loop.first }}{{ m.content }}")
+    tok = with_template(listed.replace("{{ m.role }}", role))
+    chat = tok.tokenize_messages([A("Hello"), U("q")], tools=TOOLS)
+    assert chat.text == turns(("user", json.dumps(TOOLS)), ("assistant", "Hello"), ("user", "q"))
+    assert trained(tok, chat) == ["Hello<|end|>"]
+
+
+def test_tools_in_an_added_users_turn_are_not_trained():
+    tok = with_template(
+        "{% for m in messages %}{% if m.role == 'system' %}<sys>{{ m.content }}</sys>{% elif m.role == 'user' %}"
+        "{{ tools | tojson if tools and not messages[loop.index:] | selectattr('role', 'eq', 'user') | list }}"
+        "[ASK]{{ m.content }}[/ASK]{% else %}{{ raise_exception('no') if loop.previtem.role != 'user' }}"
+        "{{ m.content }}<|end|>{% endif %}{% endfor %}"
+    )
+    assert trained(tok, tok.tokenize_messages([S("rules"), A("Hello")], tools=TOOLS)) == ["Hello<|end|>"]
+
+
 def test_text_beside_a_call_is_given_under_both_names_for_reasoning():
     plan = "{{ '<think>' + m.thinking + '</think>' if m.thinking }}"
     tok = chatml(
