@@ -272,12 +272,17 @@ class Accepts:
 
         two_calls = render(*samples.TWO_CALLS["tool_calls"])
         reply = render(call()).rpartition(ASK)[2]
+        idless = {"type": "function", "function": call()["function"]}
+        # Apriel prints an id only once another message follows, and then fails without one.
+        follower = self.message("user", ASK_AGAIN)
+        with_id = sampler.plain(self.question, form.sample(call(id=_SHORT_ID)), follower)
+        needs_id_later = bool(with_id) and not sampler.plain(self.question, form.sample(idless), follower)
         return replace(
             form,
             takes_parallel_calls=VALUE in two_calls and samples.OTHER_VALUE in two_calls,
             takes_short_ids=render(call(id=_SHORT_ID)) != "",
             takes_long_ids=render(call(id=_LONG_ID)) != "",
-            takes_last_call_without_id=render({"type": "function", "function": call()["function"]}) != "",
+            takes_last_call_without_id=render(idless) != "" and not needs_id_later,
             prints_id_for_name=VALUE in reply and ID in reply and NAME not in reply,
             unescaped_quote=_unescaped_quote(render(call({KEY: _BOTH_QUOTES}))),
         )

@@ -107,6 +107,12 @@ def test_tools_in_an_added_users_turn_are_not_trained():
     assert trained(tok, tok.tokenize_messages([S("rules"), A("Hello")], tools=TOOLS)) == ["Hello<|end|>"]
 
 
+def test_a_call_gets_an_id_that_is_needed_only_once_a_message_follows():
+    tok = chatml("{{ m.content }}" + CALLS + "{{ '#' + m.tool_calls[0].id if m.tool_calls and not loop.last }}")
+    reply = A("", tool_calls=[{"type": "function", "function": {"name": "weather", "arguments": {"city": "Oslo"}}}])
+    assert f"{CALL}#call" in tok.render([U("q"), reply, {"role": "tool", "content": "sun"}])
+
+
 def test_text_beside_a_call_is_given_under_both_names_for_reasoning():
     plan = "{{ '<think>' + m.thinking + '</think>' if m.thinking }}"
     tok = chatml(
