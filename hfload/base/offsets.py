@@ -66,14 +66,19 @@ def positions_near(
                 count = ids.index(landmark_id, count) + 1
             except ValueError:  # one was escaped
                 return None
+        if offset == place:
+            boundaries.append(Boundary(count, count))
+            continue
         if offset - place > _NEAR:
             return None
         wanted = text[place:offset].encode()
         spelled = b""
         begun = count
-        while len(spelled) < len(wanted) and begun < len(ids):
-            spelled += pieces[ids[begun]]
+        for id in ids[count : count + len(wanted)]:
+            spelled += pieces[id]
             begun += 1
+            if len(spelled) >= len(wanted):
+                break
         if not spelled.startswith(wanted):  # the engine added or swallowed a space
             return None
         boundaries.append(Boundary(begun if spelled == wanted else begun - 1, begun))

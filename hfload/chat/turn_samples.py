@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, TrainOn, first_trained, state_of
 from hfload.chat.profile import Profile
 from hfload.chat.rendering import Rendering, TemplateSet, render
-from hfload.chat.request import Fields, Request, dataset_tags, tool_name
+from hfload.chat.request import SYSTEM_ROLES, Fields, Request, dataset_tags, tool_name
 from hfload.chat.request.dataset_turns import read_tool_list
 from hfload.chat.served import as_served, reasoning_left_out, restored_reasoning, with_thinking_on
 from hfload.chat.tracing import NOBODY, spans_of
 from hfload.errors import ArgumentError, TooLongError
 from hfload.notes import Note
 
-_SYSTEM_ROLES = ("system", "developer")
 _THINKING_IS_OFF = Note("reasoning_dropped", "thinking is off, so the replies are trained without their reasoning")
 
 
@@ -187,7 +186,7 @@ def _without_their_context(rendering: Rendering) -> set[int]:
     """The replies that stand before the tools or the system text that they follow, or after a later system text."""
     request = rendering.request
     messages = request.messages
-    systems = [index for index, message in enumerate(messages) if message["role"] in _SYSTEM_ROLES]
+    systems = [index for index, message in enumerate(messages) if message["role"] in SYSTEM_ROLES]
     if not systems and not request.tools and not request.documents:
         return set()
     starts: dict[int, int] = {}  # of each message's text, and under NOBODY of the tools or the documents

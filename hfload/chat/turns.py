@@ -18,7 +18,7 @@ from hfload.chat.profile import Profile
 from hfload.chat.profile.matching import atoms, common_prefix_end, tokens_in, whitespace_tolerant_pattern
 from hfload.chat.profile.turns import Ending, Header, TurnFormat
 from hfload.chat.rendering import Retrace, traced_text
-from hfload.chat.request import AnyMessage, Request
+from hfload.chat.request import SYSTEM_ROLES, AnyMessage, Request
 from hfload.chat.tracing import NOBODY, TEXT_KINDS, Run, plain, runs_of, without_whitespace
 from hfload.errors import MaskError, TemplateError
 
@@ -298,7 +298,7 @@ def _end_of_call(gap: str, closing: str) -> int | None:
 def _closing_length(format: TurnFormat, added: AddedTokens, gap: str, role: str) -> int:
     """How much of the gap after a message that is no reply still belongs to that message."""
     user_opening = format.openings["user"]
-    if role in ("system", "developer") and user_opening and user_opening in gap:
+    if role in SYSTEM_ROLES and user_opening and user_opening in gap:
         return gap.rfind(user_opening)  # with the tools, which templates add to the system turn
     return common_prefix_end(gap, format.closings.get(role, format.closings["user"]), added)
 

@@ -24,7 +24,7 @@ from hfload.memo import Table
 OutputFormat = Literal["parquet", "jsonl", "gzip"]
 
 _GZIP_LEVEL = 3  # of 9: speed matters more here than size
-_IGNORED_LABEL = array("i", [IGNORED])
+_IGNORED_LABEL = array("I", array("i", [IGNORED]).tobytes())  # unsigned, with the same bits
 _NUMERALS = Table(str)  # looking an id up is faster than printing it, and there are only so many
 
 _FORMATS: dict[str, OutputFormat] = {
@@ -50,7 +50,10 @@ _DESCRIPTOR_NAMES = {
 
 
 class Lists(NamedTuple):
-    """Samples as Arrow lays out lists of 32-bit integers, so that it takes them without a copy."""
+    """Samples as Arrow lays out lists of 32-bit integers, so that it takes them without a copy.
+
+    The arrays are unsigned, since those take a list several times as fast.
+    """
 
     offsets: "array[int]"  # 0, then where each sample ends
     ids: "array[int]"
@@ -62,7 +65,7 @@ class Lists(NamedTuple):
         self.labels.extend(_IGNORED_LABEL * len(sample.ids))
         for start, stop in sample.trained:
             trained = slice(first + start, first + stop)
-            self.labels[trained] = array("i", self.ids[trained].tobytes())
+            self.labels[trained] = self.ids[trained]
         self.offsets.append(len(self.ids))
 
 
@@ -78,8 +81,7 @@ Packed = bytes | PackedColumns
 
 class _ColumnPacker:
     def __init__(self, names: tuple[SampleColumns, ...]) -> None:
-        # Ids go into an unsigned array, which takes a list several times as fast.
-        self._columns = PackedColumns({name: Lists(array("I", [0]), array("I"), array("i")) for name in names}, [])
+        self._columns = PackedColumns({name: Lists(array("I", [0]), array("I"), array("I")) for name in names}, [])
 
     def add(self, rows: list[OutputRow]) -> None:
         for row in rows:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hfload.chat.request import SYSTEM_ROLES
 from hfload.chat.request.dataset_turns import decoded, read_messages, read_tool_list, role_of
 from hfload.chat.tracing import without_whitespace
 from hfload.dataset.columns import (
@@ -38,7 +39,7 @@ _PART_ROLES = (  # of the columns that must not be passed over
 # Beside a whole chat or a pair, these hold what it was made from.
 _SOURCE_ROLES = ("prompt", "text", "completion", "output", "hinted")
 _SYSTEM_BESIDE_A_CHAT = ("system", "systeminstruction", "system_instruction")  # other names may say how it was made
-_OPENING_ROLES = ("system", "developer", "user")
+_OPENING_ROLES = (*SYSTEM_ROLES, "user")
 _STARTS_AS_MESSAGES = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:""")
 _FLAG_OR_ID = re.compile(r"[\w.-]*", re.ASCII)
 _SHOWN_CHARACTERS = 100  # of a row's column names, in an error
@@ -123,8 +124,8 @@ class RowReader:
 
         examples = _examples(columns, options.get("tools") or self._tools)
         system = _system(columns)
-        media_names = {kind: name for role, kind in MEDIA_ROLES.items() if (name := columns.first(role))}
-        media = count_media({kind: columns.values[name] for kind, name in media_names.items()})
+        media_names = {kind: columns.names[role][0] for role, kind in MEDIA_ROLES.items() if role in columns.names}
+        media = count_media({kind: columns.values[name] for kind, name in media_names.items()}) if media_names else {}
         if isinstance(examples[0], TextExample):
             _require_no_template(columns, system=system, **options, **media)
         elif system or media:
@@ -491,7 +492,7 @@ def _completed(chat: ChatExample, system: Any, media: Mapping[str, int]) -> Chat
 
 
 def _starts_with(messages: list[Any], system: Any) -> bool:
-    return bool(messages) and role_of(messages[0]) in ("system", "developer") and messages[0].get("content") == system
+    return bool(messages) and role_of(messages[0]) in SYSTEM_ROLES and messages[0].get("content") == system
 
 
 def _label(columns: Columns, keep: Collection[str], notes: list[Note]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from hfload.chat.rendering.quoting import encoded_once, quote_arguments, quote_r
 from hfload.chat.request import (
     MEDIA_KINDS,
     PARAGRAPH,
+    SYSTEM_ROLES,
     AnyMessage,
     Fields,
     alias_reasoning,
@@ -55,10 +56,15 @@ def adapt_messages(
         adaptation: One with no messages yet.
     """
     # These tell at C speed which steps have anything to do.
-    roles = set(map(_ROLE, messages))
+    order = list(map(_ROLE, messages))
+    roles = set(order)
     keys = set().union(*messages)
     has_parts = list in map(type, map(_CONTENT, messages))
     has_loops = "tool" in roles or "tool_calls" in keys
+    is_only_text = len(keys) == 2 and not (has_parts or has_loops or instruction or "developer" in roles)
+    if is_only_text and is_usual_order(order, accepts) and "parts" not in map(accepts.content_form, roles):
+        adaptation.messages += messages
+        return
 
     first_number = adaptation.left_out  # notes count the messages of the whole history
     entries = numbered(messages, first_number)
@@ -72,6 +78,7 @@ def adapt_messages(
         entries = [_with_error_label(entry, accepts, adaptation) for entry in entries]
     if has_loops:
         entries = link_calls(entries, accepts, adaptation)
+    if has_loops and not set(order[1:]).isdisjoint(SYSTEM_ROLES):
         entries = place_reminders(entries, accepts, adaptation)
     if has_parts:
         entries = _move_media_out_of_results(entries, accepts, adaptation)

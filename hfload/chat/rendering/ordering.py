@@ -11,22 +11,20 @@ from hfload.chat.request import SYSTEM_ROLES, AnyMessage, Fields, joined_content
 from hfload.chat.tracing import NOBODY, join_with
 
 _LONGEST_SAMPLE_HEAD = 3  # system messages; a template that takes three takes any number
+_UNUSUAL_NEIGHBOURS = frozenset(
+    {
+        *((before, "assistant") for before in ("start", "assistant", *SYSTEM_ROLES)),
+        *((before, "user") for before in ("user", "tool")),
+    }
+)
 
 
 def is_usual_order(roles: list[str], accepts: Accepts) -> bool:
     """Whether user and assistant take turns, after any system message that it keeps. Other orders may do too."""
     if roles[0] == "system" and not _keeps_leading_system(roles[-1], accepts):
         return False
-    for before, role in set(pairwise(["start", *roles])):
-        if role in SYSTEM_ROLES:
-            is_usual = before == "start"
-        elif role == "assistant":
-            is_usual = before not in ("start", "assistant", *SYSTEM_ROLES)
-        else:
-            is_usual = role != "user" or before not in ("user", "tool")
-        if not is_usual:
-            return False
-    return "user" in roles
+    has_later_system = not set(roles[1:]).isdisjoint(SYSTEM_ROLES)
+    return "user" in roles and not has_later_system and _UNUSUAL_NEIGHBOURS.isdisjoint(pairwise(["start", *roles]))
 
 
 def _keeps_leading_system(last_role: str, accepts: Accepts) -> bool:
@@ -45,8 +43,6 @@ def place_reminders(entries: list[Entry], accepts: Accepts, adaptation: Adaptati
 
     Qwen3.5 takes no later system message, and a user's would cost the loop its reasoning, so the text joins the result.
     """
-    if {message["role"] for _, message in entries[1:]}.isdisjoint(SYSTEM_ROLES):
-        return entries
     placed: list[Entry] = []
     seen = 0
     for is_system, group in groupby(entries, lambda entry: entry.message["role"] in SYSTEM_ROLES):

@@ -145,8 +145,10 @@ class _Reader:
             given = self._with_usual_keys(given, where)
             role = given["role"]
 
-        message = {"role": role}
         content = given.get("content")
+        if len(given) == 2 and type(content) is str and role != "tool" and not self.is_body:  # as most are
+            return {**given, "content": self._kept_text(content)}
+        message = {"role": role}
         is_history = role == "tool" or (self.is_body and role == "assistant")
         if content is None:
             message["content"] = self._kept_text("")
