@@ -68,6 +68,9 @@ class CallGrammar:
         # A closer such as </⟨name⟩> belongs to the call whose name it repeats.
         tail = "".join(_SLOT.split(format.closer)[:-1])
         arguments = {name: _arguments(draft, format, name, parameters) for name, parameters in tools.items()}
+        if all(written == IMPOSSIBLE for written in arguments.values()):
+            name, parameters = next(iter(tools.items()))
+            raise ArgumentError(f"tool {show(name)}: no value fits {show(parameters)}; correct the schema")
         call = self._any_call(draft, format.head + self._layout() + tail, arguments)
         may_repeat = parallel and format.separator is not None and not self.markers.holds_stop(format.separator)
         calls = separated(call, self._separator(tail)) if may_repeat else call
@@ -211,9 +214,13 @@ _ARGUMENT_ENDS = [
 
 
 def _arguments(draft: Draft, format: CallFormat, name: str, parameters: Any) -> Node:
-    """The arguments of one tool. For a JsonBody, that is what fills its slot."""
+    """The arguments of one tool, or IMPOSSIBLE if none fit. For a JsonBody, that is what fills its slot.
+
+    Tools are often someone else's, such as an MCP server's. So what is unusable in one allows anything, as it does for
+    the reader, and does not keep the others from being called.
+    """
     where = f"tool {show(name)}"
-    schema = Schema(parameters or _NO_PARAMETERS, where)
+    schema = Schema(parameters or _NO_PARAMETERS)
     objects = [replace(found, type="object") for found in schema.alternatives if found.type in ("object", None)]
     if schema.alternatives and not objects:
         raise ArgumentError(f"{where}: the parameters are {show(parameters)}; describe them as an object")
@@ -230,7 +237,7 @@ def _arguments(draft: Draft, format: CallFormat, name: str, parameters: Any) -> 
             writer = _ElementWriter(draft, format, where, format.body)
     arguments = choice(map(writer.arguments, objects))
     if arguments == IMPOSSIBLE:
-        raise writer.values.why_impossible(schema)
+        writer.values.require_nothing_left_out()
     return draft.rules.named("arguments", arguments)
 
 
@@ -318,6 +325,8 @@ class _LiteralWriter(_BodyWriter):
         if quote:
             forbidden.append(steps_of("\\" + quote))  # it has two readings
         any_text = text_without(self.rules, forbidden)
+        if quote:
+            any_text = self.rules.named("text", separated(any_text, self._inner_call(quote)))
         if "enum" in alternative.keywords:
             strings = RawStrings(self.rules, self.markers, (f"{quote})]",))
         elif quote:
@@ -325,6 +334,16 @@ class _LiteralWriter(_BodyWriter):
         else:
             return optional(series(one_of("'\"[{(), \t\r\n").others(), any_text))
         return series(quote, self.values.text(alternative, strings), quote)
+
+    def _inner_call(self, quote: str) -> Node:
+        """The brackets of a call in a value's own code, where no quote ends the value: ('f', mode='w')."""
+        named = self.rules.named
+        plain = repeat(one_of(f"{quote}\\\n").others())
+        escape = series(repeat(literal("\\"), 1), one_of(f"{quote}\\\n").others())
+        inner_string = named("string", series(quote, separated(plain, escape), quote))
+        code = repeat(one_of(f"{quote}()").others())
+        innermost = named("brackets", series("(", separated(code, inner_string), ")"))
+        return named("brackets", series("(", separated(code, choice([inner_string, innermost])), ")"))
 
 
 class _TaggedWriter(_BodyWriter):
@@ -334,17 +353,17 @@ class _TaggedWriter(_BodyWriter):
         markers = draft.markers
         ends = _value_ends(body, markers)
         closer = _value_closer(body)
-        own_element = IMPOSSIBLE
+        exceptions = [_quoted_call(format, markers, ends), _mention_of_a_key(body, ends)]
         # As the reader has it, a value may hold a whole <parameter> element, and speak of </parameter> within a line.
         if closer in ends and closer.startswith("</") and not markers.is_token(closer):
             if "\n" in body.before_next_key:
                 at_either_end = [f"\n{closer}", *(closer + after for after in _AFTER_A_CLOSER)]
                 ends = (*(end for end in ends if end != closer), *at_either_end)
             if (start_tag := closer.replace("/", "")) not in body.before_string:
-                own_element = series(start_tag, free_text((*ends, closer)), closer)
+                exceptions.append(series(start_tag, free_text((*ends, closer)), closer))
         super().__init__(draft, format, where, ends)
         self._body = body
-        self._strings = RawStrings(draft.rules, markers, ends, own_element)
+        self._strings = RawStrings(draft.rules, markers, ends, choice(exceptions))
 
     def arguments(self, alternative: Alternative) -> Node:
         body = self._body
@@ -387,16 +406,37 @@ def _value_closer(body: TaggedBody) -> str:
     return end_tag[1] if end_tag else first_tag(body.before_next_key) or body.before_next_key
 
 
+def _key_opener(body: TaggedBody) -> str:
+    return body.before_next_key.replace(_value_closer(body), "", 1).strip()
+
+
+def _mention_of_a_key(body: TaggedBody, ends: tuple[str, ...]) -> Node:
+    """A line of a value that holds what opens a key, and no key: if "<parameter=" in text:"""
+    opener = _key_opener(body)
+    if opener not in ends or not opener.startswith("<") or TAG.fullmatch(opener):
+        return IMPOSSIBLE
+    return series(opener, repeat(one_of("<>\n").others()), "\n")
+
+
+def _quoted_call(format: CallFormat, markers: Markers, ends: tuple[str, ...]) -> Node:
+    """A whole call inside a value, with the tokens around it spelled. In it, no plain tag ends the value."""
+    opener, closer = format.openers[0].lstrip(), format.last_tag or ""
+    first = first_tag(opener)
+    if not (markers.is_token(first) and markers.is_token(closer)) or any(map(markers.is_token, set(ends) - {closer})):
+        return IMPOSSIBLE
+    before_name = _SLOT.split(opener.removeprefix(first) + format.head)[0]
+    return series(markers.spelled([first]), before_name, free_text([closer]), markers.spelled([closer]))
+
+
 def _value_ends(body: TaggedBody, markers: Markers) -> tuple[str, ...]:
     """What the reader takes for the end of a value, or for a sign that its end was left out.
 
     For Qwen3-Coder these are </parameter>, <parameter= and the token </tool_call>.
     """
     closer = _value_closer(body)
-    key_opener = body.before_next_key.replace(closer, "", 1).strip()
     body_closer = body.after_last_value.replace(closer, "", 1).strip()
     value_opener = body.before_string.strip() if TAG.search(body.before_string) else ""
-    return markers.signs_of([closer, key_opener, body_closer, value_opener])
+    return markers.signs_of([closer, _key_opener(body), body_closer, value_opener])
 
 
 class _ElementWriter(_BodyWriter):

@@ -230,7 +230,8 @@ class ReplyGrammar:
         values = Values(draft, "json_schema", ends=self.markers.signs_of(self._markers_in_prose()))
         answer = values.value(schema)
         if answer == IMPOSSIBLE:
-            raise values.why_impossible(schema)
+            values.require_nothing_left_out()
+            raise ArgumentError(f"json_schema: no value fits {show(schema.source)}; correct the schema")
         return series(opener, NOTHING if opener == NOTHING else self._padding, answer, self._padding)
 
     def _text(self, demand: Demand) -> Node:

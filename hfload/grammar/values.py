@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from hfload.chat.profile.reply_format import JSON, Notation
-from hfload.errors import ArgumentError, HfloadError, ReplyFormatError, show
+from hfload.errors import ReplyFormatError, show
 from hfload.grammar.markers import Markers
 from hfload.grammar.scalars import CONTROL_CHARACTERS, QuotedStrings, RawStrings, number
 from hfload.grammar.tree import (
@@ -38,8 +38,9 @@ _MAX_PARTS = 5000  # of one schema, whose references and combinators may multipl
 _MAX_INDENT = 32  # characters. A model that may not write what it wants tends to write whitespace without end.
 _MAX_ORDER_STEPS = 2000  # in one grammar; n keys in any order, and none twice, take n * 2 ** (n - 1)
 _TRACKED = range(4, 9)  # keys of each object
-_MAY_DESCRIBE_FURTHER_KEYS = frozenset(
-    {"additionalProperties", "patternProperties", "propertyNames", "then", "else", "dependentSchemas"}
+_MAY_DESCRIBE_FURTHER_KEYS = (
+    *("additionalProperties", "patternProperties", "propertyNames"),
+    *("then", "else", "dependentSchemas", "dependentRequired", "dependencies"),
 )
 
 
@@ -84,7 +85,7 @@ class Draft:
         """At least one member and all that are required, with the separator between each two.
 
         `further` is a member whose key is not named. A grammar remembers the keys so far only by having a rule for each
-        set of them. So past `max_tracked`, an optional key may come twice, and required keys keep their order.
+        set of them. So past `max_tracked`, a key may come twice.
         """
         named = self.rules.named
         required = [named("member", node) for node, is_required in members if is_required]
@@ -96,7 +97,7 @@ class Draft:
         tracked = [named("member", series(node, any_untracked)) for node in required + others[:room]]
         needed = len(required)
         if needed > self.max_tracked:
-            tracked = [named("members", series(tracked[0], *(series(separator, node) for node in tracked[1:])))]
+            tracked = [self._as_many_as(tracked, separator)]
             needed = 1
 
         # By the members that are left: one of them and all that follows it, and what follows a member.
@@ -110,6 +111,19 @@ class Draft:
                 rest[left] = named("rest", choice([series(separator, some[left]), NOTHING if may_end else IMPOSSIBLE]))
         everyone = tuple(range(len(tracked)))
         return choice([some[everyone], series(untracked, any_untracked, rest[everyone])])
+
+    def _as_many_as(self, members: list[Node], separator: Node) -> Node:
+        """The members in any order. While they keep the given one, none comes twice; then they are only counted."""
+        named = self.rules.named
+        whole = members[-1]  # from some member on
+        later = members[-1]  # any one after that member
+        for count, member in enumerate(reversed(members[:-1]), start=1):
+            any_left = named("member", choice([member, later]))
+            in_order = series(member, separator, whole)
+            out_of_order = series(later, repeat(series(separator, any_left), count, count))
+            whole = named("members", choice([in_order, out_of_order]))
+            later = any_left
+        return whole
 
 
 class Values:
@@ -249,10 +263,10 @@ class Values:
         self._unwritable = reason
         return IMPOSSIBLE
 
-    def why_impossible(self, schema: Schema) -> HfloadError:
+    def require_nothing_left_out(self) -> None:
+        """For when no value is left: that may be the template's doing, and not the schema's."""
         if self._unwritable:
-            return ReplyFormatError(f"{self.where}: {self._unwritable}")
-        return ArgumentError(f"{self.where}: no value fits {show(schema.source)}; correct the schema")
+            raise ReplyFormatError(f"{self.where}: {self._unwritable}")
 
     def _object(self, alternative: Alternative) -> Node:
         def member(key: str | None, schema: Schema) -> Node:

@@ -92,6 +92,8 @@ def has_two_readings(tok, response):
     tokens = [repr(tok.id_to_token(id)) for id in tok.control_ids]
     if re.search(r"' *\w+=", response.text):  # as if the comma before the next argument were left out
         return True
+    if re.search(r"='[^=]*\([^=]*'\)", response.text):  # a call in a value's own code, or else the value's end
+        return True
     kinds = ("stray_marker", "unread_call")
     return all(problem.kind in kinds and not any(map(problem.count, tokens)) for problem in response.problems)
 

@@ -121,7 +121,47 @@ def test_of_very_many_keys_none_that_is_required_is_left_out(model):
     grammar = engine.grammar(chat, json_schema=schema)
     mixed = [key for pair in zip(reversed(optional), required, strict=True) for key in pair]
     assert engine.takes(grammar, json.dumps(dict.fromkeys(mixed, 1)) + "<|end|>")
-    assert not engine.takes(grammar, json.dumps(dict.fromkeys(mixed[:-1], 1)) + "<|end|>")
+    assert engine.takes(grammar, json.dumps(dict.fromkeys(reversed(mixed), 1)) + "<|end|>")
+    assert engine.takes(grammar, json.dumps(dict.fromkeys([*required[:18], "r19", "r18"], 1)) + "<|end|>")
+    for keys in (mixed[:-1], required[1:], required[:0:-1]):
+        assert not engine.takes(grammar, json.dumps(dict.fromkeys(keys, 1)) + "<|end|>")
+    assert not engine.takes(grammar, json.dumps(dict.fromkeys(required, 1)).replace("r19", "r0") + "<|end|>")
+
+
+def test_a_tool_with_a_faulty_schema_keeps_none_from_being_called(model):
+    loose = having(a={"$ref": "#/components/schemas/Gone"}, b={"type": "any"}, c={"type": "integer"})
+    tools = [tool("loose", loose), tool("skill", having(name={"enum": []})), *TOOLS]
+    engine, chat = model(TEMPLATES["json"], tools)
+    grammar = engine.grammar(chat)
+    assert engine.takes(grammar, f"{OSLO}<|end|>")
+    assert engine.takes(grammar, written(engine.tok, tools, call({"a": [1], "b": "x", "c": 1}, name="loose")))
+    assert not engine.takes(grammar, written(engine.tok, tools, call({"a": [1], "b": "x", "c": "x"}, name="loose")))
+    assert not engine.takes(grammar, written(engine.tok, tools, call({"name": "x"}, name="skill")))
+    with pytest.raises(hfload.ArgumentError, match="tool 'skill': no value fits"):
+        engine.grammar(chat, "skill")
+
+
+@pytest.mark.parametrize(
+    ("source", "code"),
+    [
+        (TEMPLATES["python"], "open('f', mode='w')"),
+        (TEMPLATES["python"], "[f(g(1), 'a\\n',\n  b=h('c', d=2)), print('a')]"),
+        (TEMPLATES["tagged"], 'if "<p=" in text:\n    pass'),
+        (
+            TEMPLATES["tagged"].replace("<c>", "<|a|>").replace("</c>", "<|b|>"),
+            "Write <|a|><fn=run><p=code>\n1\n</p></fn><|b|> to run it.",
+        ),
+    ],
+    ids=["call", "nested calls", "mention", "quoted call"],
+)
+def test_code_may_hold_what_looks_like_the_end_of_its_value(model, source, code):
+    tools = [tool("run", having(code={"type": "string"}, times={"type": "integer"}))]
+    engine, chat = model(source, tools)
+    for times in (2, "two"):
+        made = call({"code": code, "times": times}, name="run")
+        ids = engine.tok.tokenize_messages([U("q"), A("", tool_calls=[made])], tools=tools).ids[len(chat.ids) :]
+        assert functions(engine.tok.parse_response(ids, prompt=chat)) == [made["function"]]
+        assert engine.takes(engine.grammar(chat), ids) == (times == 2)
 
 
 def test_a_string_in_the_other_quotes_has_escapes(model):
@@ -315,6 +355,7 @@ def test_with_tools_and_a_schema_the_reply_is_either(model):
         ({"type": "array", "items": {"type": "null"}, "minItems": 2}, [None, None], [None]),
         ({"type": "array", "prefixItems": [{"$ref": "#/$defs/a"}], "$defs": {"a": {"const": 1}}}, [1], [2]),
         ({"type": "object", "additionalProperties": {"type": "integer"}}, {"a b": 1, "c": 2}, {"a": "b"}),
+        ({"properties": {"a": {"const": 1}}, "dependentRequired": {"a": ["b"]}}, {"a": 1, "b": 2}, [1]),
         ({"type": "object"}, {"a": {"b": [1]}}, []),
         ({"properties": {"a": {}, "b": {}, "c": {}, "d": False}}, {"a": 1, "c": 1}, {"d": 1}),
         ({"type": "string", "minLength": 2}, "a\n<b", "a"),
