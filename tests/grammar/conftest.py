@@ -1,5 +1,6 @@
 """The engines that grammars are tested in, and a schema for them."""
 
+from functools import cache
 from typing import Literal
 
 import pytest
@@ -28,7 +29,7 @@ def engine_for(request):
 @pytest.fixture(scope="session")
 def load():
     """Loads a template on the fixture's vocabulary, with a few more special tokens."""
-    return lambda source: hfload.load(FIXTURES / "tokenizer-json", chat_template=source, add_tokens=TOKENS)
+    return cache(lambda source: hfload.load(FIXTURES / "tokenizer-json", chat_template=source, add_tokens=TOKENS))
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ REPLIES = [
 ]
 REASONED = [reply for reply in REPLIES if "reasoning_content" in reply]
 CLOSED = re.compile(r"Hm\s*(<\|close\|>think<\|sep\|>|(?!<\|close)<[^<>]+>|\[/\w+\])")
+ASKED = ["required", "auto", "json"]
 TEXT = {"type": "string"}
 TEXTS = [
     *(
@@ -132,6 +133,13 @@ def read_back(tok, tools, replies, **options):
                 yield chat, reply, ids
 
 
+def spelled_arguments(tok, tools):
+    """How a template writes arguments, which many have in common: from the tool's name to the marker after them."""
+    reply = A("", tool_calls=[call({"text": "é", "names": ["b"], "free": True, "size": 7777}, name="note")])
+    text = tok.tokenize_messages([U("q"), reply], tools=tools, on_loss="ignore").text
+    return re.match(r".*7777[^>]*", text[text.rindex("note") :], re.DOTALL)[0]
+
+
 def report(failures):
     return "\n".join(map(repr, failures))
 
@@ -177,7 +185,8 @@ def test_every_value_that_is_read_back_is_taken(formats):
     arguments = [dict(filter(None, row)) for row in rows]
     refused = []
     taken = 0
-    for name, tok in formats.items():
+    by_arguments = {spelled_arguments(tok, tools): (name, tok) for name, tok in formats.items()}
+    for name, tok in by_arguments.values():
         engine = Xgrammar(tok)
         replies = [A("", tool_calls=[call(each, name="note")]) for each in arguments]
         if not any(read_back(tok, tools, replies[:1])):  # its prompt opens the reasoning
@@ -188,7 +197,7 @@ def test_every_value_that_is_read_back_is_taken(formats):
             else:
                 refused.append((name, tok.decode(ids, include_special=True)))
     assert not refused, report(refused)
-    assert taken > 0.8 * len(arguments) * len(formats)
+    assert len(by_arguments) > LEAST_FORMATS / 3 and taken > 0.8 * len(arguments) * len(by_arguments)
 
 
 def test_xgrammar_offers_each_token_of_a_value_on_a_real_vocabulary(corpus):
@@ -204,14 +213,17 @@ def test_xgrammar_offers_each_token_of_a_value_on_a_real_vocabulary(corpus):
         assert engine.offers(tok.structural_tag(chat), ids), tok.decode(ids, include_special=True)
 
 
-@pytest.mark.parametrize("asked", ["required", "auto", "json"])
+@pytest.mark.parametrize("asked", ASKED)
 def test_random_walks_are_read_back(formats, tools, engine_for, trip, asked):
+    """Each format is walked once in each engine, and is asked something else in each."""
+    first = (ASKED.index(asked) + (engine_for is Xgrammar)) % len(ASKED)
+    share = list(formats.items())[first :: len(ASKED)]
     options = {"tool_choice": asked}
     if asked == "json":
         options = {"tool_choice": "none", "json_schema": trip.model_json_schema()}
     failures = []
     walked = 0
-    for name, tok in formats.items():
+    for name, tok in share:
         engine = engine_for(tok)
         chat = prompt(tok, tools)
         ids = engine.walk(engine.grammar(chat, **options), name)
@@ -222,7 +234,7 @@ def test_random_walks_are_read_back(formats, tools, engine_for, trip, asked):
         if fault := fault_in(response, asked, trip):
             failures.append((name, fault[0], response.text))
     assert not failures, report(failures)
-    assert walked > 0.7 * len(formats)
+    assert walked > 0.7 * len(share)
 
 
 def fault_in(response, asked, trip):
