@@ -65,7 +65,8 @@ TEXTS = [
     ),
 ]
 VALUES = {
-    "text": (TEXT, TEXTS),
+    "text": (TEXT, TEXTS[::2]),
+    "more": (TEXT, TEXTS[1::2]),
     "short": (TEXT | {"minLength": 1, "maxLength": 200}, ["one\ntwo", "<p>x</p>", "x"]),
     "address": (TEXT | {"pattern": "^https?://"}, ["https://a.example/?q=1&r=<2>"]),
     "word": (TEXT | {"pattern": r"^(?!-)\p{L}+$"}, ["Tromsø"]),
@@ -93,9 +94,13 @@ def formats(corpus, tools, tmp_path_factory, vendor_folder, tiny_tekken):
     folder = tmp_path_factory.mktemp("templates")
     models = {name: vendor_folder(name) for name in VENDOR_TOKENS}
     models |= {f"mistral {version}": tiny_tekken(version) for version in ("v3", "v7", "v11", "v13", "v15")}
-    for place in (corpus, corpus / "newest"):
+    seen = set()
+    for place in (corpus / "newest", corpus):
         for name, expected in json.loads(gzip.decompress((place / "expected/templates.json.gz").read_bytes())).items():
-            if "ARGCITY" in (expected["texts"]["call"] or ""):
+            # Most of the time goes into learning templates, and many differ only in what precedes the reply.
+            endings = tuple((expected["texts"][chat] or "").split("USER")[-1] for chat in ("call", "reasoning"))
+            if "ARGCITY" in endings[0] and endings not in seen:
+                seen.add(endings)
                 source = (place / f"templates/{name}.jinja").read_text(encoding="utf-8")
                 models[name] = folder / place.name / name
                 write_stand_in(models[name], source, expected["control_tokens"])
@@ -149,7 +154,7 @@ def test_the_templates_own_replies_are_taken(formats, tools):
     taken = 0
     for name, tok in formats.items():
         engine = Xgrammar(tok)
-        for thinking in (True, False):
+        for thinking in (True, False) if tok.capabilities.reasoning else (True,):
             replies = REPLIES if thinking else REPLIES[:3:2]
             for chat, reply, ids in read_back(tok, tools, replies, thinking=thinking):
                 for tool_choice in ("auto", "required") if not reply["content"] else ("auto",):
@@ -204,13 +209,14 @@ def test_xgrammar_offers_each_token_of_a_value_on_a_real_vocabulary(corpus):
     """There a token has several bytes, and may fit both the text and another option, such as "null"."""
     tok = hfload.load(corpus / "models/glm-4.5")
     engine = Xgrammar(tok)
-    tools = [tool("note", having(text={"type": ["string", "null", "integer"]}, names=VALUES["names"][0]))]
+    tools = [
+        tool("note", having(text={"type": ["string", "null", "integer"]}, names=VALUES["names"][0]) | {"required": []})
+    ]
     texts = [*TEXTS, "nullable", "100 m", "<b>a</b>", "a</arg_value> </tool_call><"]
-    replies = [A("Hi\n\n<b>", tool_calls=[call({"text": text, "names": [text]}, name="note")]) for text in texts]
-    written = list(read_back(tok, tools, replies))
-    assert len(written) == len(texts)
-    for chat, _, ids in written:
-        assert engine.offers(tok.structural_tag(chat), ids), tok.decode(ids, include_special=True)
+    calls = [call({"text": text}, f"id{number}", "note") for number, text in enumerate(texts)]
+    reply = A("Hi\n\n<b>", tool_calls=[*calls, call({"names": texts}, name="note")])
+    [(chat, _, ids)] = read_back(tok, tools, [reply])
+    assert engine.offers(tok.structural_tag(chat), ids)
 
 
 @pytest.mark.parametrize("asked", ASKED)

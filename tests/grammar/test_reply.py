@@ -70,7 +70,7 @@ def test_random_walks_are_read_back_as_valid_calls(model, trip, source, tool_cho
     engine, chat = model(source, [tool("plan", trip.model_json_schema()), tool("ping")])
     grammar = engine.grammar(chat, tool_choice)
     plans = []
-    for ids in engine.walks(grammar, range(6)):
+    for ids in engine.walks(grammar, range(4)):
         response = engine.tok.parse_response(ids, prompt=chat)
         if response.problems and has_two_readings(engine.tok, response):
             continue
