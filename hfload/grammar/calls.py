@@ -338,9 +338,9 @@ class _LiteralWriter(_BodyWriter):
     def _inner_call(self, quote: str) -> Node:
         """The brackets of a call in a value's own code, where no quote ends the value: ('f', mode='w')."""
         named = self.rules.named
-        plain = repeat(one_of(f"{quote}\\\n").others())
-        escape = series(repeat(literal("\\"), 1), one_of(f"{quote}\\\n").others())
-        inner_string = named("string", series(quote, separated(plain, escape), quote))
+        plain = one_of(f"{quote}\\\n").others()
+        escape = series(repeat(literal("\\"), 1), plain)
+        inner_string = named("string", series(quote, separated(repeat(plain), escape), quote))
         code = repeat(one_of(f"{quote}()").others())
         innermost = named("brackets", series("(", separated(code, inner_string), ")"))
         return named("brackets", series("(", separated(code, choice([inner_string, innermost])), ")"))
