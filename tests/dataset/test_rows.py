@@ -136,7 +136,14 @@ SHAPES = {
     "label as a number": ({"messages": [*EARLIER, A("b")], "label": 1}, LAST_ONLY | {"label": True}),
     "kto_tag": ({"prompt": EARLIER, "completion": "b", "kto_tag": "False"}, LAST_ONLY | {"label": False}),
     "a reply, then calls": (
-        {"conversations": [said("human", "a"), said("gpt", "b"), *[said("function_call", CALL)] * 2]},
+        {
+            "conversations": [
+                said("human", "a"),
+                said("gpt", "b"),
+                said("function_call", CALL),
+                said("function-call", CALL),
+            ]
+        },
         sample(ASKED + reply("b" + PRINTED_CALL * 2)),
     ),
     "a call with reasoning and tags": (

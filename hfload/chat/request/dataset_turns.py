@@ -15,7 +15,7 @@ from hfload.conventions import USUAL_REASONING_TAGS
 from hfload.errors import MessageError, show
 
 _USUAL_ROLES = ("user", "assistant", "tool", "system")
-_CALLERS = ("function_call", "tool_call")  # ShareGPT's and ms-swift's speaker of a turn that holds only calls
+_CALLERS = ("function_call", "function-call", "tool_call")  # speakers of a turn that holds only calls
 _SHAREGPT_ROLES = {
     "human": "user",
     "gpt": "assistant",
@@ -23,10 +23,10 @@ _SHAREGPT_ROLES = {
     "bot": "assistant",
     "chatbot": "assistant",
     "model": "assistant",
-    "function_call": "assistant",
-    "tool_call": "assistant",
+    **dict.fromkeys(_CALLERS, "assistant"),
     "observation": "tool",
     "function_response": "tool",
+    "function-response": "tool",
     "tool_response": "tool",
 }
 _PYTHON_NOTATION = ("[{'", "{'")  # how pandas writes a list of dicts into a CSV cell
