@@ -20,8 +20,10 @@ PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 
 @dataclass(frozen=True)
 class Environment:
-    tests: str
+    markers: str = ""
     """Which tests run in it, as an expression for pytest's -m. The markers are listed in pyproject.toml."""
+    paths: tuple[str, ...] = (".",)
+    """Where under tests/ to look for them."""
     install_first: tuple[str, ...] = ()
     variables: dict[str, str] = field(default_factory=dict)
     newest_python: bool = False
@@ -29,15 +31,23 @@ class Environment:
     """Install the oldest versions that pyproject.toml allows, of hfload's dependencies and of these extras."""
 
 
+# The tests that lean most on each dependency.
+DEPENDENCIES_TESTS = (
+    *("base/test_engines.py", "base/test_fastokens.py", "base/test_tokenizer_json.py", "compat/test_export.py"),
+    *("cli/test_cli.py", "dataset/test_files.py", "replies/test_parser.py", "server/test_generation.py"),
+    *("sources/test_hub.py", "test_schema.py"),
+)
 ENVIRONMENTS = {
-    "alone": Environment(""),  # all of them
-    "transformers5": Environment("vocabulary or transformers or peer or every_environment"),
-    "transformers4": Environment("transformers and not corpus"),
+    "alone": Environment(),  # all tests
     # With torch in place, trl and xgrammar cannot bring in a newer one, whose CUDA build takes several GB.
     "torch": Environment("torch or every_environment", install_first=("torch==2.13.0",)),
-    "openvino": Environment("openvino or every_environment", variables={"OPENVINO_TELEMETRY_OPTOUT": "1"}),
-    "floors": Environment("floors and not corpus", floors_of=("fast", "parquet", "serve")),
-    "newest": Environment("not corpus and not llama_server", newest_python=True),
+    "transformers5": Environment("(vocabulary and not corpus) or transformers or peer or every_environment"),
+    "newest": Environment("not corpus", paths=("chat", "dataset", "replies", "test_start.py"), newest_python=True),
+    "floors": Environment("not corpus", paths=DEPENDENCIES_TESTS, floors_of=("fast", "parquet", "serve")),
+    "transformers4": Environment("transformers and not corpus"),
+    "openvino": Environment(
+        "openvino or every_environment", paths=("base/formats",), variables={"OPENVINO_TELEMETRY_OPTOUT": "1"}
+    ),
 }
 
 

@@ -44,7 +44,9 @@ def install(wheel, name, log=None):
 
 def pytest_arguments(name):
     """What an environment's Python is given to run that environment's tests."""
-    return ["-m", "pytest", "-q", ROOT / "tests", "-m", ENVIRONMENTS[name].tests, "--junitxml", report_of(name)]
+    settings = ENVIRONMENTS[name]
+    paths = [ROOT / "tests" / path for path in settings.paths]
+    return ["-m", "pytest", "-q", *paths, "-m", settings.markers, "--junitxml", report_of(name)]
 
 
 def report_of(name):

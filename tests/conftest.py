@@ -10,20 +10,10 @@ from support import CORPUS, SHARED, SMOLLM2, unavailable
 import hfload
 
 MARKING_FIXTURES = {"corpus", "llama_server", "transformers"}  # a test that uses one gets the marker of its name
-VOCABULARY_FOLDERS = {"attach", "base", "compat", "encoding", "families", "formats"}
-# The tests that lean most on each dependency, for the environment that has the oldest versions.
-FLOORS_PATHS = (
-    "base/test_engines.py",
-    "base/test_fastokens.py",
-    "base/test_tokenizer_json.py",
-    "compat/test_export.py",
-    "cli/test_cli.py",
-    "dataset/test_files.py",
-    "replies/test_parser.py",
-    "server/test_generation.py",
-    "sources/test_hub.py",
-    "test_schema.py",
-)
+MARKING_FOLDERS = {
+    "families": "peer",
+    **dict.fromkeys(("attach", "base", "compat", "encoding", "formats"), "vocabulary"),
+}
 
 settings.register_profile(
     "quick", max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -44,10 +34,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for name in MARKING_FIXTURES.intersection(getattr(item, "fixturenames", ())):
             item.add_marker(name)
-        if item.path.parent.name in VOCABULARY_FOLDERS:
-            item.add_marker("vocabulary")
-        if item.path.as_posix().endswith(FLOORS_PATHS):
-            item.add_marker("floors")
+        if item.path.parent.name in MARKING_FOLDERS:
+            item.add_marker(MARKING_FOLDERS[item.path.parent.name])
 
 
 @pytest.fixture(scope="session")
