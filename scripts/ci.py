@@ -140,10 +140,11 @@ def tests_that_ran_nowhere():
     """Those that one environment skipped and no other ran, most likely for want of a marker."""
     skipped = set()
     ran = set()
-    for name in ENVIRONMENTS:
-        for case in ElementTree.parse(report_of(name)).iter("testcase"):
+    for report in map(report_of, ENVIRONMENTS):
+        for case in ElementTree.parse(report).iter("testcase"):
             module = case.get("classname")
-            test = f"{module}::{case.get('name')}" if module else case.get("name")  # a whole module may be skipped
+            name = case.get("name").partition("[")[0]  # some of a test's cases may apply nowhere
+            test = f"{module}::{name}" if module else name  # a whole module may be skipped
             if case.find("skipped") is None:
                 ran.update((module, test))
             else:

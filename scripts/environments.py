@@ -41,7 +41,9 @@ ENVIRONMENTS = {
     "alone": Environment(),  # all tests
     # With torch in place, trl and xgrammar cannot bring in a newer one, whose CUDA build takes several GB.
     "torch": Environment("torch or every_environment", install_first=("torch==2.13.0",)),
-    "transformers5": Environment("(vocabulary and not corpus) or transformers or peer or every_environment"),
+    "transformers5": Environment(
+        "(vocabulary and not corpus and not llama_server) or transformers or peer or every_environment"
+    ),
     "newest": Environment("not corpus", paths=("chat", "dataset", "replies", "test_start.py"), newest_python=True),
     "floors": Environment("not corpus", paths=DEPENDENCIES_TESTS, floors_of=("fast", "parquet", "serve")),
     "transformers4": Environment("transformers and not corpus"),

@@ -42,10 +42,9 @@ class LlamaServer:
 @contextmanager
 def running():
     """Start a server with one thread and one slot, and stop it afterwards."""
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    with FileLock(FOLDER / "lock"):  # CI's jobs run side by side
+    program = installed("llama-server")
+    with FileLock(FOLDER / "lock"):
         gguf = smollm2_gguf()
-        program = installed_program()
     port = free_port()
     options = f"--host 127.0.0.1 --port {port} --offline --no-ui -t 1 -np 1 -c 4096 --cache-ram 0 --log-verbosity 1"
     with subprocess.Popen([program, "-m", gguf, *options.split()]) as process:
@@ -74,7 +73,14 @@ def wait_until_healthy(url, process):
     pytest.fail(f"{process.args[0]} did not start; its exit status is {process.poll()}")
 
 
-def installed_program():
+def installed(program):
+    """The path of one of llama.cpp's programs."""
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with FileLock(FOLDER / "lock"):  # tests run side by side
+        return installed_prefix() / "bin" / program
+
+
+def installed_prefix():
     prefix = FOLDER / f"build-{BUILD}"
     finished = prefix / "installed"
     if not finished.exists():
@@ -87,7 +93,7 @@ def installed_program():
         if result.returncode:
             unavailable(f"needs llama.cpp from conda-forge: {result.stderr}")
         finished.touch()
-    return prefix / "bin" / "llama-server"
+    return prefix
 
 
 def smollm2_gguf():

@@ -4,7 +4,6 @@ import base64
 import json
 import pickle
 import random
-import shutil
 import subprocess
 from itertools import pairwise
 
@@ -12,6 +11,7 @@ import pytest
 import sentencepiece
 import tiktoken
 from gguf_files import CONTROL, NORMAL, small_model, write_gguf
+from llama_server import installed
 from support import FIXTURES, TOOLS, A, S, T, U, calling, fixture, native_ids
 
 import hfload
@@ -254,8 +254,7 @@ def test_a_converted_directory_gives_the_same_chats(corpus, tmp_path, name):
         else:
             assert ours.ids == theirs.ids
             assert ours.labels == theirs.labels
-        if shutil.which("llama-tokenize"):
-            assert ours.ids == llama_tokenize(path, ours.text, "--no-bos")
+        assert ours.ids == llama_tokenize(path, ours.text, "--no-bos")
 
 
 def without_spaces(tok, ids):
@@ -263,7 +262,7 @@ def without_spaces(tok, ids):
 
 
 def llama_tokenize(path, text, *flags):
-    command = ["llama-tokenize", "--model", path, "--stdin", "--ids", "--no-escape", "--log-disable", *flags]
+    command = [installed("llama-tokenize"), "--model", path, "--stdin", "--ids", "--no-escape", "--log-disable", *flags]
     result = subprocess.run(command, input=text.encode(), capture_output=True)
     return json.loads(result.stdout) if result.returncode == 0 else None
 
@@ -284,7 +283,7 @@ def mixed_text(plain):
     return "".join(random.Random(0).choices(words, k=4000))
 
 
-@pytest.mark.skipif(not shutil.which("llama-tokenize"), reason="compares with llama.cpp's llama-tokenize")
+@pytest.mark.llama_server
 @pytest.mark.parametrize(
     "name", [name for name, row in PRE_TOKENIZERS.items() if row.on_bytes and name not in NOT_COMPARED]
 )

@@ -57,6 +57,7 @@ def test_no_offsets_where_the_text_was_normalized(tmp_path, normalizer, text):
         spelled(tok.base, text)
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize(
     "name", ["llama2-7b", "mistral-7b-instruct-v0.3", "phi-3-mini-resaved", "roberta-base", "glm-4.5", "minimind"]
 )
