@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from hfload.attach import attach, open_vocabulary
 from hfload.attach.adding import read_tokens
+from hfload.background import importing_meanwhile
 from hfload.base.formats.detect import BACKENDS
 from hfload.base.segment_cache import DEFAULT_CACHE_BYTES, require_cache_bytes
 from hfload.config import Config, PartialConfig, resolve
@@ -24,6 +26,7 @@ if TYPE_CHECKING:  # these bring Jinja, which `read_config` does without
     from hfload.tokenizer import Tokenizer
 
 Backend = Literal["tokenizers", "fastokens", "sentencepiece", "tiktoken"]
+_CHAT_LAYER = "hfload.tokenizer"
 
 
 def load(
@@ -78,9 +81,6 @@ def load(
         ArgumentError: An option does not fit the model, such as a special token that its vocabulary lacks.
         TemplateError: `chat_template` is not Jinja text.
     """
-    from hfload.chat.rendering import template_for
-    from hfload.tokenizer import Tokenizer
-
     hub = HubOptions(revision, subfolder, token, cache_dir, local_files_only, refresh, gguf_file)
     new_tokens = read_tokens(add_tokens)
 
@@ -89,11 +89,22 @@ def load(
     files, partials = _read_all(files, hub, read_caller(chat_template, special_tokens), family, backend=backend)
     # Resolve, twice: the settings say how to open the vocabulary, which then names the remaining ids.
     vocabulary = open_vocabulary(
-        files, resolve(partials), backend=backend, family=family, pattern=pattern, new_tokens=new_tokens
+        files,
+        resolve(partials),
+        backend=backend,
+        family=family,
+        pattern=pattern,
+        new_tokens=new_tokens,
+        while_building=importing_meanwhile(_CHAT_LAYER),
     )
     config = resolve([*partials, *vocabulary.defaults], vocabulary.engine.id_to_token)
     # Attach.
     engine, config = attach(vocabulary, _with_source(config, files))
+
+    _import_chat_layer()
+    from hfload.chat.rendering import template_for
+    from hfload.tokenizer import Tokenizer
+
     config = _with_tools(config, prompted_tools)
     return Tokenizer(engine, template_for(config), config=config, cache_bytes=cache_bytes)
 
@@ -191,6 +202,7 @@ def load_template(
         FileError: A file is broken.
         ArgumentError: An option has a value that `load` would refuse for any model.
     """
+    _import_chat_layer()
     from hfload.chat.rendering import template_for, templates_of
 
     if backend is not None:
@@ -224,6 +236,11 @@ def load_template(
     return template_for(_with_tools(config, prompted_tools))
 
 
+def _import_chat_layer() -> None:
+    """From its top, as another load's thread may be doing. Starting further down could deadlock with that."""
+    import_module(_CHAT_LAYER)
+
+
 def _with_tools(config: Config, prompted_tools: bool) -> Config:
     if not prompted_tools:
         return config
@@ -251,6 +268,7 @@ def _read_all(
 
 def _plain_prompt(config: Config, source: str) -> str | None:
     """What a template makes of a plain question, on a fixed day. None if it fails."""
+    _import_chat_layer()
     from hfload.chat.rendering import ChatTemplate
 
     template = ChatTemplate(source, special_tokens=config.named_tokens)

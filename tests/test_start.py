@@ -1,8 +1,13 @@
-"""What a fresh process imports to load a model."""
+"""What a fresh process imports to load a model, and the thread that imports the chat layer meanwhile."""
 
 import subprocess
 import sys
+import threading
 from pathlib import Path
+
+import pytest
+
+from hfload.background import importing_meanwhile
 
 MODEL = Path(__file__).parent.parent / "fixtures" / "tokenizer-json"
 LOAD = f"hfload.load({str(MODEL)!r}).tokenize_messages([dict(role='user', content='Hi')]).ids"
@@ -37,8 +42,15 @@ NEEDLESS = [
 
 
 def output_of(code):
-    command = [sys.executable, "-c", f"import sys, hfload\n{code}"]
+    command = [sys.executable, "-c", f"import sys, threading, hfload\n{code}"]
     return subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout.split()
+
+
+@pytest.fixture
+def write_module(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    yield (tmp_path / "meanwhile.py").write_text
+    sys.modules.pop("meanwhile", None)
 
 
 def test_a_plain_load_imports_no_other_format_engine_or_layer():
@@ -47,22 +59,55 @@ def test_a_plain_load_imports_no_other_format_engine_or_layer():
     assert [name for name in NEEDLESS if name in imported] == []
 
 
-def test_reading_the_settings_imports_no_jinja():
-    imported = output_of(f"hfload.read_config({str(MODEL)!r})\nprint(*sys.modules)")
+def test_the_chat_layer_is_left_for_the_thread_to_import():
+    imported = output_of("hfload.load\nprint(*sys.modules)")
     assert "hfload.loading" in imported
     assert "jinja2" not in imported
 
 
-def test_threads_that_all_load_first_agree():
+def test_threads_that_all_load_first_agree_and_leave_no_thread_behind():
     code = f"""
 from concurrent.futures import ThreadPoolExecutor
 with ThreadPoolExecutor(6) as pool:
     results = set(pool.map(lambda _: tuple({LOAD}), range(6)))
-print(len(results))
+print(len(results), threading.active_count())
 """
-    assert output_of(code) == ["1"]
+    assert output_of(code) == ["1", "1"]
 
 
 def test_a_model_loads_while_its_caller_is_being_imported(tmp_path):
     (tmp_path / "server.py").write_text(f"import hfload\nids = {LOAD}")
     assert output_of(f"sys.path.append({str(tmp_path)!r})\nimport server\nprint(len(server.ids) > 0)") == ["True"]
+
+
+def test_the_import_runs_on_another_thread(write_module):
+    write_module("import threading\nthread = threading.current_thread()")
+    with importing_meanwhile("meanwhile"):
+        pass
+    assert sys.modules["meanwhile"].thread is not threading.current_thread()
+
+
+def test_an_interrupted_block_waits_for_the_import(write_module):
+    write_module("import time\ntime.sleep(0.05)\nfinished = True")
+    with pytest.raises(KeyboardInterrupt), importing_meanwhile("meanwhile"):
+        raise KeyboardInterrupt
+    assert sys.modules["meanwhile"].finished
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_failed_import_is_raised_in_the_caller(write_module):
+    write_module("raise ImportError('broken')")
+    with pytest.raises(ImportError, match="broken"), importing_meanwhile("meanwhile"):
+        pass
+
+
+def test_the_import_follows_the_block_where_no_thread_can_start(write_module, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    write_module("")
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with importing_meanwhile("meanwhile"):
+        imported = "meanwhile" in sys.modules
+    assert not imported
+    assert "meanwhile" in sys.modules

@@ -4,6 +4,7 @@ Most models have a tokenizer.json and no family, so the modules for the rest are
 """
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from hfload.base.engine import Engine
 from hfload.base.formats.contents import PieceModel, Ranks, Spec, Vocabulary, VocabularyFile, declared_class
 from hfload.base.formats.detect import choose_vocabulary, wrong_backend
 from hfload.base.frame import Frame, post_processor_frame
+from hfload.base.pipeline import library_compiles
 from hfload.base.tokenizers import HuggingFaceTokenizer
 from hfload.config import AddedToken, Config, PartialConfig
 from hfload.config.classes import UNKNOWN, TokenizerClass
@@ -47,8 +49,12 @@ def open_vocabulary(
     family: Chosen,
     pattern: str | None,
     new_tokens: list[AddedToken],
+    while_building: AbstractContextManager[None] | None = None,
 ) -> OpenVocabulary:
-    """Read the best vocabulary file and build its engine. `config` is what the other files say."""
+    """Read the best vocabulary file and build its engine. `config` is what the other files say.
+
+    `while_building` is entered while a library builds the engine, if it lets other threads run: tokenizers 1.x does.
+    """
     path, row = choose_vocabulary(files, backend)
     if pattern is not None and not row.takes_pattern:
         raise ArgumentError(
@@ -56,7 +62,11 @@ def open_vocabulary(
         )
     file = VocabularyFile(path, files, config, pattern)
     vocabulary = row.read(file)
-    engine, found_family = _checked_engine(vocabulary, file, family)
+    lets_threads_run = isinstance(vocabulary.contents, Spec) and library_compiles()
+    if while_building is None or not lets_threads_run:
+        while_building = nullcontext()
+    with while_building:
+        engine, found_family = _checked_engine(vocabulary, file, family)
     if reading_backend(backend) not in (None, engine.name):
         raise wrong_backend(files, backend)
 
