@@ -85,7 +85,7 @@ def extend(model, folder):
 
 
 def stream(model, folder):
-    """Pushing a long reply into a parser, against pushing it into `tok.stream`."""
+    """The time for each id of a long reply that is pushed into a parser."""
     tokenizer = hfload.load(model)
     chat = tokenizer.tokenize_messages(QUESTION, tools=[TOOL])
     text = prose(folder)[: STREAMED_IDS * 10]
@@ -100,12 +100,9 @@ def stream(model, folder):
     lines = []
     for name, reply in (("text", text), ("a string", call({"text": text})), ("nested JSON", call({"rows": rows}))):
         ids = tokenizer.encode(reply)[:STREAMED_IDS]
-        plain = []
-        parsed = []
-        for _ in range(15):
-            plain.append(seconds(tokenizer.stream(), ids))
-            parsed.append(seconds(tokenizer.response_parser(prompt=chat, stream_arguments=True), ids))
-        lines.append(f"{name}: {statistics.median(parsed) / statistics.median(plain):.1f} times")
+        parsers = [tokenizer.response_parser(prompt=chat, stream_arguments=True) for _ in range(15)]
+        median = statistics.median(seconds(parser, ids) for parser in parsers)
+        lines.append(f"{name}: {median / len(ids) * 1e6:.1f} µs")
     return "; ".join(lines)
 
 

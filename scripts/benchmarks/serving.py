@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
@@ -31,7 +32,7 @@ BODIES = {
 }
 REPLY_TOKENS = 300
 SECONDS_PER_TOKEN = 0.025
-CPU_STREAMS = 50  # few enough that the server keeps up; one that lags sends several tokens at a time, for less
+CPU_STREAMS = (50, 200)  # the fewer, the more each token pays for waking the process
 MEMORY_STREAMS = 200
 MEMORY_ROUNDS = 5
 STALL_STREAMS = 20
@@ -48,9 +49,10 @@ async def start_engine(tok, prose):
         await request.read()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for frame in frames:
-            await asyncio.sleep(SECONDS_PER_TOKEN - time.monotonic() % SECONDS_PER_TOKEN)
-            await response.write(frame)
+        with suppress(ConnectionResetError):  # the server has all the tokens that it wants
+            for frame in frames:
+                await asyncio.sleep(SECONDS_PER_TOKEN - time.monotonic() % SECONDS_PER_TOKEN)
+                await response.write(frame)
         return response
 
     async def props(request):
@@ -89,13 +91,13 @@ def megabytes(process):
     return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
 
 
-async def cpu(session, server):
-    print(f"CPU for a streamed token, requests included: {CPU_STREAMS} streams of {REPLY_TOKENS} tokens")
-    await streams(session, CPU_STREAMS)  # starts the server's threads
+async def cpu(session, server, count):
+    print(f"CPU for a streamed token, requests included: {count} streams of {REPLY_TOKENS} tokens")
+    await streams(session, count)  # starts the server's threads
     for path in BODIES:
         before = cpu_seconds(server)
-        answers = await streams(session, CPU_STREAMS, path)
-        tokens = CPU_STREAMS * REPLY_TOKENS
+        answers = await streams(session, count, path)
+        tokens = count * REPLY_TOKENS
         microseconds = (cpu_seconds(server) - before) / tokens * 1e6
         print(f"  {path:22}{microseconds:5.0f} µs   ({tokens / sum(map(len, answers)):.1f} tokens arrived at a time)")
 
@@ -142,7 +144,8 @@ async def main():
         try:
             address = json.loads(await asyncio.to_thread(server.stdout.readline))["url"]
             async with aiohttp.ClientSession(address, connector=aiohttp.TCPConnector(limit=0)) as session:
-                await cpu(session, server)
+                for count in CPU_STREAMS:
+                    await cpu(session, server, count)
                 await memory(session, server)
                 await stall(session, prose)
         finally:
