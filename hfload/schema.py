@@ -4,7 +4,7 @@ References and combinators come to plain `Alternative`s. What those cannot state
 they allow at least all that the schema does. Checking a value is jsonschema's job, on `Schema.standalone()`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import zip_longest
@@ -378,7 +378,7 @@ def _both(one: Keywords, other: Keywords) -> Keywords:
     for keyword in one.keys() & other.keys():
         first, second = one[keyword], other[keyword]
         if keyword == "type":
-            merged[keyword] = [name for name in TYPES if _allows(first, name) and _allows(second, name)]
+            merged[keyword] = [name for name in TYPES if allows_type(first, name) and allows_type(second, name)]
         elif keyword == "enum":
             merged[keyword] = [value for value in first if value in second]
         elif keyword == "required":
@@ -416,19 +416,20 @@ def _by_type(plain: Keywords) -> Iterator[tuple[str | None, Keywords]]:
 
 def _has_crossed_bounds(plain: Keywords, name: str) -> bool:
     for lower, upper in zip(_LOWER_BOUNDS, _UPPER_BOUNDS, strict=True):
-        applies = _allows([_TYPE_BY_KEYWORD.get(lower, "object")], name)
+        applies = allows_type([_TYPE_BY_KEYWORD.get(lower, "object")], name)
         if applies and lower in plain and upper in plain and plain[lower] > plain[upper]:
             return True
     return False
 
 
-def _allows(types: Sequence[str], name: str) -> bool:
+def allows_type(types: Collection[str], name: str) -> bool:
+    """Whether a value of the type `name` is of one of these types."""
     return name in types or (name == "integer" and "number" in types)
 
 
 def _is_of(types: Sequence[str], value: Any) -> bool:
     is_whole = isinstance(value, float) and value.is_integer()
-    return _allows(types, "integer" if is_whole else type_of(value))
+    return allows_type(types, "integer" if is_whole else type_of(value))
 
 
 @lru_cache(maxsize=_MAX_PATTERNS)

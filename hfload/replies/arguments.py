@@ -24,7 +24,7 @@ from hfload.replies.reports import (
     ValuePiece,
 )
 from hfload.replies.validation import fits
-from hfload.schema import Schema, type_of
+from hfload.schema import Schema, allows_type, type_of
 
 _CONTAINERS = {"[": "array", "{": "object"}
 _LONGEST_CONSTANT = len("false")
@@ -77,8 +77,7 @@ def contradicts_its_writing(value: Any, written: Any) -> bool:
 
 
 def _allows(types: frozenset[str], value: Any) -> bool:
-    name = type_of(value)
-    return not types or name in types or (name == "integer" and "number" in types)
+    return not types or allows_type(types, type_of(value))
 
 
 def _must_be_container(text: str, types: frozenset[str], *, is_unquoted: bool) -> bool:
@@ -105,8 +104,10 @@ def _is_meant_as_literal(value: Any, text: str, schema: Schema) -> bool:
 
     If both do, it is the literal only if a template would have written that so: 3 and [1,2] are, 3.10 and 02134 not.
     """
-    if schema.types and fits(value, schema) != fits(text, schema):
-        return fits(value, schema)
+    if schema.types:
+        literal_fits = fits(value, schema)
+        if literal_fits != fits(text, schema):
+            return literal_fits
     if isinstance(value, list | dict):
         return text.lstrip()[0] in _CONTAINERS
     return text.strip() in (to_json(value), repr(value))
