@@ -15,7 +15,8 @@ from hfload.cli import arguments, inputs
 from hfload.cli.output import Output
 from hfload.cli.view import show_chat, show_samples
 from hfload.dataset.columns import EXAMPLE_ROLES, Roles
-from hfload.dataset.rows import ChatExample, RowReader
+from hfload.dataset.examples import ChatExample
+from hfload.dataset.rows import RowReader
 from hfload.errors import ArgumentError, show
 
 _MASK_FIELDS = ("loss_mask", "labels", "message_indices")

@@ -13,8 +13,8 @@ from typing import IO, Any, NamedTuple
 
 from hfload.dataset.arrow import import_pyarrow
 from hfload.dataset.columns import EXAMPLE_ROLES, Roles, giving
+from hfload.dataset.examples import RecordedExample
 from hfload.dataset.input_files import READ_ERRORS, STDIN, Opened, name_of, opened, seekable
-from hfload.dataset.rows import RecordedExample
 from hfload.errors import FileError, MessageError, show
 from hfload.sources.reading import encoding_of, reject_stand_ins
 

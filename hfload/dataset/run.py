@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hfload.dataset.columns import Roles
+from hfload.dataset.examples import RecordedExample
 from hfload.dataset.input_files import STDIN, Shards, list_shards, name_of
 from hfload.dataset.input_rows import read_chunks
 from hfload.dataset.outputs import blaming, destination, format_for, is_standard_output, is_stream, writing
-from hfload.dataset.rows import RecordedExample, RowReader
+from hfload.dataset.rows import RowReader
 from hfload.dataset.samples import SAMPLE_COLUMNS
 from hfload.dataset.summary import Summary
 from hfload.dataset.tokenizing import RowTokenizer

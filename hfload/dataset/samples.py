@@ -13,7 +13,7 @@ from hfload.chat.encoding.truncation import end_that_fills, kept_by_a_cut
 from hfload.chat.profile import Profile
 from hfload.chat.profile.samples import USER
 from hfload.dataset.columns import giving
-from hfload.dataset.rows import RecordedExample, TextExample
+from hfload.dataset.examples import RecordedExample, TextExample
 from hfload.edges import ids_after
 from hfload.errors import MessageError, TemplateError, TokenError, TooLongError, show
 from hfload.notes import Note

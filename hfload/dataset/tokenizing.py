@@ -13,7 +13,8 @@ from hfload.chat.rendering import Rendering
 from hfload.chat.request import Request
 from hfload.chat.turn_samples import Draft, longest_draft, read_for_training, tokenize_draft, trained_replies
 from hfload.dataset.columns import Roles
-from hfload.dataset.rows import ChatExample, Layout, RecordedExample, RowReader, TextExample, TrainingRow
+from hfload.dataset.examples import ChatExample, RecordedExample, TextExample
+from hfload.dataset.rows import Layout, RowReader, TrainingRow
 from hfload.dataset.samples import (
     SAMPLE_COLUMNS,
     OutputRow,
