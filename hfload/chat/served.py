@@ -17,11 +17,11 @@ from functools import partial
 from typing import NamedTuple
 
 from hfload.chat.profile import Header, Profile, ReasoningBlock
-from hfload.chat.profile.matching import offset_after_visible, starts_visibly
+from hfload.chat.profile.matching import end_of_start
 from hfload.chat.profile.samples import CALL, REPLY, RESULT, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, Retrace, last_reasoning_dropped, lost_reasoning, render
 from hfload.chat.request import Fields, Request, alias_reasoning
-from hfload.chat.tracing import Edit, Origin, join, plain, spans_of, spliced, traced_whole, without_whitespace
+from hfload.chat.tracing import Edit, Origin, join, plain, spans_of, spliced, traced_whole
 from hfload.chat.turns import Regions, Reply, find_regions
 from hfload.conventions import TAG
 from hfload.errors import MaskError, MessageError, first_few
@@ -221,9 +221,9 @@ def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
 def _joining_edits(text: str, text_end: int, reply: Reply, header: str) -> list[Edit]:
     """Nemotron Nano 2 stops after a last reply's text, and gives its calls a `header` of their own. Remove the two."""
     rest = text[text_end : reply.run.end]
-    if not reply.stop or not starts_visibly(rest, reply.stop + header):
+    if not reply.stop or (header_end := end_of_start(rest, reply.stop + header)) is None:
         return []
-    calls = rest[offset_after_visible(rest, len(without_whitespace(reply.stop + header))) :].lstrip()
+    calls = rest[header_end:].lstrip()
     return [(text_end + rest.index(reply.stop), reply.run.end - len(calls), "")]
 
 
@@ -281,16 +281,15 @@ def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fiel
 def _find_header(gap: str, header: Header, block: ReasoningBlock, *, has_calls: bool) -> tuple[int, int, str] | None:
     """The start and stop of what stands for the served header in a gap, and the part of that header it stands for."""
     served, _ = block.split(header.prompt)
-    if served.strip() and starts_visibly(gap, served):
-        return 0, offset_after_visible(gap, len(without_whitespace(served))), served
+    if served.strip() and (stop := end_of_start(gap, served)) is not None:
+        return 0, stop, served
     # Something else comes first, such as the tools, so look for what the generation prompt adds to the chat.
     added = _added_by(header, block)
     if added and (start := gap.rfind(added.rstrip())) >= 0:
         return start, start + len(added.rstrip()), added
     # The prompt goes on otherwise than the history, as CodeLlama's does with "Destination: user". Falcon 3's history
     # has no header at all before calls.
-    if (header.core.strip() or has_calls) and starts_visibly(gap, header.core):
-        stop = offset_after_visible(gap, len(without_whitespace(header.core)))
+    if (header.core.strip() or has_calls) and (stop := end_of_start(gap, header.core)) is not None:
         is_the_replys_own = has_calls or re.search(TAG, gap[stop:])
         return 0, stop if is_the_replys_own else len(gap), served
     return None

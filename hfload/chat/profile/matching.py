@@ -95,3 +95,12 @@ def without_leading(text: str, markers: Iterable[str]) -> str:
 def starts_visibly(text: str, start: str) -> bool:
     """Whether the text starts so, whitespace aside."""
     return without_whitespace(text).startswith(without_whitespace(start))
+
+
+def end_of_start(text: str, start: str) -> int | None:
+    """Where `start` ends in a text that starts so, whitespace aside. None if it does not.
+
+    >>> end_of_start(" a  b c", "ab"), end_of_start(" a  b c", "b")
+    (5, None)
+    """
+    return offset_after_visible(text, len(without_whitespace(start))) if starts_visibly(text, start) else None

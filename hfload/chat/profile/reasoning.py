@@ -7,12 +7,11 @@ r"""Learn the block of reasoning with which a reply opens, so that it can be wri
 import re
 from dataclasses import dataclass, replace
 
-from hfload.chat.profile.matching import offset_after_visible, starts_visibly, without_leading
+from hfload.chat.profile.matching import end_of_start, without_leading
 from hfload.chat.profile.sampler import Sampler
 from hfload.chat.profile.samples import ANSWER, CALL, REASONED, REPLY, RESULT, THOUGHT, USER, USER_AGAIN
 from hfload.chat.profile.thinking import ThinkingSwitch
 from hfload.chat.request import Fields
-from hfload.chat.tracing import without_whitespace
 from hfload.conventions import USUAL_REASONING_TAGS
 
 
@@ -86,10 +85,9 @@ def learn_reasoning_block(
 
 def _after(header: str, gap: str | None) -> str:
     """What a gap holds after the header, which it may space otherwise. Nothing if it does not start with that."""
-    if gap is None or not starts_visibly(gap, header):
+    if gap is None or (end := end_of_start(gap, header)) is None:
         return ""
-    rest = gap[offset_after_visible(gap, len(without_whitespace(header))) :]
-    return rest.removeprefix(header[len(header.rstrip()) :])
+    return gap[end:].removeprefix(header[len(header.rstrip()) :])
 
 
 def _spaced_like(block: ReasoningBlock, examples: list[str]) -> tuple[str, str]:
