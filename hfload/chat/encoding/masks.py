@@ -240,8 +240,9 @@ def without(ranges: list[Range], holes: list[Range]) -> list[Range]:
     [(0, 2), (4, 9)]
     """
     kept = []
+    holes = sorted(holes)
     for start, stop in ranges:
-        for hole_start, hole_stop in sorted(holes):
+        for hole_start, hole_stop in holes:
             if hole_start < stop and hole_stop > start:
                 kept.append((start, hole_start))
                 start = hole_stop
