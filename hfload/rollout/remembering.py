@@ -347,8 +347,10 @@ def _without_defaults(called: Mapping[str, Any], tools: list[Fields]) -> tuple[s
         return name, arguments
     defaults = {}
     for function in map(function_of, tools):
+        if function.get("name") != name:
+            continue
         match function:
-            case {"parameters": {"properties": dict(properties)}} if function.get("name") == name:
+            case {"parameters": {"properties": dict(properties)}}:
                 defaults = {key: part.get("default") for key, part in properties.items() if isinstance(part, dict)}
     return name, {key: value for key, value in arguments.items() if value != defaults.get(key)}
 
