@@ -17,7 +17,6 @@ class Part:
     def __init__(self, kind: str, call_id: str = "", name: str = "", origin: ToolOrigin | None = None) -> None:
         self.kind = kind
         self.call_id = call_id
-        self.name = name  # of the tool, as the model knows it
         self.origin = origin or ToolOrigin("function", name)
         self.pieces: list[str] = []  # of the text, or of the arguments' JSON
         self.logprobs: list[Fields] = []
