@@ -2,8 +2,11 @@
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
+from itertools import filterfalse
 from string import ascii_lowercase
 
 from hfload.chat.profile import samples
@@ -63,6 +66,7 @@ class Accepts:
         self.setup = setup
         self.where = setup.program.where
         self._content_forms: Memo[str, ContentForm] = Memo(_MAX_ROLES)
+        self._takes_empty: Memo[str, bool] = Memo(_MAX_ROLES)
         self._kept_orders: Memo[tuple[tuple[str, ...], bool], bool] = Memo(_MAX_ORDERS)
         self._listings: Memo[bytes, Listing | None] = Memo(_MAX_LISTINGS)
         self._placeholders: Memo[tuple[str, str], tuple[int, bool]] = Memo(_MAX_PART_TYPES)
@@ -95,11 +99,15 @@ class Accepts:
             "keeps_later_system": self.keeps(("user", "assistant", "system", "user"), in_place=True),
             "has_default_system": self.has_default_system,
             "prints_names": self.prints_names,
+            "fails_if_empty": tuple(filterfalse(self.takes_empty, ("system", "user", "assistant", "tool"))),
+            "first_message_is_only_text": self.first_message_is_only_text,
+            "refuses_system_beside_images": self.refuses_system_beside_images,
             "answer_slot": self.answer_slot,
             "tools": self.tools,
             "defers_tools": self.defers_tools,
             "calls": self.calls,
             "text_beside_calls": self.text_beside_calls,
+            "marker_of_first_calls": self.marker_of_first_calls,
             "needs_tidy_rounds": self.needs_tidy_rounds,
             "roles_that_continue_a_loop": tuple(filter(self.continues_a_loop, ("system", "user"))),
             "results": self.results,
@@ -124,11 +132,11 @@ class Accepts:
             return "parts"
         return None
 
-    def _render_in_place(self, sampler: Sampler, role: str, content: object) -> str:
-        """A chat in which a message of this role stands where that role belongs."""
+    def _render_in_place(self, sampler: Sampler, role: str, content: object, before: Sequence[Fields] = ()) -> str:
+        """A chat in which a message of this role stands where that role belongs. A user's follows those `before`."""
         message = says(role, content)
         if role == "user":
-            return sampler.plain(message)
+            return sampler.plain(*before, message)
         if role in SYSTEM_ROLES:
             text = sampler.plain(message, self.question)
             return text if ASK in text else ""
@@ -137,6 +145,19 @@ class Accepts:
             return sampler.plain(self.question, self.calls.sample(call()), result)
         next_question = self.message("user", ASK_AGAIN)
         return sampler.plain(self.question, message) or sampler.plain(self.question, message, next_question)
+
+    def takes_empty(self, role: str) -> bool:
+        """Whether such a message may have no text. Some templates look at its first part, or hang the tools on it."""
+        return self._takes_empty.get(role, lambda: self._learn_takes_empty(role))
+
+    def _learn_takes_empty(self, role: str) -> bool:
+        sampler = self.sampler()
+        with_text, empty = (
+            self._render_in_place(sampler, role, self.message(role, text)["content"]) for text in (RULES, "")
+        )
+        if not empty:
+            return not with_text.replace(RULES, "")
+        return all(word in empty for word in (ASK, samples.ABOUT) if word in with_text)
 
     @lazy
     def knows_developer(self) -> bool:
@@ -218,17 +239,36 @@ class Accepts:
         _, is_printed = self._placeholders.get((role, part_type), lambda: self._learn_placeholders(role, part_type))
         return is_printed
 
-    def _learn_placeholders(self, role: str, part_type: str) -> tuple[int, bool]:
+    @lazy
+    def first_message_is_only_text(self) -> bool:
+        """Whether it prints a user's parts as such in a later message, but as data in the one that lists the tools."""
+        if not self.mistakes_a_greeting or self.takes_text_parts("user"):
+            return False
+        text = self.sampler().plain(self.question, says("user", as_parts(RULES)))
+        return RULES in text and not _prints_parts_as_data(text)
+
+    @lazy
+    def refuses_system_beside_images(self) -> bool:
         sampler = self.sampler()
+        chat = [*self._before_media("user"), says("user", [{"type": "image"}, *as_parts(ASK_AGAIN)])]
+        if self.content_form("system") is None or not sampler.plain(*chat):
+            return False
+        return not sampler.plain(self.message("system", RULES), *chat)
+
+    def _before_media(self, role: str) -> list[Fields]:
+        return [self.question] if role == "user" and self.first_message_is_only_text else []
+
+    def _learn_placeholders(self, role: str, part_type: str) -> tuple[int, bool]:
+        render = partial(self._render_in_place, self.sampler(), role, before=self._before_media(role))
         source = {"url": samples.SOURCE} if part_type.endswith("_url") else samples.SOURCE
         part = {"type": part_type, part_type: source}
-        with_none = self._render_in_place(sampler, role, as_parts(RULES))
-        with_one = self._render_in_place(sampler, role, [part, *as_parts(RULES)])
+        with_none = render(as_parts(RULES))
+        with_one = render([part, *as_parts(RULES)])
         is_data = _prints_parts_as_data(with_one) or re.search(rf"""["']: ["']{samples.SOURCE}""", with_one)
         with_no_text = with_none.replace(RULES, "")  # Apriel prints only the text of a result's first part
         if with_one in ("", with_none, with_no_text) or is_data:
             return 0, False
-        with_two = self._render_in_place(sampler, role, [part, part, *as_parts(RULES)])
+        with_two = render([part, part, *as_parts(RULES)])
         count = 1 if with_two == with_one else 2
         return count, samples.SOURCE in with_one
 
@@ -301,10 +341,16 @@ class Accepts:
                     continue
                 is_python_dict = f"'{KEY}': '{VALUE}'" in text
                 is_quoted_twice = f'\\"{VALUE}\\"' in text
-                if not is_python_dict and not is_quoted_twice:
+                if not is_python_dict and not is_quoted_twice and not self._adds_an_empty_reply(sampler, form, text):
                     return form
                 fallback = fallback or form
         return fallback
+
+    def _adds_an_empty_reply(self, sampler: Sampler, form: CallForm, text: str) -> bool:
+        """Whether in this `text` of a call, its empty content has a turn of its own, as on R1-Distill-Qwen."""
+        bare = replace(form, no_text="null").sample(call())
+        is_as_with_a_reply = text == sampler.plain(self.question, bare, self.message("assistant", ""))
+        return is_as_with_a_reply and text != sampler.plain(self.question, bare)
 
     @lazy
     def results(self) -> ResultForm:
@@ -320,6 +366,8 @@ class Accepts:
         other_result = self.message("tool", ANSWER, tool_call_id=samples.OTHER_ID, name=samples.OTHER_NAME)
         two_calls = self.calls.sample(*samples.TWO_CALLS["tool_calls"])
         several = sampler.plain(self.question, two_calls, result, other_result)
+        twins = self.calls.sample(*(each | {"id": ID} for each in samples.TWO_CALLS["tool_calls"]))
+        with_one_id = sampler.plain(self.question, twins, result, other_result | {"tool_call_id": ID})
 
         next_question = self.message("user", ASK_AGAIN)
         user_next = sampler.plain(*start, result, next_question)
@@ -335,6 +383,7 @@ class Accepts:
             takes_several=all(word in several for word in (VALUE, samples.OTHER_VALUE, RESULT_TEXT, ANSWER)),
             needs_a_reply=ASK_AGAIN not in user_next and ASK_AGAIN in reply_next,
             linked_by_id=text.count(ID) > 1,
+            needs_unique_ids=with_one_id != several.replace(samples.OTHER_ID, ID),
             prints_errors=sampler.plain(*start, result | {"is_error": True}) != text,
             quotes_text=is_string and f'"{RESULT_TEXT}"' in text,
             makes_a_field=re.search(rf'":\s*"{RESULT_TEXT}"', text) is not None,
@@ -348,6 +397,11 @@ class Accepts:
     def text_beside_calls(self) -> TextPlace | None:
         """Where such text must be put. None if the template prints it itself, in its turn and before the results."""
         return self._loop().text_place() if self.calls.is_printed else None
+
+    @lazy
+    def marker_of_first_calls(self) -> str | None:
+        """A token that it prints only before a chat's first calls. Then later rounds are not as the model writes."""
+        return self._loop().marker_of_first_calls() if self.calls.is_printed else None
 
     @lazy
     def needs_tidy_rounds(self) -> bool:

@@ -124,10 +124,11 @@ class ResultForm:
     """How it takes a tool's result."""
 
     needs_name: bool = False  # it fails on a result that does not name its tool
-    looks_up_name: bool = False  # for such a result it searches all the calls, which naming the tool spares it
+    looks_up_name: bool = False  # for such a result it searches all the calls for its id, and may find none
     takes_several: bool = True  # the results of two calls in one message
     needs_a_reply: bool = False  # it fails if the user speaks next, unless a reply comes between
     linked_by_id: bool = False  # it prints the id beside both call and result, so their order does not matter
+    needs_unique_ids: bool = False  # it finds a result's call by its id, and so mixes up calls that share one
     prints_errors: bool = False  # it reads Anthropic's is_error
     quotes_text: bool = False  # it prints every result as JSON, a string too, as Llama 3.1 does
     makes_a_field: bool = False  # that is a field of its own JSON, {"output": "..."}, so it must stay a string

@@ -13,7 +13,7 @@ from hfload.conventions import MEANT_AS_TOKEN, TAG
 
 _SAMPLE_TEXT = re.compile(r"Zq[a-z]+")
 _CALL_WORD = re.compile("|".join([NAME, ID, KEY, VALUE]))
-_NEEDS_NO_SPACE = re.compile(rf"{MEANT_AS_TOKEN}|\[[A-Z_]+\]")  # <|tool_call> and [TOOL_CALLS] follow text at once
+_TOKEN = re.compile(rf"{MEANT_AS_TOKEN}|\[[A-Z_]+\]")  # <|tool_call> or [TOOL_CALLS], which follow text with no space
 
 
 class SampleLoop:
@@ -77,6 +77,16 @@ class SampleLoop:
         is_unknown = ASK in generation_prompt
         return is_unknown or self._render(*start, reminder).endswith(generation_prompt)
 
+    def marker_of_first_calls(self) -> str | None:
+        """A token that opens a chat's first calls, and that later rounds lack, as on DeepSeek-V3's template."""
+        first_gap = _CALL_WORD.split(self._after_question(self._call))[0]
+        two_rounds = self._render(self._question, self._other_call, self._other_result, self._call)
+        _, has_result, later_round = two_rounds.partition(samples.OTHER_RESULT_TEXT)
+        if not has_result or VALUE not in later_round:
+            return None
+        elsewhere = self._after_question(self._reply) + later_round
+        return next((marker for marker in _TOKEN.findall(first_gap) if marker not in elsewhere), None)
+
     def text_place(self) -> TextPlace | None:
         """Where text beside a call must be put, going by how a reply, a call and reasoning each begin.
 
@@ -100,7 +110,7 @@ class SampleLoop:
 
         if not text_opener.strip():
             space = "" if call_opener[:1].isspace() else text_opener
-            separator = "" if _NEEDS_NO_SPACE.match(call_opener.lstrip()) else "\n"
+            separator = "" if _TOKEN.match(call_opener.lstrip()) else "\n"
             return TextPlace(before=space, after=separator, call_opening=_constant_start(call_opener.lstrip()))
 
         after_thought = self._after_question(self._call | self._thought).partition(THOUGHT)[2]
@@ -115,12 +125,21 @@ class SampleLoop:
 
     def _prints_text_in_place(self, both: Fields) -> bool:
         """Whether the text and the call are both printed before the result, whatever stands around them."""
-        arrangements = [({}, []), ({}, [self._result]), ({}, [self._result, *self._later_turn]), (self._thought, [])]
-        for fields, later in arrangements:
-            text = self._render(self._question, both | fields, *later).partition(RESULT_TEXT)[0]
+        as_two_replies = self._render(self._question, self._call, self._reply)
+        if as_two_replies and as_two_replies == self._render(self._question, both):
+            return False
+        arrangements: list[tuple[list[Fields], Fields, list[Fields]]] = [
+            ([], {}, []),
+            ([], {}, [self._result]),
+            ([], {}, [self._result, *self._later_turn]),
+            ([], self._thought, []),
+            ([self._other_call, self._other_result], {}, []),
+        ]
+        for earlier, fields, later in arrangements:
+            text = self._render(self._question, *earlier, both | fields, *later).partition(RESULT_TEXT)[0]
             if ANSWER in text and VALUE in text:
                 continue
-            if VALUE in self._render(self._question, self._call | fields, *later):  # so it is the text's fault
+            if VALUE in self._render(self._question, *earlier, self._call | fields, *later):  # so the text is at fault
                 return False
         return True
 

@@ -5,7 +5,6 @@ gives them back, with new dicts where anything changes. Traced strings pass thro
 prompt is still known by the caller's own message.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -15,8 +14,14 @@ from hfload.chat.profile.accepts import Accepts
 from hfload.chat.profile.forms import with_arguments
 from hfload.chat.rendering.adaptation import Adaptation, Entry, numbered, with_text_after, with_text_before
 from hfload.chat.rendering.linking import link_calls
-from hfload.chat.rendering.ordering import head_length, is_usual_order, place_reminders, put_in_order
-from hfload.chat.rendering.quoting import encoded_once, quote_arguments, quote_results
+from hfload.chat.rendering.ordering import (
+    head_length,
+    is_usual_order,
+    make_room_for_media,
+    place_reminders,
+    put_in_order,
+)
+from hfload.chat.rendering.quoting import as_json, encoded_once, quote_arguments, quote_results
 from hfload.chat.request import (
     MEDIA_KINDS,
     PARAGRAPH,
@@ -29,7 +34,7 @@ from hfload.chat.request import (
     left_out_line,
     merge_replies,
 )
-from hfload.chat.tracing import NOBODY, carry, join_with, plain
+from hfload.chat.tracing import NOBODY, join_with, plain
 from hfload.errors import show
 
 _ROLE = itemgetter("role")
@@ -62,6 +67,7 @@ def adapt_messages(
     has_parts = list in map(type, map(_CONTENT, messages))
     has_loops = "tool" in roles or "tool_calls" in keys
     is_only_text = len(keys) == 2 and not (has_parts or has_loops or instruction or "developer" in roles)
+    is_only_text = is_only_text and all(map(_CONTENT, messages))
     if is_only_text and is_usual_order(order, accepts) and "parts" not in map(accepts.content_form, roles):
         adaptation.messages += messages
         return
@@ -83,6 +89,7 @@ def adapt_messages(
     if has_parts:
         entries = _move_media_out_of_results(entries, accepts, adaptation)
         entries = [_with_parts_adapted(entry, accepts, adaptation) for entry in entries]
+        entries = make_room_for_media(entries, accepts, adaptation)
     if has_loops and accepts.results.parted_by_commas:
         entries = quote_results(entries)
     order = [message["role"] for _, message in entries]
@@ -95,6 +102,8 @@ def adapt_messages(
         if message["role"] == "tool" and number != NOBODY:
             index = number - first_number
             message = encoded_once(message, messages[index]["content"], result_data.get(index), accepts, adaptation)
+        if not message["content"] and "tool_calls" not in message and not accepts.takes_empty(message["role"]):
+            message = {**message, "content": adaptation.splices.stand_in(message["content"])}
         if len(message) > 2 or needing_parts:  # it has more than a role and a content
             message = _adapt_content(message, number, message["role"] in needing_parts, accepts, adaptation)
         adaptation.messages.append(message)
@@ -279,7 +288,7 @@ def _adapt_text_beside_calls(message: AnyMessage, index: int, accepts: Accepts, 
         adaptation.note("text_moved_to_reasoning", note, index)
         as_reasoning = alias_reasoning({"role": "assistant", "reasoning_content": text})
         return merge_replies([without_text, as_reasoning], join=join_with)
-    adaptation.splices.put_before(message["tool_calls"][0], text, place)
+    adaptation.splices.put_before(message["tool_calls"][0], text, place, accepts.marker_of_first_calls)
     return without_text
 
 
@@ -306,10 +315,7 @@ def _adapt_calls(message: AnyMessage, accepts: Accepts, adaptation: Adaptation) 
     if form.unescaped_quote is not None:
         message = quote_arguments(message, form.unescaped_quote, adaptation.splices)
     if form.arguments_as_text:
-        calls = [
-            with_arguments(call, carry(json.dumps, call["function"]["arguments"], ensure_ascii=False))
-            for call in message["tool_calls"]
-        ]
+        calls = [with_arguments(call, as_json(call["function"]["arguments"])) for call in message["tool_calls"]]
         message = {**message, "tool_calls": calls}
     if accepts.setup.expected.declared.arguments_as_text != "never":
         message = {**message, "tool_calls": list(map(_as_written, message["tool_calls"]))}

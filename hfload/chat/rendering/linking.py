@@ -5,6 +5,7 @@ result with no call. Where a template would refuse that, or take one call's resu
 """
 
 from collections import deque
+from itertools import count
 from typing import NamedTuple
 
 from hfload.chat.profile.accepts import Accepts
@@ -36,6 +37,7 @@ def link_calls(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -
     entries = _join_unanswered_replies(entries, adaptation)
     linked: list[Entry] = []
     calls_so_far = 0
+    ids_so_far: set[str] = set()
     place = 0
     while place < len(entries):
         entry = entries[place]
@@ -46,8 +48,10 @@ def link_calls(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -
             continue
         round = _round_at(entries, place)
         place += 1 + len(round.following)
+        if accepts.results.needs_unique_ids:
+            round = _with_unique_ids(round, ids_so_far, accepts, adaptation)
         if round.answered == [0] and len(round.calls) == 1 and not minds_each_call:
-            linked += (entry, round.following[0])
+            linked += (round.reply, round.following[0])
         else:
             linked += _linked(round, calls_so_far, place == len(entries), accepts, adaptation)
         calls_so_far += len(round.calls)
@@ -119,7 +123,7 @@ def _linked(round: _Round, calls_so_far: int, is_last: bool, accepts: Accepts, a
     if form.minds_ids and not (is_open and _may_go_without_ids(round, form)):
         round = _with_fitting_ids(round, calls_so_far, form, adaptation)
     if accepts.results.needs_name or accepts.results.looks_up_name:
-        round = _with_named_results(round, only_by_id=not accepts.results.needs_name)
+        round = _with_named_results(round)
     ids_are_numbered = form.prints_id_for_name and round.calls != given_calls
     return _arranged(round, accepts, adaptation, ids_are_numbered)
 
@@ -192,9 +196,34 @@ def _with_fitting_ids(round: _Round, calls_so_far: int, form: CallForm, adaptati
             if not form.takes_short_ids or not form.takes_long_ids:
                 text = "the template takes only call ids of nine characters, so others were replaced"
                 adaptation.note("call_ids_replaced", text, round.reply.number)
-            call = {**call, "id": f"call{number + 1:05}"}
+            call = {**call, "id": _made_up_id(number)}
         calls.append(call)
+    return _with_calls(round, calls)
 
+
+def _with_unique_ids(round: _Round, ids_so_far: set[str], accepts: Accepts, adaptation: Adaptation) -> _Round:
+    """Some servers give every call the id call_0, and many datasets give none. `ids_so_far` gains this round's."""
+    has_sampled_ids = accepts.results.linked_by_id and round.reply.number < adaptation.already_encoded
+    calls = []
+    for call in round.calls:
+        given = call.get("id")
+        if str(given) in ids_so_far and not has_sampled_ids:
+            candidates = map(_made_up_id, count(len(ids_so_far)))
+            call = {**call, "id": next(id for id in candidates if id not in ids_so_far)}
+            if given:
+                text = "the template would mix up calls that have one id, so a repeated id was replaced"
+                adaptation.note("call_ids_replaced", text, round.reply.number)
+        ids_so_far.add(str(call.get("id")))
+        calls.append(call)
+    return round if calls == round.calls else _with_calls(round, calls)
+
+
+def _made_up_id(number: int) -> str:
+    return f"call{number + 1:05}"
+
+
+def _with_calls(round: _Round, calls: list[Fields]) -> _Round:
+    """The round with these in place of its calls, and their ids in its results."""
     following = []
     for entry, place in zip(round.following, round.answered, strict=True):
         following.append(entry if place is None else Entry(entry.number, _answering(calls[place], entry.message)))
@@ -202,18 +231,13 @@ def _with_fitting_ids(round: _Round, calls_so_far: int, form: CallForm, adaptati
     return _Round(reply, calls, following, round.answered)
 
 
-def _with_named_results(round: _Round, only_by_id: bool) -> _Round:
-    """With `only_by_id`, just the results whose names the template would find itself."""
+def _with_named_results(round: _Round) -> _Round:
     following = []
     for entry, place in zip(round.following, round.answered, strict=True):
-        if place is not None and (not only_by_id or _has_id_of(round.calls[place], entry.message)):
+        if place is not None:
             entry = Entry(entry.number, {"name": round.calls[place]["function"]["name"], **entry.message})
         following.append(entry)
     return round._replace(following=following)
-
-
-def _has_id_of(call: Fields, result: AnyMessage) -> bool:
-    return bool(call.get("id")) and call["id"] == result.get("tool_call_id")
 
 
 def _arranged(round: _Round, accepts: Accepts, adaptation: Adaptation, ids_are_numbered: bool) -> list[Entry]:

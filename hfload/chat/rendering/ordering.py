@@ -61,11 +61,27 @@ def place_reminders(entries: list[Entry], accepts: Accepts, adaptation: Adaptati
 
 
 def put_in_order(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
-    entries = _move_system_text(entries, accepts, adaptation)
+    entries = _move_system_text(entries, accepts, adaptation, has_role=accepts.content_form("system") is not None)
     entries = _join_repeats(entries, accepts, adaptation)
     entries = _open_with_a_user(entries, accepts, adaptation)
     entries = _answer_results(entries, accepts, adaptation)
     return _move_leading_system_text(entries, accepts, adaptation)
+
+
+def make_room_for_media(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
+    """Llama 3.2 Vision takes no system message beside an image, and no image in the message that lists the tools."""
+    if not any(map(_has_media, entries)):
+        return entries
+    if "system" in _roles(entries) and accepts.refuses_system_beside_images:
+        entries = _move_system_text(entries, accepts, adaptation, has_role=False)
+    if any(map(_has_media, entries[head_length(entries) :][:1])) and accepts.first_message_is_only_text:
+        entries = _with_an_empty_user(entries, "takes only text in the first message", adaptation)
+    return entries
+
+
+def _has_media(entry: Entry) -> bool:
+    """For a message whose parts have been adapted, and so would be one string if they were all text."""
+    return entry.message["role"] == "user" and type(entry.message["content"]) is list
 
 
 def head_length(entries: list[Entry]) -> int:
@@ -83,21 +99,23 @@ def _text_of(entries: list[Entry]) -> str | list[Fields]:
     return joined_contents([message["content"] for _, message in entries], join=join_with)
 
 
-def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adaptation) -> list[Entry]:
+def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adaptation, *, has_role: bool) -> list[Entry]:
     """A system message that has no place joins the next user message, or with none to join, becomes one."""
     head = head_length(entries)
-    has_role = accepts.content_form("system") is not None
     moved: list[Entry] = []
     waiting: list[Entry] = []
+    first_kept: list[Entry] = []
     for place, entry in enumerate(entries):
         role = entry.message["role"]
         if role in SYSTEM_ROLES:
             is_in_place = has_role or role == "developer"
-            if place >= head:
-                is_in_place = is_in_place and _takes_later(role, entries[:head], accepts, adaptation)
+            if place >= head and is_in_place:
+                neighbours = _roles([*moved[-1:], *entries[place + 1 : place + 2]])
+                is_in_place = _takes_later(role, _roles(first_kept), neighbours, accepts, adaptation)
             if not is_in_place:
                 waiting.append(entry)
                 continue
+            first_kept = first_kept or [entry]
         if waiting and role == "user":
             entry = Entry(entry.number, with_text_before(_text_of(waiting), entry.message))
             _note_move(waiting, f"was put at the start of message {entry.number}", has_role, adaptation)
@@ -111,10 +129,20 @@ def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adapta
     return moved
 
 
-def _takes_later(role: str, head: list[Entry], accepts: Accepts, adaptation: Adaptation) -> bool:
-    """DeepSeek moves system text to the top. That loses nothing, unless the top has been encoded already."""
-    roles = (*_roles(head[:1]), "user", "assistant", role, "user")
-    return accepts.keeps(roles, in_place=adaptation.is_rollout)
+def _takes_later(
+    role: str, earlier_system: tuple[str, ...], neighbours: tuple[str, ...], accepts: Accepts, adaptation: Adaptation
+) -> bool:
+    """Whether a later system message can stay. `earlier_system` has the role of the first one that stays, if any.
+
+    DeepSeek moves system text to the top. That loses nothing, unless the top has been encoded already.
+    """
+    orders: list[tuple[str, ...]] = [("user", "assistant", role, "user")]
+    # A template may print it elsewhere, and then find that one role speaks twice in a row.
+    if neighbours == ("user", "user"):
+        orders.append(("user", role, "user"))
+    elif neighbours == ("assistant", "assistant"):
+        orders.append(("user", "assistant", role, "assistant", "user"))
+    return all(accepts.keeps((*earlier_system, *order), in_place=adaptation.is_rollout) for order in orders)
 
 
 def _as_user(waiting: list[Entry], has_role: bool, adaptation: Adaptation) -> Entry:
@@ -160,20 +188,26 @@ def _open_with_a_user(entries: list[Entry], accepts: Accepts, adaptation: Adapta
     rest = _roles(entries[head:])
     if not rest:
         is_taken = accepts.keeps(system)
+    elif rest[0] == "tool" and "user" not in rest:
+        is_taken = accepts.takes_a_loop_first(system)
     elif rest[0] != "assistant":
         is_taken = True
     elif accepts.mistakes_a_greeting:
         is_taken = False
     elif "tool_calls" in entries[head].message:
-        is_taken = accepts.takes_a_loop_first(system)
+        takes_a_user_later = "user" not in rest or accepts.keeps((*system, "assistant", "user"))
+        is_taken = takes_a_user_later and accepts.takes_a_loop_first(system)
     elif "user" in rest:
         is_taken = accepts.keeps((*system, "assistant", "user"))
     else:
         is_taken = accepts.keeps((*system, "assistant", "user")) and accepts.keeps((*system, "assistant"))
-    if is_taken:
-        return entries
+    return entries if is_taken else _with_an_empty_user(entries, "needs the user to speak first", adaptation)
+
+
+def _with_an_empty_user(entries: list[Entry], reason: str, adaptation: Adaptation) -> list[Entry]:
+    head = head_length(entries)
     index = entries[min(head, len(entries) - 1)].number
-    text = f"the template needs the user to speak first, so an empty user message was put beside message {index}"
+    text = f"the template {reason}, so an empty user message was put beside message {index}"
     adaptation.note("empty_turn_added", text, index)
     return [*entries[:head], Entry(NOBODY, {"role": "user", "content": ""}), *entries[head:]]
 

@@ -13,6 +13,7 @@ from hfload.chat.tracing import carry
 
 # The end of one call in Python's style and the start of the next: "), search(query=" or ")] [now()".
 _NEXT_CALL = re.compile(r"\)\s*+(?:,|\]\s*+\[)\s*+[\w.\-]++\(\s*+(?:[\w.$@\-]++\s*+=|\)|\Z)")
+_NEXT_ARGUMENT = r",\s*+[\w.$@\-]++\s*+=(?!=)"  # after a closing quote: ", days="
 
 
 def encoded_once(result: AnyMessage, given: Any, data: Any, accepts: Accepts, adaptation: Adaptation) -> AnyMessage:
@@ -37,7 +38,7 @@ def quote_results(entries: list[Entry]) -> list[Entry]:
         if message["role"] == "assistant":
             call_count = len(message.get("tool_calls", ()))
         elif message["role"] == "tool" and isinstance(content, str) and _may_be_several(content, call_count):
-            message = {**message, "content": _as_json(content)}
+            message = {**message, "content": as_json(content)}
         quoted.append(Entry(number, message))
     return quoted
 
@@ -54,7 +55,7 @@ def _may_be_several(result: str, call_count: int) -> bool:
 
 
 def quote_arguments(message: AnyMessage, quote: str, splices: Splices) -> AnyMessage:
-    """For a template that writes f(a='x') and escapes nothing. A value that spells a call's end gets other quotes.
+    """For a template that writes f(a='x') and escapes nothing. A value that spells its own end gets other quotes.
 
     The template would write:   [f(a='x'), g(b='y')]
     The prompt has:             [f(a="x'), g(b='y")]
@@ -64,16 +65,21 @@ def quote_arguments(message: AnyMessage, quote: str, splices: Splices) -> AnyMes
         arguments = {}
         for key, value in call["function"]["arguments"].items():
             if ")" in str(key):
-                key = _as_json(key)
-            if quote in str(value) and _NEXT_CALL.search(str(value)):
-                literal = _as_json(value) if quote == "'" else carry(repr, value)
+                key = as_json(key)
+            if _may_end_early(str(value), quote):
+                literal = as_json(value) if quote == "'" else carry(repr, value)
                 value = splices.stand_in(literal, quote=quote)
             arguments[key] = value
         calls.append(with_arguments(call, arguments))
     return {**message, "tool_calls": calls}
 
 
-def _as_json(value: Any) -> str:
+def _may_end_early(value: str, quote: str) -> bool:
+    """Whether the value spells a further call or a further argument."""
+    return quote in value and bool(_NEXT_CALL.search(value) or re.search(quote + _NEXT_ARGUMENT, value))
+
+
+def as_json(value: Any) -> str:
     text: str = carry(json.dumps, value, ensure_ascii=False)
     return text
 

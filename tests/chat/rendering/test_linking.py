@@ -182,3 +182,39 @@ def test_a_result_is_given_the_name_that_the_template_would_search_for():
         ]
     text = tok.render(messages)
     assert (text.count("first: ok"), text.count("second: ok")) == (1, 1)
+
+
+# It names a result after every call that has its id.
+LOOKS_UP = (
+    "{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}{% if m.role == 'tool' %} from "
+    "{% for c in messages | map(attribute='tool_calls') | select | sum(start=[]) if c.id == m.tool_call_id %}"
+    "{{ c.function.name }}{% endfor %}{% endif %}"
+)
+
+
+@pytest.mark.parametrize("id", ["call_0", None])
+@pytest.mark.parametrize("is_parallel", [True, False])
+def test_calls_that_share_an_id_keep_their_own_results(id, is_parallel):
+    f, g = (call({"n": 1}, id, name) for name in "fg")
+    first, second = ({"role": "tool", "content": text, "tool_call_id": id} for text in ("1st", "2nd"))
+    rounds = [A("", tool_calls=[f]), first, A("", tool_calls=[g]), second]
+    chat = _chatml(LOOKS_UP).tokenize_messages(
+        [U("q"), *([A("", tool_calls=[f, g]), first, second] if is_parallel else rounds)]
+    )
+    assert "1st from f<|end|>" in chat.text
+    assert "2nd from g<|end|>" in chat.text
+    assert [note.kind for note in chat.notes] == (["call_ids_replaced"] if id else [])
+
+
+def test_a_repeated_id_stays_where_it_misleads_no_template():
+    round = [A("", tool_calls=[call({"n": 1}, "call_0")]), T("1", "call_0")]
+    tok = _chatml("{% for c in m.tool_calls %}{{ c | tojson }}{% endfor %}{{ m.tool_call_id }}")
+    assert tok.render([U("q"), *round, *round]).count("call_0") == 4
+
+
+def test_a_result_with_neither_id_nor_name_gets_its_calls_name():
+    tok = _chatml(
+        LOOKS_UP.replace(" from ", " from {{ m.name }}").replace("if c.id ==", "if not m.name and c.id and c.id ==")
+    )
+    text = tok.render([U("q"), A("", tool_calls=[call({"n": 1}, None, "f")]), {"role": "tool", "content": "1st"}])
+    assert "1st from f<|end|>" in text

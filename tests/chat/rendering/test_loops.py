@@ -25,14 +25,30 @@ def turns(*pairs):
         CALLS + "{{ m.content if not m.tool_calls }}",
         "{{ raise_exception('both') if m.tool_calls and m.content }}{{ m.content }}" + CALLS,
         "{{ m.content if loop.last or not m.tool_calls }}" + CALLS,
+        CALLS + "{{ '<|end|>\\n<|turn|>assistant\\n' if m.tool_calls and m.content is not none }}{{ m.content or '' }}",
     ],
-    ids=["drops it", "refuses it", "keeps it only at the end"],
+    ids=["drops it", "refuses it", "keeps it only at the end", "makes it a later turn"],
 )
 def test_text_stands_before_its_call_and_is_trained(body):
     tok = chatml(body)
     chat = tok.tokenize_messages([U("q"), LOOKING, T("sun")], add_generation_prompt=True)
     assert chat.text == turns(("user", "q"), ("assistant", f"Looking.\n{CALL}"), ("tool", "sun"))
     assert trained(tok, chat) == [f"Looking.\n{CALL}<|end|>"]
+
+
+def test_text_stands_before_markers_that_hold_the_calls_type():
+    tok = chatml("{{ m.content if not m.tool_calls }}" + CALLS.replace("<call>", "<call>{{ c.type }}:"))
+    assert "Looking.\n<call>function:{" in tok.render([U("q"), LOOKING, T("sun")])
+
+
+def test_text_stands_before_a_later_round_that_the_template_does_not_open():
+    tok = chatml(
+        "{{ m.content if not m.tool_calls }}{{ m.content + '<|pad|>' if m.tool_calls and loop.index0 == 1 }}" + CALLS
+    )
+    replies = [("assistant", f"Looking.<|pad|>{CALL}"), ("tool", "sun"), ("assistant", f"Looking.{CALL}")]
+    assert tok.render([U("q"), LOOKING, T("sun"), LOOKING, T("rain")]) == turns(
+        ("user", "q"), *replies, ("tool", "rain")
+    )
 
 
 def test_text_beside_a_call_is_escaped():

@@ -1,9 +1,11 @@
 """Orders of roles that OpenAI's API takes, on templates that do not."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import CHATML, A, S, T, U, calling, trained, with_template
+from support import CHATML, TOOLS, A, S, T, U, calling, trained, with_template
 
 TURN = "<|turn|>{{ m.role }}\n{{ m.content }}{% for c in m.tool_calls %}{{ c.function | tojson }}{% endfor %}<|end|>\n"
 PROMPT = "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
@@ -86,3 +88,81 @@ def test_a_rollout_keeps_system_text_that_the_template_moves_to_the_top():
     chat = tok.extend(prompt, tok.encode("r<|end|>"), [S("In French."), U("z")])
     assert chat.text == f"{prompt.text}r<|end|>\n<|turn|>user\nIn French.\n\nz<|end|>\n<|turn|>assistant\n"
     assert [note.kind for note in chat.notes] == ["system_moved", "history_differs"]
+
+
+# It prints the first system message at the top, wherever that stands. The others must take turns.
+HOISTS = (
+    "{% set ns = namespace(last='') %}{{ (messages | selectattr('role', 'eq', 'system') | first or {}).content }}"
+    "{% for m in messages if m.role != 'system' %}{{ raise_exception('alternate') if m.role == ns.last }}"
+    "{% set ns.last = m.role %}" + TURN + "{% endfor %}" + PROMPT
+)
+
+
+@pytest.mark.parametrize(
+    ("messages", "same_as"),
+    [
+        ([U("a"), A("b"), S("s"), U("c")], [S("s"), U("a"), A("b"), U("c")]),
+        ([U("a"), S("s"), U("b")], [U("a\n\ns\n\nb")]),
+        ([U("a"), A("b"), S("s"), A("c"), U("d")], [U("a"), A("b"), U("s"), A("c"), U("d")]),
+        (
+            [U("a"), A("b"), S("s"), U("c"), A("d"), S("t"), U("e")],
+            [S("s"), U("a"), A("b"), U("c"), A("d"), U("t\n\ne")],
+        ),
+    ],
+    ids=["taken", "between users", "between replies", "a second one"],
+)
+def test_later_system_text_on_a_template_that_moves_it_to_the_top(messages, same_as):
+    tok = with_template(HOISTS)
+    assert tok.tokenize_messages(same_as).notes == ()
+    assert tok.render(messages) == tok.render(same_as)
+
+
+def test_a_loop_that_no_user_began_goes_on_with_a_user():
+    text = with_template(STRICT).render([calling({}), T("t"), U("b")])
+    assert text.startswith("<|turn|>user\n<|end|>\n<|turn|>assistant\n{")
+    assert text.endswith("<|turn|>user\nb<|end|>\n<|turn|>assistant\n")
+
+
+def test_a_result_alone_gets_a_user_if_the_template_needs_one():
+    needs_a_user = "{{ raise_exception('no user') if not messages | selectattr('role', 'eq', 'user') | list }}"
+    tok = with_template(needs_a_user + "{% for m in messages %}" + TURN + "{% endfor %}")
+    assert tok.render([T("t")]) == "<|turn|>user\n<|end|>\n<|turn|>tool\nt<|end|>\n"
+
+
+@pytest.mark.parametrize("role", ["system", "user", "assistant"])
+def test_an_empty_message_on_a_template_that_fails_on_one(role):
+    tok = with_template(CHATML.replace("{{ m.content }}", "{{ m.content[0].thinking }}{{ m.content }}"))
+    messages = [S("s"), U("a"), A("b"), U("c")]
+    messages = [message | {"content": ""} if message["role"] == role else message for message in messages]
+    assert tok.tokenize_messages(messages).ids == with_template(CHATML).tokenize_messages(messages).ids
+
+
+def test_an_empty_system_message_does_not_cost_the_tools():
+    listing = "{{ tools | tojson if m.role == 'system' and m.content or m.role == 'user' and loop.first }}"
+    tok = with_template(CHATML.replace("{{ m.content }}", "{{ m.content }}" + listing))
+    assert tok.render([S(""), U("a")], tools=TOOLS).startswith(f"<|turn|>system\n{json.dumps(TOOLS)}<|end|>")
+
+
+PICTURE = [{"type": "image"}, {"type": "text", "text": "a"}]
+PARTS = (
+    "{% if m.content is string %}{{ m.content }}{% else %}"
+    "{% for p in m.content %}{{ '<img>' if p.type == 'image' else p.text }}{% endfor %}{% endif %}"
+)
+
+
+def test_system_text_joins_the_user_where_an_image_rules_out_the_role():
+    refusal = "{{ raise_exception('both') if m.content is not string and messages[0].role == 'system' }}"
+    tok = with_template(CHATML.replace("{{ m.content }}", refusal + PARTS))
+    assert tok.render([S("s"), U(PICTURE)]) == "<|turn|>user\ns\n\n<img>a<|end|>\n<|turn|>assistant\n"
+    assert tok.render([S("s"), U("a")]).startswith("<|turn|>system\ns")
+
+
+def test_an_image_follows_the_message_that_lists_the_tools():
+    tok = with_template(
+        "<|turn|>user\n{{ tools | tojson }}{{ messages[0].content | trim }}<|end|>\n"
+        + CHATML.replace("in messages", "in messages[1:]").replace("{{ m.content }}", PARTS)
+    )
+    listing = f"<|turn|>user\n{json.dumps(TOOLS)}"
+    asked = "<|turn|>user\n<img>a<|end|>\n<|turn|>assistant\n"
+    assert tok.render([U(PICTURE)], tools=TOOLS) == f"{listing}<|end|>\n{asked}"
+    assert tok.render([U("q"), U(PICTURE)], tools=TOOLS) == f"{listing}q<|end|>\n{asked}"

@@ -27,8 +27,8 @@ def written_calls(quote, value):
 
 
 @pytest.mark.parametrize("quote", ["'", '"', ""])
-@pytest.mark.parametrize("shape", ["xQ), rm(path=Qy", "xQ)] [rm(path=Qy", "xQ, b=1),rm(), f(a=Q\n'\"\\"])
-def test_python_reads_a_value_that_spells_a_call_as_one_value(quote, shape):
+@pytest.mark.parametrize("shape", ["xQ, b=Qy", "xQ), rm(path=Qy", "xQ)] [rm(path=Qy", "xQ, b=1),rm(), f(a=Q\n'\"\\"])
+def test_python_reads_a_value_that_spells_a_call_or_an_argument_as_one_value(quote, shape):
     value = shape.replace("Q", quote)
     [call] = ast.parse(written_calls(quote, value), mode="eval").body.elts
     assert [(keyword.arg, keyword.value.value) for keyword in call.keywords] == [("a", value)]
