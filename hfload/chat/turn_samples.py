@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from hfload.chat.encoding import EncodeOptions, Encoder, TokenizedChat, TrainOn, first_trained, state_of
 from hfload.chat.profile import Profile
 from hfload.chat.rendering import Rendering, TemplateSet, render
-from hfload.chat.request import SYSTEM_ROLES, Fields, Request, dataset_tags, tool_name
+from hfload.chat.request import SYSTEM_ROLES, Fields, Request, dataset_tags, glaive, tool_name
 from hfload.chat.request.dataset_turns import read_tool_list
 from hfload.chat.served import as_served, reasoning_left_out, restored_reasoning, with_thinking_on
 from hfload.chat.tracing import NOBODY, spans_of
@@ -32,7 +32,7 @@ def read_for_training(templates: TemplateSet, requests: Sequence[Request], given
     They are one chat, or the two of a pair, which must have one prompt. They were read with the `given` options.
     """
     requests = [_with_tags_read(templates, request, given) for request in requests]
-    if not any(map(_trains_reasoning, requests)):
+    if not any(_trains_reasoning(templates, request) for request in requests):
         return requests
     return [_with_room_for_reasoning(templates, request, given) for request in requests]
 
@@ -43,12 +43,17 @@ def _with_tags_read(templates: TemplateSet, request: Request, given: Mapping[str
         return request
     original = request.conversation.as_dicts()
     messages = original
+    is_glaives = glaive.is_glaives(messages)
+    if is_glaives:
+        messages = list(map(glaive.without_frame, messages))
     tools = list(request.tools or ())
     block = templates.profile_for(request).reasoning_block
     if block.is_own or request.thinking is False:
         messages = dataset_tags.with_all_reasoning_read(messages, (block.opener, block.closer))
     calling = templates.profile(given.get("template") or templates.name_for(has_tools=True), has_tools=True).accepts
     if calling.calls.is_printed:
+        if is_glaives:
+            messages = list(map(glaive.in_hermes_tags, messages))
         messages, listed = dataset_tags.with_tool_tags_read(messages, lists_tools=calling.takes_tools)
         names = set(map(tool_name, tools))
         tools += [tool for tool in read_tool_list(listed, "tools") if tool_name(tool) not in names]
@@ -67,11 +72,17 @@ def _read_again(
     return again._replace(conversation=again.conversation._replace(notes=notes))
 
 
-def _trains_reasoning(request: Request) -> bool:
-    if not request.has_reasoning:
+def _trains_reasoning(templates: TemplateSet, request: Request) -> bool:
+    """Text beside a call counts, where the template's place for it is the reasoning."""
+    if not request.has_reasoning and not any("tool_calls" in message for message in request.messages):
         return False
-    messages = (request.messages[index] for index in trained_replies(request))
-    return any(str(message.get("reasoning_content") or "").strip() for message in messages)
+    replies = [request.messages[index] for index in trained_replies(request)]
+    if any(str(reply.get("reasoning_content") or "").strip() for reply in replies):
+        return True
+    if not any("tool_calls" in reply and reply["content"] for reply in replies):
+        return False
+    place = templates.profile_for(request).accepts.text_beside_calls
+    return place is not None and place.is_reasoning
 
 
 def _with_room_for_reasoning(templates: TemplateSet, request: Request, given: Mapping[str, Any]) -> Request:

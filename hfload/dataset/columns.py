@@ -12,7 +12,7 @@ from hfload.errors import ArgumentError, MessageError, choices, show
 
 # Each role, and the names that have it without being told. Where a row has several, the first counts most.
 ROLES = {
-    "messages": ("messages", "conversations", "conversation", "contents"),
+    "messages": ("messages", "conversations", "conversation", "chat", "contents"),
     "prompt": ("prompt",),
     "raw_prompt": ("raw_prompt",),
     "completion": ("completion",),

@@ -77,6 +77,7 @@ ANSWERED = sample(ASKED + reply("b"))
 XLAM_TOOL = {"name": "weather", "parameters": {"city": {"type": "str"}}}
 CITY_SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 CITY_TOOL = {"type": "function", "function": {"name": "weather", "parameters": CITY_SCHEMA}}
+GLAIVES_SYSTEM = "You are a helpful assistant with access to the following functions. Use them if required"
 SHAPES = {
     "chat": ({"messages": [*EARLIER, A("b")]}, BOTH_REPLIES),
     "chat beside its sources": (
@@ -248,6 +249,21 @@ SHAPES = {
         },
         sample(
             turn("system", "s") + ASKED + reply(PRINTED_CALL) + turn("tool", '<result>{"t": 1}</result>') + reply("b")
+        ),
+    ),
+    "glaive": (
+        {
+            "system": f"SYSTEM: {GLAIVES_SYSTEM} -\n{json.dumps(CITY_TOOL['function'], indent=4)}\n",
+            "chat": 'USER: a\n\n\nASSISTANT: <functioncall> {"name": "weather", "arguments": \'{"city": "x"}\'} '
+            "<|endoftext|>\n\n\nFUNCTION RESPONSE: sun\n\n\nASSISTANT: b <|endoftext|>\n\n\n",
+        },
+        sample(
+            turn("tools", json.dumps([CITY_TOOL]))
+            + turn("system", f"{GLAIVES_SYSTEM}.")
+            + ASKED
+            + reply(PRINTED_CALL)
+            + turn("tool", "<result>sun</result>")
+            + reply("b")
         ),
     ),
     "a rendered chat": ({"text": ASKED + turn("assistant", "b")}, sample(f"«{ASKED}{turn('assistant', 'b')}»")),

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from hfload.chat.request import glaive
 from hfload.chat.request.form import REASONING_FIELDS, SYSTEM_ROLES, AnyMessage, merge_replies
 from hfload.chat.request.plain_data import Fields
 from hfload.chat.request.tools import tool_name
@@ -46,6 +47,13 @@ class Untagged(NamedTuple):
 
 def may_have_tags(messages: Sequence[AnyMessage]) -> bool:
     """Whether any function here could change these messages. Nearly every row is passed over by this."""
+    first = messages[0]
+    if (
+        first["role"] in SYSTEM_ROLES
+        and type(first["content"]) is str
+        and glaive.introduces_functions(first["content"])
+    ):
+        return True
     before: AnyMessage = {"role": ""}
     for message in messages:
         content = message["content"]
@@ -58,7 +66,11 @@ def may_have_tags(messages: Sequence[AnyMessage]) -> bool:
 
 
 def _has_a_tag(text: str, role: str) -> bool:
-    return "</t" in text or (role == "assistant" and (text.lstrip().startswith(("<", "[")) or _CALL_OPENER in text))
+    if "</t" in text:
+        return True
+    return role == "assistant" and (
+        text.lstrip().startswith(("<", "[")) or _CALL_OPENER in text or glaive.CALL_OPENER in text
+    )
 
 
 # Reasoning

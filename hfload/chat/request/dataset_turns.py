@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from hfload.chat.request.dataset_tags import with_calls_read, with_reasoning_read
+from hfload.chat.request.glaive import read_transcript
 from hfload.chat.request.parts import MEDIA_KINDS, kind_of
 from hfload.chat.request.plain_data import Fields
 from hfload.chat.request.training import DETAIL_KEYS, take_flag
@@ -69,6 +70,8 @@ def read_messages(value: Any, column: str) -> list[Any]:
     >>> read_messages([{"from": "function_call", "value": '{"name": "f"}'}], "conversations")
     [{'role': 'assistant', 'content': '', 'tool_calls': [{'name': 'f'}]}]
     """
+    if isinstance(value, str) and (transcript := read_transcript(value)):
+        return transcript
     turns = decoded(value, column)
     if not isinstance(turns, list):
         raise MessageError(f"{column} is {show(turns)}; make it a list of messages")
