@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from hfload.chat.profile import Header, Profile, ReasoningBlock
 from hfload.chat.profile.matching import end_of_start
-from hfload.chat.profile.samples import CALL, REPLY, RESULT, USER, USER_AGAIN
+from hfload.chat.profile.samples import CALL, ID, NAME, REPLY, RESULT, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, Retrace, last_reasoning_dropped, lost_reasoning, render
 from hfload.chat.request import Fields, Request, alias_reasoning
 from hfload.chat.tracing import Edit, Origin, join, plain, spans_of, spliced, traced_whole
@@ -41,6 +41,11 @@ class _Plan(NamedTuple):
 class _Edits(NamedTuple):
     edits: list[Edit]
     unserved: list[int]  # the replies that cannot be made to follow their generation prompt
+
+
+class _Edited(NamedTuple):
+    rendering: Rendering
+    unserved: list[int]
 
 
 def with_last_reasoning(rendering: Rendering, profile_for: Callable[[Request], Profile] | None = None) -> Rendering:
@@ -72,7 +77,7 @@ def with_last_reasoning(rendering: Rendering, profile_for: Callable[[Request], P
             if profile_for is None or request is rendering.request:
                 return rendering
             return with_last_reasoning(render(request.without_warnings(), profile_for(request), traced=True))
-        return _edited(rendering, _Plan(replies=[last], thoughts=[last]))
+        return _edited(rendering, _Plan(replies=[last], thoughts=[last])).rendering
     return rendering
 
 
@@ -93,14 +98,37 @@ def with_thinking_on(request: Request, profile: Profile) -> Request:
 
 
 def as_served(rendering: Rendering) -> Rendering:
-    """The chat with each reply that is not masked right after its generation prompt, and ended by a stop token."""
+    """The chat with each reply that is not masked right after its generation prompt, and ended by a stop token.
+
+    Raises:
+        MaskError: The template does not show how the model writes one of them.
+    """
     request = rendering.request
     profile = rendering.profile.for_variables(request.variables)
+    _require_calls_as_written(request, profile)
     thoughts = restored_reasoning(rendering, reasoning_left_out(rendering))
     if not thoughts and profile.made(prints_history_as_served):
         return rendering
     replies = set(range(len(request.messages))) - request.conversation.masked
-    return _edited(rendering, _Plan(replies, thoughts))
+    served, unserved = _edited(rendering, _Plan(replies, thoughts))
+    if unserved:
+        listed = first_few([str(index) for index in unserved])
+        raise _refusal(profile, f"prints message {listed} after another prompt than it gives a server")
+    return served
+
+
+def _require_calls_as_written(request: Request, profile: Profile) -> None:
+    rounds = [index for index, message in enumerate(request.messages) if "tool_calls" in message]
+    later = [index for index in rounds[1:] if index not in request.conversation.masked]
+    if later and (marker := profile.accepts.marker_of_first_calls):
+        raise _refusal(profile, f"prints {marker} only before a chat's first calls, so message {later[0]} lacks it")
+
+
+def _refusal(profile: Profile, problem: str) -> MaskError:
+    return MaskError(
+        f"a reply cannot be trained as the model writes it: {profile.where} {problem}; pass another chat_template, "
+        "or train the template's own text with tokenize_messages (--no-per-turn)"
+    )
 
 
 def restored_reasoning(rendering: Rendering, lost: Collection[int]) -> set[int]:
@@ -148,7 +176,7 @@ def prints_history_as_served(profile: Profile) -> bool:
     return True
 
 
-def _edited(rendering: Rendering, plan: _Plan) -> Rendering:
+def _edited(rendering: Rendering, plan: _Plan) -> _Edited:
     request, profile = rendering.request, rendering.profile
     regions = find_regions(request, profile, rendering.traced, rendering.retrace)
     edits, unserved = _edits(request, regions, plan)
@@ -158,16 +186,12 @@ def _edited(rendering: Rendering, plan: _Plan) -> Rendering:
     if plan.thoughts and not profile.reasoning_block.is_own:
         text = "the template has no place for reasoning, so it was written in <think> tags before the reply"
         notes.append(Note("reasoning_in_tags", text))
-    if unserved:
-        listed = first_few([str(index) for index in unserved])
-        notes.append(
-            Note("prompt_differs", f"the template prints message {listed} after another header than it serves")
-        )
+    rendering = rendering._replace(notes=tuple(notes))
     if not edits:
-        return rendering._replace(notes=tuple(notes))
+        return _Edited(rendering, unserved)
     traced = spliced(regions.traced, edits)
     retrace = partial(_retraced, rendering.retrace, plan)
-    return rendering._replace(text=plain(traced), traced=traced, notes=tuple(notes), retrace=retrace)
+    return _Edited(rendering._replace(text=plain(traced), traced=traced, retrace=retrace), unserved)
 
 
 def _retraced(retrace: Retrace, plan: _Plan, request: Request, profile: Profile) -> str:
@@ -228,9 +252,14 @@ def _joining_edits(text: str, text_end: int, reply: Reply, header: str) -> list[
 
 
 def _added_by(header: Header, block: ReasoningBlock) -> str:
-    """What the generation prompt adds to a chat, up to its markers of reasoning."""
+    """What the generation prompt adds to a chat, up to its markers of reasoning.
+
+    If that is nothing, it is what closes the message before, from after the sample's id or name: Mistral prints the id
+    after a result.
+    """
     served, _ = block.split(header.prompt)
-    return served[common_prefix_length(served, header.closing) :].lstrip() or served.lstrip()
+    added = served[common_prefix_length(served, header.closing) :]
+    return added.lstrip() or served.rpartition(ID)[2].rpartition(NAME)[2].lstrip()
 
 
 def _stop_for_history(profile: Profile) -> str | None:
@@ -269,6 +298,9 @@ def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fiel
         text = prompt + block.empty_closing
     elif gap.startswith(prompt, start):
         return _NO_EDIT
+    elif is_open and block.is_opened_by(gap):  # a further header may stand before the opener
+        stop = len(gap)
+        text = prompt
     elif reasons and prompt_markers and not (is_open and block.is_opened_by(own_markers)):
         return None
     elif prompt_markers:
@@ -281,6 +313,9 @@ def _opening_edit(gap: str, header: Header, block: ReasoningBlock, message: Fiel
 def _find_header(gap: str, header: Header, block: ReasoningBlock, *, has_calls: bool) -> tuple[int, int, str] | None:
     """The start and stop of what stands for the served header in a gap, and the part of that header it stands for."""
     served, _ = block.split(header.prompt)
+    if not header.prompt.strip():  # there is none, so the model writes any header itself
+        at = 0 if has_calls else len(gap)
+        return at, at, ""
     if served.strip() and (stop := end_of_start(gap, served)) is not None:
         return 0, stop, served
     # Something else comes first, such as the tools, so look for what the generation prompt adds to the chat.

@@ -213,6 +213,30 @@ def test_tags_that_a_reply_only_quotes_stay_text(text):
     assert "<call>" not in samples_of(None, [U("a"), A(text)])[0]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        """<functioncall> {"name": "weather", "arguments": '{"city": "x's"}'} <|endoftext|>""",
+        r"""<functioncall> {"name": "weather", "arguments": '{"city": "x\'s"}'}""",
+        """<functioncall>{"name": "weather", "arguments": {"city": "x's"}}</functioncall>""",
+    ],
+)
+def test_glaives_calls_become_the_models_own(text):
+    own = OWN.replace('"x"', '"x\'s"')
+    assert samples_of(None, [U("a"), A(text)]) == [f"{ASKED}«{own}<|end|>»\n"]
+
+
+@pytest.mark.parametrize("text", ['Write `<functioncall> {"name": "f"}`', '<functioncall> {"name": "f"} is how.'])
+def test_glaives_tag_stays_text_where_it_is_quoted(text):
+    assert samples_of(None, [U("a"), A(text)]) == [f"{ASKED}«{text}<|end|>»\n"]
+
+
+def test_glaives_frame_is_not_trained():
+    system = "You are a helpful assistant, with no access to external functions."
+    samples = samples_of(CHATML, [S(f"SYSTEM: {system}"), U("a"), A("b <|endoftext|>")])
+    assert samples == [f"<|turn|>system\n{system}<|end|>\n{ASKED}«b<|end|>»\n"]
+
+
 def test_a_model_with_no_format_for_calls_learns_the_datasets():
     assert samples_of(CHATML, [U("a"), A(TAGGED)]) == [f"{ASKED}«{TAGGED}<|end|>»\n"]
 
@@ -277,10 +301,67 @@ def test_a_call_that_the_history_prints_without_a_header_gets_one():
     assert samples == [f"<|turn|>user\na\n<|turn|>assistant\n«{BARE}<|end|>»\n"]
 
 
-def test_a_reply_that_cannot_follow_its_prompt_gets_a_note():
-    """The prompt closes the block, and the template puts text beside a call inside it."""
-    reply = "{% if m.tool_calls and m.content %}<think>{{ m.content }}</think>{% else %}" + STRIPS + "{% endif %}"
-    tok = with_template(template_with(reply + CALLS, "<think></think>"))
-    [chat] = tok.tokenize_turns([U("a"), calling({}, content="b")])
-    assert [note.kind for note in chat.notes] == ["prompt_differs"]
-    assert chat.text.count("</think>") == 1
+@pytest.mark.parametrize(
+    ("template", "reply"),
+    [
+        (
+            template_with(
+                "{{ '<think>' + m.content + '</think>' if m.tool_calls and m.content else m.content }}" + CALLS,
+                "<think></think>",
+            ),
+            calling({}, content="b"),
+        ),
+        ("Judge this:\n{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}Verdict:", A("b")),
+    ],
+    ids=["inside the block that the prompt closes", "a classifier's"],
+)
+def test_a_reply_that_cannot_follow_its_prompt_is_refused(template, reply):
+    with pytest.raises(hfload.MaskError, match=r"message 1 after another prompt.*--no-per-turn"):
+        samples_of(template, [U("a"), reply])
+    tok = with_template(template)
+    assert "b" in "".join(trained(tok, tok.tokenize_messages([U("a"), reply])))
+
+
+def test_with_no_generation_prompt_the_model_writes_its_header():
+    template = "{% for m in messages %}{{ 'Bot: ' if m.role == 'assistant' }}{{ m.content }}\n{% endfor %}"
+    assert samples_of(template, [U("a"), thought("b")]) == ["a\n«Bot: <think>\nabout b\n</think>\n\nb\n<|end|>»"]
+
+
+def test_reasoning_follows_a_result_that_ends_with_its_id():
+    template = (
+        "{% for m in messages %}{% if m.role == 'assistant' %} {{ m.content }}" + CALLS + "<|end|>"
+        "{% else %}[{{ m.content }} {{ m.tool_call_id }}]{% endif %}{% endfor %}"
+    )
+    [sample] = samples_of(template, [U("a"), calling({}), T("sun"), thought("b")])
+    assert sample.endswith("[sun abcdefghi]«<think>\nabout b\n</think>\n\nb<|end|>»")
+
+
+def test_a_header_that_only_the_history_has_goes():
+    template = (
+        "{% for m in messages %}{{ '<|turn|>' + m.role if m.role != 'tool' }}"
+        "{{ '<think>' + m.reasoning_content + '</think>' if m.reasoning_content }}{{ m.content }}" + CALLS + "<|end|>"
+        "{% endfor %}{% if add_generation_prompt %}"
+        "{{ '<think>' if messages[-1].role == 'tool' else '<|turn|>assistant' }}{% endif %}"
+    )
+    [sample] = samples_of(template, [U("a"), calling({}), T("sun"), thought("b")])
+    assert sample.endswith("sun<|end|><think>«about b</think>b<|end|>»")
+
+
+def test_text_beside_a_call_switches_thinking_on_where_it_is_the_reasoning():
+    reply = (
+        "{% if m.tool_calls %}<think>{{ m.reasoning_content }}</think>"
+        + CALLS
+        + "{% else %}[{{ m.content }}]{% endif %}"
+    )
+    template = template_with(reply, "{{ '<think></think>' if not enable_thinking }}")
+    assert samples_of(template, [U("a"), calling({"city": "x"}, content="b")]) == [
+        f"{ASKED}«<think>b</think>{BARE}<|end|>»\n"
+    ]
+
+
+def test_a_second_round_is_refused_where_only_the_first_is_opened():
+    opens_once = "{% if m.tool_calls %}{{ '<|pad|>' if loop.index0 == 1 }}{% endif %}{{ m.content }}" + CALLS
+    round = [calling({"city": "x"}), T("sun")]
+    assert samples_of(template_with(opens_once), [U("a"), round[0]]) == [f"{ASKED}«<|pad|>{BARE}<|end|>»\n"]
+    with pytest.raises(hfload.MaskError, match=r"<\|pad\|> only before a chat's first calls, so message 3"):
+        samples_of(template_with(opens_once), [U("a"), *round, *round, A("b")])
