@@ -189,7 +189,6 @@ class Answer:
         self._conclusion = Conclusion(
             reason="calls" if has_calls and self._stop.reason != "length" else self._stop.reason,
             stop_string=self._stop.which if isinstance(self._stop.which, str) and not has_calls else None,
-            prompt_tokens=self._writer.prompt_tokens,
             cached_tokens=cached_tokens,
             reply_tokens=len(self.ids),
             reasoning_tokens=self._reasoning_tokens,

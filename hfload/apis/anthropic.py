@@ -118,7 +118,7 @@ class AnthropicWriter(Writer):
             "stop_reason": _STOP_REASONS[conclusion.reason],
             "stop_sequence": conclusion.stop_string,
             "usage": {
-                "input_tokens": conclusion.prompt_tokens - conclusion.cached_tokens,  # this API counts them apart
+                "input_tokens": self.prompt_tokens - conclusion.cached_tokens,  # this API counts them apart
                 "cache_read_input_tokens": conclusion.cached_tokens,
                 "cache_creation_input_tokens": 0,
                 "output_tokens": conclusion.reply_tokens,

@@ -134,9 +134,9 @@ class ChatCompletionsWriter(Writer):
         if conclusion.stop_string is not None:
             choice["stop_reason"] = conclusion.stop_string  # as vLLM names it; OpenAI has no such field
         usage = {
-            "prompt_tokens": conclusion.prompt_tokens,
+            "prompt_tokens": self.prompt_tokens,
             "completion_tokens": conclusion.reply_tokens,
-            "total_tokens": conclusion.prompt_tokens + conclusion.reply_tokens,
+            "total_tokens": self.prompt_tokens + conclusion.reply_tokens,
             "prompt_tokens_details": {"cached_tokens": conclusion.cached_tokens},
             "completion_tokens_details": {"reasoning_tokens": conclusion.reasoning_tokens},
         }

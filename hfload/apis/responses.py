@@ -153,11 +153,11 @@ class ResponsesWriter(Writer):
             if parts and parts[-1].kind != "call":
                 response["output"][-1]["status"] = "incomplete"
         response["usage"] = {
-            "input_tokens": conclusion.prompt_tokens,
+            "input_tokens": self.prompt_tokens,
             "input_tokens_details": {"cached_tokens": conclusion.cached_tokens, "cache_write_tokens": 0},
             "output_tokens": conclusion.reply_tokens,
             "output_tokens_details": {"reasoning_tokens": conclusion.reasoning_tokens},
-            "total_tokens": conclusion.prompt_tokens + conclusion.reply_tokens,
+            "total_tokens": self.prompt_tokens + conclusion.reply_tokens,
         }
         return response | conclusion.extra_fields()
 

@@ -42,8 +42,7 @@ class Conclusion(NamedTuple):
 
     reason: Literal["end", "calls", "stop", "length"]  # "stop" is for a stop string of the request's
     stop_string: str | None
-    prompt_tokens: int
-    cached_tokens: int  # of those
+    cached_tokens: int  # of the prompt's
     reply_tokens: int
     reasoning_tokens: int  # of those
     problems: list[str]

@@ -185,10 +185,9 @@ def _as_json(tokenizer: Tokenizer, place: str, samples: "list[Sample]") -> dict[
 
 
 def _summary_as_json(summary: "Summary") -> dict[str, Any]:
-    counts = summary.totals()
     return {
-        **counts,
-        "trained_share": counts["trained_tokens"] / max(counts["tokens"], 1),
+        **summary.totals(),
+        "trained_share": summary.trained_share(),
         "lengths": summary.histogram(),
         "percentiles": summary.percentiles(),
         "notes": _notes(summary),
@@ -202,11 +201,10 @@ def _notes(summary: "Summary") -> dict[str, int]:
 
 def _summarize(summary: "Summary", written: "Paths | None", output: Output) -> None:
     counts = summary.totals()
-    share = counts["trained_tokens"] / max(counts["tokens"], 1)
     facts = {"wrote": str(written.target) if written else "nothing"}
     for name, count in counts.items():
         facts[name.replace("_", " ")] = f"{count:,}"
-    facts["trained tokens"] += f" ({share:.1%})"
+    facts["trained tokens"] += f" ({summary.trained_share():.1%})"
     if extra := counts["tokens_from_splitting"]:
         times = counts["tokens"] / (counts["tokens"] - extra)
         facts["tokens from splitting"] += f" ({times:.1f} times the tokens of one row for each chat)"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from hfload.chat.request import function_of
+from hfload.chat.request import declared_parameters, tool_name
 from hfload.errors import ArgumentError, MessageError, choices, show
 
 # Each role, and the names that have it without being told. Where a row has several, the first counts most.
@@ -251,10 +251,9 @@ def _with_required_nulls(stripped: Any, stored: Any, schema: Any) -> Any:
 
 def parameters_by_name(tools: Any) -> dict[str, Any]:
     """The schema of each tool that has one, for `without_padding`."""
-    functions = [function_of(tool) for tool in tools if isinstance(tool, dict)] if isinstance(tools, list) else []
-    return {
-        str(function.get("name")): function.get("parameters") or function.get("input_schema") for function in functions
-    }
+    if not isinstance(tools, list):
+        return {}
+    return {tool_name(tool) or "": declared_parameters(tool) for tool in tools if isinstance(tool, dict)}
 
 
 def shows_padding(tools: Any, messages: Any) -> bool:

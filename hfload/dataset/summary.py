@@ -94,6 +94,9 @@ class Summary:
         """Every count, those at zero too, in the order in which they are shown."""
         return {name: self.counts[name] for name in _COUNTS}
 
+    def trained_share(self) -> float:
+        return self.counts["trained_tokens"] / max(self.counts["tokens"], 1)
+
     def percentiles(self) -> dict[int, int]:
         """For some percentages, the least `max_length` that so many of the rows fit in.
 

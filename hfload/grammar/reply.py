@@ -14,7 +14,7 @@ from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.profile import Profile
 from hfload.chat.profile.alphabet import TAG
 from hfload.chat.profile.reply_format import NAME_SLOT, ReplyFormat
-from hfload.chat.request import Fields, ReplySettings, Request, read_tool_choice, tool_name
+from hfload.chat.request import Fields, ReplySettings, Request, declared_parameters, read_tool_choice, tool_name
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.calls import CallGrammar
 from hfload.grammar.markers import Markers, first_tag
@@ -22,7 +22,6 @@ from hfload.grammar.printers import PRINTERS
 from hfload.grammar.tree import IMPOSSIBLE, NOTHING, Node, choice, one_of, optional, repeat, series
 from hfload.grammar.values import Draft, Values
 from hfload.memo import Memo
-from hfload.replies.offer import declared_parameters
 from hfload.replies.start import ReplyStart, Stage, start_of
 from hfload.schema import Schema
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hfload.chat.request import Fields, function_of, tool_name
+from hfload.chat.request import Fields, declared_parameters, refuse_constant, tool_name
 from hfload.chat.request.reply_settings import ReplySettings
 from hfload.errors import show
 from hfload.replies.reports import Problem
@@ -12,12 +12,6 @@ from hfload.replies.validation import breaches_in
 from hfload.schema import Schema
 
 _ANYTHING = Schema(None)
-
-
-def declared_parameters(tool: Fields) -> Any:
-    """The schema of a tool's arguments, under OpenAI's key or Anthropic's, if it has one."""
-    function = function_of(tool)
-    return function.get("parameters") or function.get("input_schema")
 
 
 class Offer:
@@ -66,14 +60,10 @@ class Offer:
         if self.settings.json_schema is None:
             return
         try:
-            answer = json.loads(content, parse_constant=_refuse_constant)
+            answer = json.loads(content, parse_constant=refuse_constant)
         except (ValueError, RecursionError) as error:
             yield Problem("invalid_answer", f"the answer is not JSON: {error}")
             return
         for path, complaint in breaches_in(answer, Schema(self.settings.json_schema)):
             what = f"{show(path)} in the answer" if path else "the answer"
             yield Problem("invalid_answer", f"{what} {complaint}")
-
-
-def _refuse_constant(word: str) -> None:
-    raise ValueError(f"it holds {word}")

@@ -29,7 +29,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hfload.apis.answer import WRITERS
 from hfload.apis.writing import ApiError, as_api_error, to_json
-from hfload.chat.request import Api, Fields
+from hfload.chat.request import Api, Fields, refuse_constant
 from hfload.errors import ArgumentError, HfloadError
 from hfload.server.engine_client import WrongVocabulary
 from hfload.server.generation import Gateway, Generation, log, prepared
@@ -223,16 +223,12 @@ async def _read_body(request: Request) -> Fields:
         if len(data) > MAX_BODY_BYTES:
             raise too_large
     try:
-        body = json.loads(data, parse_constant=_refuse_constant)
+        body = json.loads(data, parse_constant=refuse_constant)
     except (ValueError, RecursionError) as error:
         raise ApiError(HTTPStatus.BAD_REQUEST, f"the body is not JSON: {error}") from None
     if not isinstance(body, dict):
         raise ApiError(HTTPStatus.BAD_REQUEST, "the body must be a JSON object")
     return body
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"it has {name}")
 
 
 def _json_response(body: Fields, status: int = HTTPStatus.OK) -> Response:

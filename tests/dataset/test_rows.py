@@ -386,6 +386,15 @@ def test_a_null_that_the_tool_requires_is_no_padding():
     assert by_batch([row]) == [sample(turn("tools", json.dumps([CITY_TOOL])) + ASKED + reply(printed))]
 
 
+@pytest.mark.parametrize("key", ["parameters", "input_schema", "inputSchema"])
+def test_a_required_null_stays_under_every_name_for_the_schema(key):
+    function = CITY_TOOL["function"]
+    tool = {"name": function["name"], key: function["parameters"]}
+    [row] = by_batch([{"messages": [U("a"), calling({"city": None, "path": None})], "tools": [tool]}])
+    trained = [label for label in row["labels"] if label != -100]
+    assert trained == ids(PRINTED_CALL.replace('"x"', "null") + "<|end|>")
+
+
 @pytest.mark.parametrize("messages", [[U("a")], [U("a"), A("b", weight=0)]])
 def test_nothing_to_train_is_never_silent(messages, tmp_path, capsys):
     with pytest.warns(hfload.HfloadWarning, match="nothing to train, so it gives no row"):

@@ -11,7 +11,7 @@ runs a template or knows a vocabulary, and nothing that the caller does afterwar
     reply_settings.py  what is asked of the reply
     expected.py        the little that reading must know of the template
     plain_data.py      copying, and the limits
-    dataset_*.py       what only datasets write, which is brought to the reader's shape first
+    dataset_*.py       what only datasets write, which is brought to the reader's shape first; with glaive.py
 """
 
 from hfload.chat.request.expected import Declared, Expected, read_declared
@@ -33,7 +33,7 @@ from hfload.chat.request.form import (
 )
 from hfload.chat.request.messages import read_conversation, read_sequel
 from hfload.chat.request.parts import MEDIA_KINDS, kind_of, left_out_line
-from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of
+from hfload.chat.request.plain_data import Fields, as_dict, as_list, checked_data, fields_of, refuse_constant
 from hfload.chat.request.reply_settings import AnswerSettings, Api, ReplySettings, ToolChoice, read_tool_choice
 from hfload.chat.request.request import (
     EFFORTS,
@@ -49,7 +49,14 @@ from hfload.chat.request.request import (
     read_thinking,
     require_options,
 )
-from hfload.chat.request.tools import ToolOrigin, function_of, read_documents, read_tools, tool_name
+from hfload.chat.request.tools import (
+    ToolOrigin,
+    declared_parameters,
+    function_of,
+    read_documents,
+    read_tools,
+    tool_name,
+)
 from hfload.chat.request.training import Passage
 
 __all__ = [
@@ -87,6 +94,7 @@ __all__ = [
     "as_list",
     "as_parts",
     "checked_data",
+    "declared_parameters",
     "fields_of",
     "function_of",
     "joined_contents",
@@ -101,6 +109,7 @@ __all__ = [
     "read_thinking",
     "read_tool_choice",
     "read_tools",
+    "refuse_constant",
     "require_options",
     "tool_name",
 ]

@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hfload.chat.request.form import PARAGRAPH, SYSTEM_ROLES
-from hfload.chat.request.parts import MEDIA_KINDS, described, kind_of, part_fields, read_part, text_part
+from hfload.chat.request.form import PARAGRAPH, SYSTEM_ROLES, text_part
+from hfload.chat.request.parts import MEDIA_KINDS, described, kind_of, part_fields, read_part
 from hfload.chat.request.plain_data import MAX_PARTS, Fields, as_list, checked_data, fields_of, too_many
 from hfload.chat.request.reply_settings import Api, names_meant_by
 from hfload.chat.request.tools import Toolbox

@@ -76,8 +76,12 @@ class Message:
     masked: bool = False
 
 
+def text_part(text: str) -> Fields:
+    return {"type": "text", "text": text}
+
+
 def as_parts(text: str) -> list[Fields]:
-    return [{"type": "text", "text": text}]
+    return [text_part(text)]
 
 
 def alias_reasoning(fields: Fields) -> Fields:

@@ -18,6 +18,7 @@ from hfload.chat.request.form import (
     Image,
     alias_reasoning,
     in_usual_order,
+    text_part,
 )
 from hfload.chat.request.parts import (
     MEDIA_KINDS,
@@ -28,7 +29,6 @@ from hfload.chat.request.parts import (
     parts_in_json,
     parts_of_result,
     read_part,
-    text_part,
 )
 from hfload.chat.request.plain_data import (
     MAX_CALLS,

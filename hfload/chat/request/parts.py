@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
+from hfload.chat.request.form import text_part
 from hfload.chat.request.plain_data import MAX_PARTS, Fields, checked_data, fields_of, parsed_json, present_fields
 from hfload.errors import MessageError, show
 from hfload.notes import Note
@@ -81,10 +82,6 @@ def _type_of(fields: Mapping[str, Any]) -> Any:
 def left_out_line(kind: str) -> str:
     """What a model is told in the place of a result's image, audio or video that it cannot be given."""
     return f"[The {kind} is left out here, since you cannot take it.]"
-
-
-def text_part(text: str) -> Fields:
-    return {"type": "text", "text": text}
 
 
 # One part

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 from hfload.errors import MessageError, TooLongError, show
 
@@ -144,6 +144,11 @@ def parsed_json(text: str) -> Any:
     if len(text) > MAX_VALUES and text.count(",") > MAX_VALUES and _JSON_STRING.sub("", text).count(",") > MAX_VALUES:
         raise too_many("keys and values", MAX_VALUES)
     return json.loads(text)
+
+
+def refuse_constant(word: str) -> NoReturn:
+    """For `json.loads(parse_constant=)`. Python reads NaN and Infinity, which JSON does not have."""
+    raise ValueError(f"it holds {word}")
 
 
 def with_whole_characters(value: Any) -> Any:

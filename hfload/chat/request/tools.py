@@ -330,6 +330,15 @@ def tool_name(tool: Fields) -> str | None:
     return name if isinstance(name, str) else None
 
 
+def declared_parameters(tool: Fields) -> Any:
+    """The schema of a tool's arguments, under any API's key, if it has one."""
+    function = function_of(tool)
+    for key in ("parameters", *_OTHER_NAMES_FOR_PARAMETERS):
+        if function.get(key):
+            return function[key]
+    return None
+
+
 def read_documents(documents: Iterable[Any], strings: list[str]) -> list[Fields]:
     """A copy of each document."""
     copies: list[Any] = checked_data(as_list(documents, "documents", "a list of dicts"), strings, "documents")
