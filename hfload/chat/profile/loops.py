@@ -123,10 +123,15 @@ class SampleLoop:
             closer = closing_tag[0] if closing_tag else ""
         return TextPlace(before=text_opener, after=closer, call_opening=_constant_start(call_opener))
 
+    def _prints_text_as_a_later_turn(self, both: Fields) -> bool:
+        """R1-Distill-Qwen's template does. One that joins two replies, as Mistral's does, puts the text first."""
+        as_two_replies = self._render(self._question, self._call, self._reply)
+        _, _, after_call = as_two_replies.partition(VALUE)
+        return ANSWER in after_call and as_two_replies == self._render(self._question, both)
+
     def _prints_text_in_place(self, both: Fields) -> bool:
         """Whether the text and the call are both printed before the result, whatever stands around them."""
-        as_two_replies = self._render(self._question, self._call, self._reply)
-        if as_two_replies and as_two_replies == self._render(self._question, both):
+        if self._prints_text_as_a_later_turn(both):
             return False
         arrangements: list[tuple[list[Fields], Fields, list[Fields]]] = [
             ([], {}, []),
