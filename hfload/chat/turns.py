@@ -266,6 +266,8 @@ def _reply_end(format: TurnFormat, added: AddedTokens, gap: str, last_kind: str)
     end = _end_of_call(gap, closing) if ends_in_call else None
     if end is None:
         end = len(gap[: common_prefix_end(gap, closing, added)].rstrip())
+    elif stop := _stop_after_markers(format, gap, end, candidates):
+        return ReplyEnd(stop.end, stop.token.content)
     return ReplyEnd(end, None)
 
 
@@ -278,6 +280,19 @@ def _best_stop(format: TurnFormat, ending: Ending, gap: str, candidates: list[Ma
         for match in candidates:
             if match.token.content in stops:
                 return match
+    return None
+
+
+def _stop_after_markers(format: TurnFormat, gap: str, end: int, tokens: list[Match]) -> Match | None:
+    """A stop that only tokens part from a call's `end`. DeepSeek V2.5 prints one after two calls, but not one."""
+    for match in tokens:
+        if match.start < end:
+            continue
+        if gap[end : match.start].strip():
+            return None
+        if match.token.content in format.stop_tokens or match.token.content in format.eos_tokens:
+            return match
+        end = match.end
     return None
 
 

@@ -359,6 +359,20 @@ def test_text_beside_a_call_switches_thinking_on_where_it_is_the_reasoning():
     ]
 
 
+def test_a_stop_token_that_follows_only_several_calls_is_trained_once():
+    template = (
+        "{% for m in messages %}<|turn|>{{ m.content }}{% for c in m.tool_calls %}"
+        "<call>{{ c.function | tojson }}</call>{{ '<|pad|><|end|>' if not loop.first }}{% endfor %}"
+        "{{ '<|end|>' if m.role == 'assistant' and not m.tool_calls }}{% endfor %}"
+        "{{ '<|turn|>' if add_generation_prompt }}"
+    )
+    calls = f"«{OWN}{OWN}<|pad|><|end|>»"
+    twice = A("", tool_calls=calling({"city": "x"})["tool_calls"] * 2)
+    assert samples_of(template, [U("a"), twice]) == [f"<|turn|>a<|turn|>{calls}"]
+    [sample] = samples_of(template, [U("a"), twice, T("1"), T("2"), A("b")])
+    assert calls in sample
+
+
 def test_a_second_round_is_refused_where_only_the_first_is_opened():
     opens_once = "{% if m.tool_calls %}{{ '<|pad|>' if loop.index0 == 1 }}{% endif %}{{ m.content }}" + CALLS
     round = [calling({"city": "x"}), T("sun")]
