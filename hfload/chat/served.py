@@ -266,7 +266,7 @@ def _stop_for_history(profile: Profile) -> str | None:
     """The token that ends an earlier reply in place of the stop token, if sampling would not stop at it."""
     turns = profile.turns
     earlier = turns.text_ending.earlier_token
-    if turns.text_ending.token is None or earlier in turns.stop_tokens or earlier in turns.eos_tokens:
+    if turns.text_ending.token is None or turns.stops_sampling(earlier):
         return None
     return earlier
 

@@ -290,7 +290,7 @@ def _stop_after_markers(format: TurnFormat, gap: str, end: int, tokens: list[Mat
             continue
         if gap[end : match.start].strip():
             return None
-        if match.token.content in format.stop_tokens or match.token.content in format.eos_tokens:
+        if format.stops_sampling(match.token.content):
             return match
         end = match.end
     return None

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from hfload.chat.request import declared_parameters, tool_name
+from hfload.chat.request import parameters_by_name
 from hfload.errors import ArgumentError, MessageError, choices, show
 
 # Each role, and the names that have it without being told. Where a row has several, the first counts most.
@@ -247,13 +247,6 @@ def _with_required_nulls(stripped: Any, stored: Any, schema: Any) -> Any:
         elif key in (required or ()):
             fields[key] = None
     return fields
-
-
-def parameters_by_name(tools: Any) -> dict[str, Any]:
-    """The schema of each tool that has one, for `without_padding`."""
-    if not isinstance(tools, list):
-        return {}
-    return {tool_name(tool) or "": declared_parameters(tool) for tool in tools if isinstance(tool, dict)}
 
 
 def shows_padding(tools: Any, messages: Any) -> bool:

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hfload.chat.request import SYSTEM_ROLES
+from hfload.chat.request import SYSTEM_ROLES, parameters_by_name
 from hfload.chat.request.dataset_turns import decoded, read_messages, role_of
 from hfload.chat.tracing import without_whitespace
 from hfload.dataset.columns import (
     Columns,
     giving,
     hinted_role,
-    parameters_by_name,
 )
 from hfload.errors import MessageError, show
 from hfload.prefixes import common_prefix_length

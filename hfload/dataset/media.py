@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from hfload.chat.request import kind_of
+from hfload.chat.request import as_parts, kind_of
 from hfload.chat.request.dataset_turns import decoded, role_of
 from hfload.errors import MessageError
 
@@ -54,7 +54,7 @@ def _parts_of(message: Any) -> list[Any]:
     content = message.get("content") if isinstance(message, dict) else None
     if isinstance(content, list):
         return content
-    return [{"type": "text", "text": content}] if content else []
+    return as_parts(content) if content else []
 
 
 def _with_parts(message: Any, marker: re.Pattern[str]) -> Any:

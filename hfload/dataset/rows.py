@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from hfload.chat.request import SYSTEM_ROLES
+from hfload.chat.request import SYSTEM_ROLES, parameters_by_name
 from hfload.chat.request.dataset_turns import decoded, read_messages, read_tool_list, role_of
 from hfload.dataset.columns import (
     MEDIA_ROLES,
@@ -11,7 +11,6 @@ from hfload.dataset.columns import (
     Columns,
     Roles,
     giving,
-    parameters_by_name,
     shows_padding,
     without_padding,
 )

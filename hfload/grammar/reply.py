@@ -14,7 +14,7 @@ from hfload.chat.encoding import TokenizedChat, state_of
 from hfload.chat.profile import Profile
 from hfload.chat.profile.alphabet import TAG
 from hfload.chat.profile.reply_format import NAME_SLOT, ReplyFormat
-from hfload.chat.request import Fields, ReplySettings, Request, declared_parameters, read_tool_choice, tool_name
+from hfload.chat.request import Fields, ReplySettings, Request, parameters_by_name, read_tool_choice
 from hfload.errors import ArgumentError, ReplyFormatError, show
 from hfload.grammar.calls import CallGrammar
 from hfload.grammar.markers import Markers, first_tag
@@ -134,7 +134,7 @@ def _callable_tools(request: Request, settings: ReplySettings) -> dict[str, Any]
     mode, names = settings.tool_choice
     if mode == "none":
         return {}
-    tools = {tool_name(tool) or "": declared_parameters(tool) for tool in request.tools or []}
+    tools = parameters_by_name(request.tools)
     return tools if names is None else {name: tools[name] for name in names if name in tools}
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hfload.chat.request import Fields, declared_parameters, refuse_constant, tool_name
+from hfload.chat.request import Fields, parameters_by_name, refuse_constant
 from hfload.chat.request.reply_settings import ReplySettings
 from hfload.errors import show
 from hfload.replies.reports import Problem
@@ -25,7 +25,7 @@ class Offer:
     def __init__(self, tools: list[Fields] | None, settings: ReplySettings) -> None:
         self.tools: dict[str, Schema] | None = None
         if tools is not None:
-            self.tools = {tool_name(tool) or "": Schema(declared_parameters(tool)) for tool in tools}
+            self.tools = {name: Schema(parameters) for name, parameters in parameters_by_name(tools).items()}
         self.settings = settings
         self.forbids_calls = tools == [] or settings.tool_choice.mode == "none"
 

@@ -61,8 +61,7 @@ class LazyRegions:
         if request.is_prompt or request.messages[-1]["role"] != "assistant" or not self.found.replies:
             return None
         reply = self.found.replies[-1]
-        format = self.found.profile.turns
-        if reply.stop in format.stop_tokens or reply.stop in format.eos_tokens:
+        if self.found.profile.turns.stops_sampling(reply.stop):
             return None
         return reply
 

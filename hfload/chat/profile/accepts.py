@@ -152,9 +152,8 @@ class Accepts:
 
     def _learn_takes_empty(self, role: str) -> bool:
         sampler = self.sampler()
-        with_text, empty = (
-            self._render_in_place(sampler, role, self.message(role, text)["content"]) for text in (RULES, "")
-        )
+        with_text = self._render_in_place(sampler, role, self.message(role, RULES)["content"])
+        empty = self._render_in_place(sampler, role, self.message(role, "")["content"])
         if not empty:
             return not with_text.replace(RULES, "")
         return all(word in empty for word in (ASK, samples.ABOUT) if word in with_text)

@@ -63,6 +63,9 @@ class TurnFormat:
     eos_tokens: tuple[str, ...]  # the stop tokens that the model's files name, the main one first
     bos_token: str
 
+    def stops_sampling(self, token: str | None) -> bool:
+        return token in self.stop_tokens or token in self.eos_tokens
+
 
 def learn_turn_format(sampler: Sampler, accepts: Accepts) -> TurnFormat:
     return _Learner(sampler, accepts).learn()

@@ -74,7 +74,8 @@ def make_room_for_media(entries: list[Entry], accepts: Accepts, adaptation: Adap
         return entries
     if "system" in _roles(entries) and accepts.refuses_system_beside_images:
         entries = _move_system_text(entries, accepts, adaptation, has_role=False)
-    if any(map(_has_media, entries[head_length(entries) :][:1])) and accepts.first_message_is_only_text:
+    head = head_length(entries)
+    if head < len(entries) and _has_media(entries[head]) and accepts.first_message_is_only_text:
         entries = _with_an_empty_user(entries, "takes only text in the first message", adaptation)
     return entries
 
@@ -104,18 +105,18 @@ def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adapta
     head = head_length(entries)
     moved: list[Entry] = []
     waiting: list[Entry] = []
-    first_kept: list[Entry] = []
+    earlier_system: tuple[str, ...] = ()
     for place, entry in enumerate(entries):
         role = entry.message["role"]
         if role in SYSTEM_ROLES:
             is_in_place = has_role or role == "developer"
             if place >= head and is_in_place:
                 neighbours = _roles([*moved[-1:], *entries[place + 1 : place + 2]])
-                is_in_place = _takes_later(role, _roles(first_kept), neighbours, accepts, adaptation)
+                is_in_place = _takes_later(role, earlier_system, neighbours, accepts, adaptation)
             if not is_in_place:
                 waiting.append(entry)
                 continue
-            first_kept = first_kept or [entry]
+            earlier_system = earlier_system or (role,)
         if waiting and role == "user":
             entry = Entry(entry.number, with_text_before(_text_of(waiting), entry.message))
             _note_move(waiting, f"was put at the start of message {entry.number}", has_role, adaptation)

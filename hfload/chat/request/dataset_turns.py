@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 from hfload.chat.request.dataset_tags import with_calls_read, with_reasoning_read
+from hfload.chat.request.form import text_part
 from hfload.chat.request.glaive import read_transcript
 from hfload.chat.request.parts import MEDIA_KINDS, kind_of
 from hfload.chat.request.plain_data import Fields
@@ -179,7 +180,7 @@ def _from_geminis_parts(message: Fields, where: str) -> list[Fields]:
             case {"text": str(text), "thought": True}:
                 thoughts.append(text)
             case {"text": str(text)} | str(text):
-                parts.append({"type": "text", "text": text})
+                parts.append(text_part(text))
             case {"functioncall": {"name": name} as call}:
                 calls.append({"name": name, "arguments": call.get("args") or {}})
             case {"functionresponse": {"name": name} as result}:

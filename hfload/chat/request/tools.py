@@ -330,8 +330,14 @@ def tool_name(tool: Fields) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def declared_parameters(tool: Fields) -> Any:
-    """The schema of a tool's arguments, under any API's key, if it has one."""
+def parameters_by_name(tools: Any) -> dict[str, Any]:
+    """The schema of each tool's arguments, under any API's key, or None. The tools need not have been read yet."""
+    if not isinstance(tools, list):
+        return {}
+    return {tool_name(tool) or "": _declared_parameters(tool) for tool in tools if isinstance(tool, dict)}
+
+
+def _declared_parameters(tool: Fields) -> Any:
     function = function_of(tool)
     for key in ("parameters", *_OTHER_NAMES_FOR_PARAMETERS):
         if function.get(key):
