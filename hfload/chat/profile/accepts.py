@@ -183,8 +183,8 @@ class Accepts:
         words = [f"{RULES}{letter}" for letter, _ in zip(ascii_lowercase, roles, strict=False)]
         sampler = self.sampler()
         text = sampler.plain(*map(self.message, roles, words))
-        if "user" not in roles and samples.ABOUT not in text and samples.ABOUT in sampler.plain(self.question):
-            return False  # it lists the tools in a user's turn
+        if samples.ABOUT not in text and samples.ABOUT in sampler.plain(self.question):
+            return False  # it lists the tools in a user's turn, or only in one that comes first
         places = [text.rfind(word) for word in words]
         return min(places) >= 0 and (not in_place or places[1:] == sorted(places[1:]))
 

@@ -106,17 +106,21 @@ def _move_system_text(entries: list[Entry], accepts: Accepts, adaptation: Adapta
     moved: list[Entry] = []
     waiting: list[Entry] = []
     earlier_system: tuple[str, ...] = ()
+    speakers = tuple(role for role in _roles(entries) if role not in SYSTEM_ROLES)
+    spoken = 0
     for place, entry in enumerate(entries):
         role = entry.message["role"]
         if role in SYSTEM_ROLES:
             is_in_place = has_role or role == "developer"
             if place >= head and is_in_place:
-                neighbours = _roles([*moved[-1:], *entries[place + 1 : place + 2]])
+                neighbours = speakers[spoken - 1 : spoken + 1]
                 is_in_place = _takes_later(role, earlier_system, neighbours, accepts, adaptation)
             if not is_in_place:
                 waiting.append(entry)
                 continue
             earlier_system = earlier_system or (role,)
+        else:
+            spoken += 1
         if waiting and role == "user":
             entry = Entry(entry.number, with_text_before(_text_of(waiting), entry.message))
             _note_move(waiting, f"was put at the start of message {entry.number}", has_role, adaptation)
@@ -135,11 +139,13 @@ def _takes_later(
 ) -> bool:
     """Whether a later system message can stay. `earlier_system` has the role of the first one that stays, if any.
 
-    DeepSeek moves system text to the top. That loses nothing, unless the top has been encoded already.
+    `neighbours` has the nearest role on each side that is not a system's. DeepSeek moves system text to the top. That
+    loses nothing, unless the top has been encoded already.
     """
     orders: list[tuple[str, ...]] = [("user", "assistant", role, "user")]
-    # A template may print it elsewhere, and then find that one role speaks twice in a row.
-    if neighbours == ("user", "user"):
+    # A template may count it as no turn, and then find that one side speaks twice in a row.
+    user_follows_a_result = neighbours == ("tool", "user") and accepts.results.needs_a_reply
+    if neighbours == ("user", "user") or user_follows_a_result:
         orders.append(("user", role, "user"))
     elif neighbours == ("assistant", "assistant"):
         orders.append(("user", "assistant", role, "assistant", "user"))
@@ -196,8 +202,9 @@ def _open_with_a_user(entries: list[Entry], accepts: Accepts, adaptation: Adapta
     elif accepts.mistakes_a_greeting:
         is_taken = False
     elif "tool_calls" in entries[head].message:
-        takes_a_user_later = "user" not in rest or accepts.keeps((*system, "assistant", "user"))
-        is_taken = takes_a_user_later and accepts.takes_a_loop_first(system)
+        is_only_a_loop = all(message["role"] == "tool" or "tool_calls" in message for _, message in entries[head:])
+        takes_turns_later = is_only_a_loop or accepts.keeps((*system, "assistant", "user"))
+        is_taken = takes_turns_later and accepts.takes_a_loop_first(system)
     elif "user" in rest:
         is_taken = accepts.keeps((*system, "assistant", "user"))
     else:

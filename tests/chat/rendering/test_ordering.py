@@ -103,16 +103,31 @@ HOISTS = (
     [
         ([U("a"), A("b"), S("s"), U("c")], [S("s"), U("a"), A("b"), U("c")]),
         ([U("a"), S("s"), U("b")], [U("a\n\ns\n\nb")]),
+        ([U("a"), S("s"), S("t"), U("b")], [U("a\n\ns\n\nt\n\nb")]),
         ([U("a"), A("b"), S("s"), A("c"), U("d")], [U("a"), A("b"), U("s"), A("c"), U("d")]),
         (
             [U("a"), A("b"), S("s"), U("c"), A("d"), S("t"), U("e")],
             [S("s"), U("a"), A("b"), U("c"), A("d"), U("t\n\ne")],
         ),
     ],
-    ids=["taken", "between users", "between replies", "a second one"],
+    ids=["taken", "between users", "two between users", "between replies", "a second one"],
 )
 def test_later_system_text_on_a_template_that_moves_it_to_the_top(messages, same_as):
     tok = with_template(HOISTS)
+    assert tok.tokenize_messages(same_as).notes == ()
+    assert tok.render(messages) == tok.render(same_as)
+
+
+@pytest.mark.parametrize(
+    ("messages", "same_as"),
+    [
+        ([U("a"), S("s"), S("t"), U("b")], [U("a\n\ns\n\nt\n\nb")]),
+        ([U("a"), calling({}), T("t"), S("s"), U("b")], [U("a"), calling({}), T("t"), A(""), U("s\n\nb")]),
+    ],
+    ids=["two between users", "between a result and a user"],
+)
+def test_later_system_text_on_a_template_that_counts_it_as_no_turn(messages, same_as):
+    tok = with_template(STRICT.replace("{{ raise_exception('late') if not loop.first }}", ""))
     assert tok.tokenize_messages(same_as).notes == ()
     assert tok.render(messages) == tok.render(same_as)
 
@@ -121,6 +136,19 @@ def test_a_loop_that_no_user_began_goes_on_with_a_user():
     text = with_template(STRICT).render([calling({}), T("t"), U("b")])
     assert text.startswith("<|turn|>user\n<|end|>\n<|turn|>assistant\n{")
     assert text.endswith("<|turn|>user\nb<|end|>\n<|turn|>assistant\n")
+
+
+def test_a_loop_that_no_user_began_ends_in_a_reply():
+    text = with_template(STRICT).render([calling({}), T("t"), A("b")])
+    assert text.startswith("<|turn|>user\n<|end|>\n<|turn|>assistant\n{")
+    assert text.endswith("<|turn|>assistant\nb<|end|>\n")
+
+
+def test_a_greeting_does_not_cost_the_tools():
+    listing = "{{ tools | tojson if m.role == 'user' and loop.first }}"
+    tok = with_template(CHATML.replace("{{ m.content }}", "{{ m.content }}" + listing))
+    text = tok.render([A("hello"), U("a")], tools=TOOLS)
+    assert text.startswith(f"<|turn|>user\n{json.dumps(TOOLS)}<|end|>\n<|turn|>assistant\nhello<|end|>")
 
 
 def test_a_result_alone_gets_a_user_if_the_template_needs_one():
