@@ -5,6 +5,7 @@ A template prints a reply as history, which is often not what followed the gener
     Qwen3.6        the prompt ends in "<think>\n", and an earlier reply has no block at all
     DeepSeek-R1    no reply has its reasoning
     gpt-oss        an earlier reply ends in <|end|>, which stops nothing
+    DeepSeek V2.5  the stop token follows each of a reply's calls but the first
 
 So the template's text is edited at each such reply, from what its profile has learned. That takes one render however
 many turns there are.
@@ -14,11 +15,12 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 from hfload.chat.profile import Header, Profile, ReasoningBlock
 from hfload.chat.profile.matching import end_of_start
-from hfload.chat.profile.samples import CALL, ID, NAME, REPLY, RESULT, USER, USER_AGAIN
+from hfload.chat.profile.samples import CALL, ID, NAME, REPLY, RESULT, TWO_CALLS, USER, USER_AGAIN
 from hfload.chat.rendering import Rendering, Retrace, last_reasoning_dropped, lost_reasoning, render
 from hfload.chat.request import Fields, Request, alias_reasoning
 from hfload.chat.tracing import Edit, Origin, join, plain, spans_of, spliced, traced_whole
@@ -160,7 +162,7 @@ def reasoning_left_out(rendering: Rendering) -> list[int]:
 def prints_history_as_served(profile: Profile) -> bool:
     """Whether replies without reasoning need no edit, as on most templates."""
     turns = profile.turns
-    if _stop_for_history(profile):
+    if _stop_for_history(profile) or profile.made(_closing_of_later_calls):
         return False
     sampler = profile.sampler()
     chats = [[USER, REPLY, USER_AGAIN, REPLY]]
@@ -205,6 +207,7 @@ def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
     headers = profile.turns.headers
     block = profile.reasoning_block
     history_stop = _stop_for_history(profile)
+    calls_closing = profile.made(_closing_of_later_calls)
     replies = {id(reply.run): reply for reply in regions.replies}
     text_ends = {origin.message: end for _, end, origin in spans_of(regions.traced) if origin.kind == "content"}
     found = _Edits([], [])
@@ -235,6 +238,8 @@ def _edits(request: Request, regions: Regions, plan: _Plan) -> _Edits:
             text_end = text_ends.get(run.message, 0)
             if run.ends_in_call and header and run.start < text_end < run.end:
                 found.edits.extend(_joining_edits(text, text_end, reply, _added_by(header, block)))
+            if calls_closing and run.ends_in_call:
+                found.edits.extend(_closing_edits(regions.traced, reply, calls_closing))
             if history_stop and reply.stop == history_stop and not run.ends_in_call:
                 found.edits.append((reply.end - len(history_stop), reply.end, str(profile.turns.text_ending.token)))
         gap_start = reply.end if reply else run.end
@@ -249,6 +254,31 @@ def _joining_edits(text: str, text_end: int, reply: Reply, header: str) -> list[
         return []
     calls = rest[header_end:].lstrip()
     return [(text_end + rest.index(reply.stop), reply.run.end - len(calls), "")]
+
+
+def _closing_of_later_calls(profile: Profile) -> str:
+    """What the template adds after a second call, if that stops the reply and nothing stops it after one call."""
+    turns = profile.turns
+    if turns.call_ending.token or not profile.accepts.calls.is_printed:
+        return ""
+    sampler = profile.sampler()
+    after_one = sampler.traced(USER, CALL).after(1) or ""
+    after_two = sampler.traced(USER, TWO_CALLS).after(1) or ""
+    is_stopped = after_two.startswith(after_one) and after_two.endswith((*turns.stop_tokens, *turns.eos_tokens))
+    return after_two.removeprefix(after_one) if is_stopped else ""
+
+
+def _closing_edits(traced: str, reply: Reply, closing: str) -> list[Edit]:
+    """Have the `closing` follow a reply's last call, and no other. An argument that spells it stays as it is."""
+    text = plain(traced)
+    spans = sorted((start, end) for start, end, _ in spans_of(traced) if reply.run.start <= start < reply.run.end)
+    edits: list[Edit] = []
+    for (_, gap_start), (gap_end, _) in pairwise(spans):
+        if (at := text.find(closing, gap_start, gap_end)) >= 0:
+            edits.append((at, at + len(closing), ""))
+    if reply.stop is None:
+        edits.append((reply.end, reply.end, closing))
+    return edits
 
 
 def _added_by(header: Header, block: ReasoningBlock) -> str:

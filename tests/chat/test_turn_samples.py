@@ -359,17 +359,21 @@ def test_text_beside_a_call_switches_thinking_on_where_it_is_the_reasoning():
     ]
 
 
-def test_a_stop_token_that_follows_only_several_calls_is_trained_once():
-    template = (
-        "{% for m in messages %}<|turn|>{{ m.content }}{% for c in m.tool_calls %}"
-        "<call>{{ c.function | tojson }}</call>{{ '<|pad|><|end|>' if not loop.first }}{% endfor %}"
-        "{{ '<|end|>' if m.role == 'assistant' and not m.tool_calls }}{% endfor %}"
-        "{{ '<|turn|>' if add_generation_prompt }}"
-    )
-    calls = f"«{OWN}{OWN}<|pad|><|end|>»"
-    twice = A("", tool_calls=calling({"city": "x"})["tool_calls"] * 2)
-    assert samples_of(template, [U("a"), twice]) == [f"<|turn|>a<|turn|>{calls}"]
-    [sample] = samples_of(template, [U("a"), twice, T("1"), T("2"), A("b")])
+STOPS_AFTER_LATER_CALLS = (
+    "{% for m in messages %}<|turn|>{{ m.content }}{% for c in m.tool_calls %}"
+    "<call>{{ c.function | tojson }}</call>{{ '<|pad|><|end|>' if not loop.first }}{% endfor %}"
+    "{{ '<|end|>' if m.role == 'assistant' and not m.tool_calls }}{% endfor %}"
+    "{{ '<|turn|>' if add_generation_prompt }}"
+)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4])
+@pytest.mark.parametrize("city", ["x", "<|pad|><|end|>"])
+def test_a_stop_token_that_follows_each_call_but_the_first_is_trained_once(count, city):
+    calls = f"«{OWN.replace('x', city) * count}<|pad|><|end|>»"
+    reply = A("", tool_calls=calling({"city": city})["tool_calls"] * count)
+    assert samples_of(STOPS_AFTER_LATER_CALLS, [U("a"), reply]) == [f"<|turn|>a<|turn|>{calls}"]
+    [sample] = samples_of(STOPS_AFTER_LATER_CALLS, [U("a"), reply, *[T("1")] * count, A("b")])
     assert calls in sample
 
 
